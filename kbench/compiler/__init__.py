@@ -1,0 +1,1 @@
+"""Turns NumPy and loop functions into kernels, one small pass at a time."""

@@ -1,0 +1,63 @@
+"""What a run has to say: findings are errors, hints are advice."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+Dim3: TypeAlias = tuple[int, int, int]
+
+Kind: TypeAlias = Literal[
+    "out-of-bounds",
+    "misaligned",
+    "uninitialized",
+    "race",
+    "sync",
+    "hang",
+    "assert",
+    "crash",
+    "unwritten",
+    "nonfinite",
+    "mismatch",
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """A line of someone's source, counted from 1."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """One cause of error, however many times it struck."""
+
+    kind: Kind
+    message: str
+    file: str | None = None
+    line: int | None = None
+    """The innermost frame in the user's own file."""
+    block: Dim3 | None = None
+    thread: Dim3 | None = None
+    """The first thread that it struck."""
+    count: int = 1
+    related: tuple[Origin, ...] = ()
+    """Other lines that take part, such as the second access of a race."""
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.message}"
+
+
+@dataclass(frozen=True, slots=True)
+class Hint:
+    """Advice that does not make a run fail."""
+
+    message: str
+    file: str | None = None
+    line: int | None = None
+
+    def __str__(self) -> str:
+        return self.message

@@ -1,0 +1,1 @@
+"""Reads PTX text and its debug information."""

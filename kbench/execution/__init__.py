@@ -1,0 +1,1 @@
+"""Runs a kernel on a backend and compares the result with its reference."""

@@ -1,0 +1,1 @@
+"""Loads other people's kernels, and compiles CUDA to PTX."""
