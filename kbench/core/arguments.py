@@ -1,10 +1,16 @@
-"""Marks that tell `kb.run` which arguments the kernel writes."""
+"""The arguments of a run: the marks that users put on them, and the snapshot that a run keeps."""
 
-from dataclasses import dataclass
-from typing import Any
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
 
+import ml_dtypes  # noqa: F401  (gives NumPy the names "bfloat16" and "float8_...")
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import NDArray
+
+from kbench.core.errors import Error
+from kbench.core.job import Buffer, View
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,11 +24,101 @@ class InOut:
     array: Any
 
 
-def out(shape: int | tuple[int, ...], dtype: DTypeLike) -> Out:
-    """A pure output, which starts uninitialised."""
-    return Out(tuple(int(extent) for extent in np.atleast_1d(np.array(shape, np.int64))), np.dtype(dtype))
+@dataclass(frozen=True, slots=True)
+class Local:
+    size: int
+    """In bytes."""
+
+
+def out(shape: int | tuple[int, ...], dtype: Any) -> Out:
+    """A pure output, which starts uninitialised. `dtype` may be NumPy's or PyTorch's."""
+    return Out(_extents("kb.out", shape), as_dtype(dtype))
 
 
 def inout(array: Any) -> InOut:
     """An array that the kernel updates in place. The kernel gets a copy, so `array` never changes."""
     return InOut(array)
+
+
+def local(shape: int | tuple[int, ...], dtype: Any) -> Local:
+    """Work-group memory for a `__local` parameter of an OpenCL kernel."""
+    return Local(int(np.prod(_extents("kb.local", shape))) * as_dtype(dtype).itemsize)
+
+
+def as_dtype(dtype: Any) -> np.dtype[Any]:
+    name = str(dtype)
+    try:
+        return np.dtype(name.removeprefix("torch.") if name.startswith("torch.") else dtype)
+    except TypeError:
+        raise Error(f"{dtype!r} is not a dtype. Pass one such as np.float32 or 'bfloat16'.") from None
+
+
+def _extents(caller: str, shape: Any) -> tuple[int, ...]:
+    try:
+        extents = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
+    except TypeError:
+        raise Error(f"{caller} takes a shape, such as x.shape or (4, 32), not {shape!r}.") from None
+    if any(extent < 0 for extent in extents):
+        raise Error(f"{caller} got the shape {extents}. No extent may be negative.")
+    return extents
+
+
+@dataclass(frozen=True, slots=True)
+class Array:
+    """An array argument, whose bytes lie in one of a snapshot's buffers."""
+
+    role: Literal["in", "out", "inout"]
+    view: View
+
+
+Argument: TypeAlias = (
+    "Array | Local | np.generic | bool | int | float | complex | str"
+    " | tuple[Argument, ...] | dict[str, Argument] | None"
+)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Arguments:
+    """The arguments as they were when `kb.run` was called. Plain data, which knows nothing of the kernel."""
+
+    buffers: tuple[Buffer, ...]
+    values: tuple[Argument, ...]
+    symbols: Mapping[str, Argument] = field(default_factory=dict)
+
+    def arrays(self) -> Iterator[Array]:
+        """Every array, those within structs and symbols too."""
+        return arrays_in((*self.values, *self.symbols.values()))
+
+    def contents(self, array: Array) -> NDArray[Any]:
+        """What an input or an in-place output held before the run. Read-only."""
+        memory = self.buffers[array.view.buffer].contents
+        assert memory is not None
+        return array.view.of(memory)
+
+    def given(self) -> tuple[Any, ...]:
+        """The positional arguments, as `kb.run` takes them."""
+
+        def marked(array: Array) -> Any:
+            if array.role == "out":
+                return Out(array.view.shape, array.view.dtype)
+            return InOut(self.contents(array)) if array.role == "inout" else self.contents(array)
+
+        return tuple(map_arrays(value, marked) for value in self.values)
+
+
+def arrays_in(argument: Argument) -> Iterator[Array]:
+    if isinstance(argument, Array):
+        yield argument
+    elif isinstance(argument, tuple | dict):
+        for member in argument.values() if isinstance(argument, dict) else argument:
+            yield from arrays_in(member)
+
+
+def map_arrays(argument: Argument, change: Callable[[Array], Any]) -> Any:
+    if isinstance(argument, Array):
+        return change(argument)
+    if isinstance(argument, tuple):
+        return tuple(map_arrays(member, change) for member in argument)
+    if isinstance(argument, dict):
+        return {name: map_arrays(member, change) for name, member in argument.items()}
+    return argument

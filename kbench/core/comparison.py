@@ -1,0 +1,185 @@
+"""One output against its expected values, element by element."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from functools import cached_property
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+# Small enough that the temporaries of a comparison stay in the cache.
+CHUNK = 1 << 14
+
+
+class Status(IntEnum):
+    OK = 0
+    MISMATCH = 1
+    NAN = 2
+    INF = 3
+    UNWRITTEN = 4
+
+
+def is_floating(dtype: np.dtype[Any]) -> bool:
+    """Whether `dtype` is a real or complex floating type, counting bfloat16 and the 8-bit ones."""
+    return dtype.kind == "c" or "float" in dtype.name
+
+
+def widened(array: NDArray[Any]) -> NDArray[Any]:
+    """`array` in float64, or in complex128."""
+    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64, copy=False)
+
+
+def regions(shape: tuple[int, ...]) -> Iterator[tuple[Any, ...]]:
+    """Indices that cut an array into pieces of about CHUNK elements, in order."""
+    inner, axis = 1, len(shape)
+    while axis and inner * shape[axis - 1] <= CHUNK:
+        axis -= 1
+        inner *= shape[axis]
+    if axis == 0:
+        yield (...,)
+        return
+    step = CHUNK // inner
+    for outer in np.ndindex(shape[: axis - 1]):
+        for start in range(0, shape[axis - 1], step):
+            yield (*outer, slice(start, start + step))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Tolerance:
+    """An element may be off by `atol + rtol * |expected| + rounding`."""
+
+    rtol: float = 0.0
+    atol: float = 0.0
+    rounding: Floats | None = None
+    """Per element, what rounding can do to the reference's own formula. Only defaults have it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """The arrays that this computes are shaped like `output`. `comparison[index]` is a part, for less work."""
+
+    name: str
+    output: NDArray[Any]
+    expected: NDArray[Any] | None
+    """None where there was no reference. Then no element is a mismatch, and all errors are NaN."""
+    unwritten: NDArray[np.bool_]
+    tolerance: Tolerance = Tolerance()
+
+    def __getitem__(self, index: Any) -> "Comparison":
+        def part(array: NDArray[Any] | None) -> Any:
+            return None if array is None else np.asarray(array[index])
+
+        tolerance = replace(self.tolerance, rounding=part(self.tolerance.rounding))
+        return Comparison(self.name, part(self.output), part(self.expected), part(self.unwritten), tolerance)
+
+    @property
+    def absolute(self) -> Floats:
+        """0 where a NaN or Inf is expected, and NaN where nothing wrote."""
+        if self.expected is None:
+            return np.full(self.output.shape, np.nan)
+        with np.errstate(all="ignore"):
+            if is_floating(self.output.dtype) or is_floating(self.expected.dtype):
+                error = np.abs(widened(self.output) - self.expected)
+                if not np.isfinite(error).all():
+                    error = np.where(self._is_expected_nonfinite(self.expected), 0.0, error)
+            else:
+                # float64 cannot tell large integers apart.
+                gap = np.abs(widened(self.output) - widened(self.expected))
+                error = np.maximum(gap, self.output != self.expected)
+        return np.where(self.unwritten, np.nan, error)
+
+    @property
+    def relative(self) -> Floats:
+        return _ratio(self.absolute, self._magnitude)
+
+    @property
+    def ulp(self) -> Floats:
+        """The error in steps of the output's dtype at the expected value."""
+        if not is_floating(self.output.dtype):
+            return self.absolute
+        info = ml_dtypes.finfo(self.output.dtype)
+        _, exponent = np.frexp(np.clip(self._magnitude, float(info.smallest_normal), float(info.max)))
+        return _ratio(self.absolute, np.ldexp(float(info.eps), exponent - 1))
+
+    @property
+    def allowed(self) -> Floats:
+        """The absolute error that each element may have."""
+        magnitude = np.nan_to_num(self._magnitude, posinf=0.0)
+        rounding = 0.0 if self.tolerance.rounding is None else self.tolerance.rounding
+        return np.asarray(self.tolerance.atol + self.tolerance.rtol * magnitude + rounding)
+
+    @cached_property
+    def status(self) -> NDArray[np.uint8]:
+        """A `Status` for each element."""
+        status = np.zeros(self.output.shape, np.uint8)
+        with np.errstate(all="ignore"):
+            for region in regions(status.shape):
+                if not self._is_plainly_close(region):
+                    status[region] = self[region]._classify()
+        status[self.unwritten] = Status.UNWRITTEN
+        status.flags.writeable = False
+        return status
+
+    @cached_property
+    def worst(self) -> tuple[int, ...] | None:
+        """The element that is furthest beyond its tolerance, NaN first. None for an empty output."""
+        return self.worst_of(self.status != Status.OK if self.status.any() else np.ones_like(self.unwritten))
+
+    def worst_of(self, chosen: NDArray[np.bool_]) -> tuple[int, ...] | None:
+        highest, place, start = -np.inf, None, 0
+        for region in regions(self.output.shape):
+            among = chosen[region]
+            if among.any():
+                part = self[region]
+                exact = not (self.tolerance.rtol or self.tolerance.atol)
+                excess = part.absolute if exact else _ratio(part.absolute, part.allowed)
+                badness = np.where(self.status[region] > Status.MISMATCH, np.inf, np.nan_to_num(excess))
+                badness = np.where(among, badness, -np.inf)
+                if badness.max() > highest:
+                    highest, place = badness.max(), start + int(badness.argmax())
+            start += among.size
+        return None if place is None else tuple(map(int, np.unravel_index(place, self.output.shape)))
+
+    @property
+    def _magnitude(self) -> Floats:
+        if self.expected is None:
+            return np.full(self.output.shape, np.nan)
+        return np.asarray(np.abs(widened(self.expected)))
+
+    def _is_plainly_close(self, region: tuple[Any, ...]) -> bool:
+        """A quick test that settles most regions. It never passes what `_classify` would fail."""
+        if self.expected is None:
+            return False
+        output, expected = self.output[region], self.expected[region]
+        if not (is_floating(output.dtype) and is_floating(expected.dtype)):
+            return bool(np.array_equal(output, expected))
+        excess = np.abs(widened(output) - expected)
+        excess -= self.tolerance.rtol * np.abs(expected)
+        if self.tolerance.rounding is not None:
+            excess -= self.tolerance.rounding[region]
+        return bool(excess.max(initial=0.0) <= self.tolerance.atol)
+
+    def _is_expected_nonfinite(self, expected: NDArray[Any]) -> NDArray[np.bool_]:
+        """Where the output is the NaN or Inf that the reference gives, or that it becomes in this dtype."""
+        output = widened(self.output)
+        stored = widened(expected.astype(self.output.dtype)) if is_floating(self.output.dtype) else expected
+        return np.asarray(~np.isfinite(output) & ((output == stored) | np.isnan(output) & np.isnan(stored)))
+
+    def _classify(self) -> NDArray[np.uint8]:
+        output = widened(self.output)
+        if self.expected is None:
+            # An infinity may well be meant, as in a mask. A NaN hardly ever is.
+            return np.where(np.isnan(output), Status.NAN, Status.OK).astype(np.uint8)
+        wrong = ~(self.absolute <= self.allowed)
+        kind = np.select([np.isnan(output), np.isinf(output)], [Status.NAN, Status.INF], Status.MISMATCH)
+        return np.where(wrong, kind, Status.OK).astype(np.uint8)
+
+
+def _ratio(error: Floats, scale: Floats) -> Floats:
+    with np.errstate(all="ignore"):
+        return np.where(error == 0, 0.0, error / scale)

@@ -1,0 +1,80 @@
+"""A finished run: what went in, what came out, and what is wrong with it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+from numpy.typing import NDArray
+
+from kbench.core.arguments import Arguments
+from kbench.core.comparison import Comparison
+from kbench.core.findings import Finding, Hint
+from kbench.core.job import Job
+from kbench.core.kernel import Kernel
+from kbench.core.summary import summarize, verdict
+
+Backend: TypeAlias = Literal["emulator", "cuda", "opencl"]
+Extents: TypeAlias = int | Sequence[int] | Callable[..., int | Sequence[int]]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Settings:
+    """The options of `kb.run`, as they were given."""
+
+    grid: Extents | None = None
+    block: Extents | None = None
+    shared: int | Callable[..., int] = 0
+    reference: Callable[..., Any] | None = None
+    """A built kernel's own, unless another was given. A saved run has none, and keeps its expected values."""
+    rtol: float | None = None
+    atol: float | None = None
+    backend: Backend = "emulator"
+    device: int | str | None = None
+    budget: int | None = None
+    timeout: float = 10.0
+    optimized: bool = False
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Run:
+    job: Job
+    arguments: Arguments
+    settings: Settings
+    comparisons: tuple[Comparison, ...]
+    """One for each output."""
+    findings: tuple[Finding, ...]
+    """Errors, root cause first."""
+    hints: tuple[Hint, ...]
+    printed: str
+    device: str
+    seconds: float | None
+    """The kernel's time on a real device."""
+    unchecked: tuple[str, ...]
+    """A sentence for each kind of check that did not take place."""
+
+    @property
+    def kernel(self) -> Kernel:
+        return self.job.kernel
+
+    @property
+    def ok(self) -> bool:
+        return not self.findings
+
+    @property
+    def outputs(self) -> tuple[NDArray[Any], ...]:
+        return tuple(comparison.output for comparison in self.comparisons)
+
+    def assert_ok(self) -> None:
+        """Raise AssertionError, with the run's summary, if it has a finding."""
+        __tracebackhide__ = True
+        if not self.ok:
+            raise AssertionError(str(self))
+
+    def __str__(self) -> str:
+        return summarize(self)
+
+    def __repr__(self) -> str:
+        return f"<Run {verdict(self)}>"
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))

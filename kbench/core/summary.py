@@ -1,0 +1,103 @@
+"""A run as plain text, for a terminal or a CI log."""
+
+import textwrap
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kbench.core.comparison import Comparison, Status, is_floating, regions
+from kbench.core.findings import Dim3, Finding, Hint
+from kbench.core.kernel import Kernel
+
+if TYPE_CHECKING:
+    from kbench.core.run import Run
+
+PRINTED_LINES = 10
+STATUS_WORDS = {Status.MISMATCH: "wrong", Status.NAN: "NaN", Status.INF: "Inf", Status.UNWRITTEN: "unwritten"}
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def element(name: str, index: tuple[int, ...]) -> str:
+    return f"{name}[{', '.join(map(str, index))}]" if index else name
+
+
+def number(value: Any) -> str:
+    plain = np.asarray(value).item()
+    return f"{plain:.8g}" if isinstance(plain, float | complex) else str(plain)
+
+
+def extents(dim: Dim3) -> str:
+    return "x".join(map(str, dim)).removesuffix("x1").removesuffix("x1")
+
+
+def verdict(run: "Run") -> str:
+    kinds = ", ".join(dict.fromkeys(finding.kind for finding in run.findings))
+    return f"{run.kernel.name} on {run.device}: {f'FAILED ({kinds})' if kinds else 'ok'}"
+
+
+def summarize(run: "Run") -> str:
+    return "\n".join(_lines(run))
+
+
+def _lines(run: "Run") -> Iterator[str]:
+    yield verdict(run)
+    for launch in run.job.launches:
+        shared = f", {launch.shared:,} bytes of dynamic shared memory" if launch.shared else ""
+        yield f"  launch: grid {extents(launch.grid)}, block {extents(launch.block)}{shared}"
+    if run.seconds is not None:
+        yield f"  time: {run.seconds * 1e6:,.1f} us"
+    for finding in run.findings:
+        yield from _located(finding.kind, finding, run.kernel)
+    for comparison in run.comparisons:
+        yield from _output(comparison)
+    for hint in run.hints:
+        yield from _located("hint", hint, run.kernel)
+    for sentence in run.unchecked:
+        yield f"  not checked: {sentence}"
+    if printed := run.printed.splitlines():
+        yield "  printed:"
+        yield from (f"    {line}" for line in printed[:PRINTED_LINES])
+        if len(printed) > PRINTED_LINES:
+            yield f"    ... and {counted(len(printed) - PRINTED_LINES, 'more line')} in run.printed"
+
+
+def _located(label: str, remark: Finding | Hint, kernel: Kernel) -> Iterator[str]:
+    place = f"{remark.file}:{remark.line}: " if remark.file and remark.line else ""
+    yield f"  {place}{label}: {textwrap.indent(remark.message, '    ').lstrip()}"
+    if remark.file == kernel.file and remark.line:
+        for text in kernel.source.split("\n")[remark.line - 1 : remark.line]:
+            yield f"    {remark.line} | {textwrap.shorten(text, 200)}"
+
+
+def _output(comparison: Comparison) -> Iterator[str]:
+    output, worst = comparison.output, comparison.worst
+    title = f"  {comparison.name} {output.dtype}{list(output.shape)}"
+    counts = {word: int(np.count_nonzero(comparison.status == kind)) for kind, word in STATUS_WORDS.items()}
+    if faults := ", ".join(f"{count:,} {word}" for word, count in counts.items() if count):
+        yield f"{title}: {faults} of {counted(output.size, 'element')}"
+    elif comparison.expected is None:
+        yield f"{title}: not compared"
+    else:
+        yield f"{title}: {output.size:,} of {output.size:,} match"
+    if comparison.expected is None or worst is None:
+        return
+    got = "unwritten" if comparison.unwritten[worst] else number(output[worst])
+    allowed = float(comparison[worst].allowed)
+    yield (
+        f"    worst: {element(comparison.name, worst)} is {got}, "
+        f"expected {number(comparison.expected[worst])} +/- {allowed:.2g}"
+    )
+    if is_floating(output.dtype):
+        parts = (comparison[region] for region in regions(output.shape))
+        peaks = [[_largest(part.absolute), _largest(part.relative), _largest(part.ulp)] for part in parts]
+        absolute, relative, ulp = np.max(peaks, axis=0)
+        if absolute:
+            yield f"    largest finite errors: {absolute:.2g} absolute, {relative:.2g} relative, {ulp:.3g} ULP"
+
+
+def _largest(errors: Any) -> float:
+    return float(np.max(errors, where=np.isfinite(errors), initial=0.0))
