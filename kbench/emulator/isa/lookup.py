@@ -1,0 +1,26 @@
+"""Finds the semantics of an instruction. A modifier that no row implements makes it unknown."""
+
+from functools import cache
+
+from kbench.emulator.isa import approximations, atomics, bits, comparisons, conversions, floats, integers
+from kbench.emulator.isa.opcode import first_match
+from kbench.emulator.isa.semantics import Semantics
+
+_TABLES = (integers.ROWS, bits.ROWS, floats.ROWS, approximations.ROWS, comparisons.ROWS, conversions.ROWS)
+
+
+@cache
+def lookup(opcode: str, results: int, sources: int) -> Semantics | None:
+    """`results` and `sources` count the operands that the instruction names, those in braces one by one."""
+    found = first_match(_TABLES, opcode, results, sources)
+    if found is None:
+        return None
+    named = len(found.results) - found.carry_out, len(found.sources) - found.carry_in
+    return found if named == (results, sources) else None
+
+
+@cache
+def atomic(operation: str, type: str, shared: bool) -> Semantics | None:
+    """The new value in memory, from the old one and the instruction's operands."""
+    flushes = type == "f32" and not shared
+    return first_match((atomics.INTEGER_ROWS, atomics.FLOAT_ROWS), f"{operation}.{type}" + ".ftz" * flushes)

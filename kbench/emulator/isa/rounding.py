@@ -1,0 +1,47 @@
+"""Arithmetic that rounds otherwise than to the nearest number."""
+
+from collections.abc import Callable
+
+from llvmlite import ir
+
+from kbench.emulator.isa.formats import is_nan
+from kbench.emulator.isa.words import raw
+from kbench.emulator.native.values import BUILDER, S32, Value, constant, external, select
+
+_LLVM_MODES = {"rz": 0, "rn": 1, "rp": 2, "rm": 3}
+
+ROUNDINGS = tuple(_LLVM_MODES)
+
+
+def rounded(rounding: str, operation: Callable[..., Value], *operands: Value) -> Value:
+    """Apply one CPU operation in the given rounding mode, and then put back the usual one."""
+    if rounding == "rn":
+        return operation(*operands)
+    _set_mode(rounding)
+    result = _pinned(operation(*map(_pinned, operands)))
+    _set_mode("rn")
+    return result
+
+
+def sum_to_odd(a: Value, b: Value) -> Value:
+    """The sum, with its last bit set if it is inexact, so that it can be rounded again without harm."""
+    total = a + b
+    share = total - a
+    error = (a - (total - share)) + (b - share)
+    overshot = (error < 0) ^ (total < 0)
+    odd = (raw(total) - overshot.to(raw(total).type) | 1).view(total.type)
+    return select((error == 0) | is_nan(error), total, odd)
+
+
+def _set_mode(rounding: str) -> None:
+    external("llvm.set.rounding", ir.VoidType(), constant(_LLVM_MODES[rounding], S32).llvm)
+
+
+def _pinned(value: Value) -> Value:
+    """LLVM moves arithmetic freely across a change of mode, but not across assembly with side effects."""
+    builder = BUILDER.get()
+    with builder.goto_entry_block():
+        slot = builder.alloca(value.llvm.type)
+    builder.store(value.llvm, slot)
+    builder.asm(ir.FunctionType(ir.VoidType(), [slot.type]), "", "r,~{memory}", [slot], side_effect=True)
+    return Value(builder.load(slot), value.type)
