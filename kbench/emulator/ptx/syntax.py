@@ -45,7 +45,11 @@ class Address(NamedTuple):
 
 
 class Group(NamedTuple):
-    """Operands in `{a, b}`, in `(a, b)` or joined as `a|b`. `bracket` is "{", "(" or "|"."""
+    """Operands in `{a, b}`, in `(a, b)` or joined as `a|b`. `bracket` is "{", "(" or "|".
+
+    Rare forms are groups too: "[" for a texture's or tensor's `[a, {x, y}]`, and for video instructions,
+    "." for `a.b0` (a Register and a Symbol) and "-" for `-a`.
+    """
 
     bracket: str
     items: tuple["Operand", ...]
@@ -108,5 +112,7 @@ class Module:
     target: str
     functions: dict[str, Function] = field(default_factory=dict)
     variables: dict[str, Variable] = field(default_factory=dict)
+    files: dict[int, str] = field(default_factory=dict)
+    """The `.file` directives, by number."""
     sections: dict[str, str] = field(default_factory=dict)
     """The unparsed body of each `.section`, such as `debug_info`."""

@@ -1,0 +1,124 @@
+"""Loads CUDA C++."""
+
+import os
+import re
+import shlex
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kbench.core.errors import Error
+from kbench.core.kernel import Kernel, Stage
+from kbench.core.ptx import Ptx
+from kbench.loaders.compilation import compile_program
+from kbench.loaders.file_table import file_table
+from kbench.loaders.listing import ptx_stage, source_origins
+from kbench.loaders.loaded import LoadedKernel, merged
+from kbench.loaders.naming import find_entry, find_variable, plain_name
+from kbench.loaders.options import compiler_options
+from kbench.loaders.program import Program, gather_program
+from kbench.loaders.source import read_source
+
+_MACRO_NAME = re.compile(r"[A-Za-z_]\w*(\([\w, .]*\))?")
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class CudaKernel(LoadedKernel):
+    program: Program
+    requested: str | None
+    """The name as it was given, so that a lone kernel can be renamed in its source."""
+    options: tuple[str, ...]
+    folder: Path
+    """The current folder at the time of loading, which relative paths start from."""
+
+    def revised(self, *, attrs: Mapping[str, Any] | None = None, source: str | None = None) -> Kernel:
+        text, file = (self.source, self.file) if source is None else read_source(source, self.file)
+        return _load(text, file, self.requested, merged(self.attrs, attrs), self.options, self.folder)
+
+    def to_ptx(self, optimized: bool, symbols: Sequence[str], architecture: str | None) -> Ptx:
+        return program_ptx(self.program, (self.name,), tuple(symbols), optimized, architecture)
+
+
+def from_cuda(
+    source: str | os.PathLike[str],
+    name: str | None = None,
+    *,
+    defines: Mapping[str, Any] | None = None,
+    options: Sequence[str] = (),
+) -> Kernel:
+    """A kernel from CUDA C++ text, or from the file at a `Path`.
+
+    `name` picks the kernel, as in "softmax<float, 4>", and may be left out where there is only one.
+    `defines` become macros, and the kernel's attrs. `options` are those of NVRTC or nvcc.
+    """
+    text, file = read_source(source, "kernel.cu")
+    listed = shlex.split(options) if isinstance(options, str) else [str(option) for option in options]
+    return _load(text, file, name, merged({}, defines), tuple(listed), Path.cwd())
+
+
+def _load(
+    text: str,
+    file: str,
+    requested: str | None,
+    defines: dict[str, Any],
+    options: tuple[str, ...],
+    folder: Path,
+) -> CudaKernel:
+    started = time.perf_counter()
+    program = gather_program(text, file, folder, [*options, *(_define(*item) for item in defines.items())])
+    name = requested or _only_kernel(program)
+    ptx = program_ptx(program, (name,), (), False, None)
+    stages = (
+        Stage("source", text, 0.0, "cuda", source_origins(text, file)),
+        ptx_stage(ptx, time.perf_counter() - started),
+    )
+    return CudaKernel(
+        name=name,
+        source=text,
+        language="cuda",
+        file=file,
+        attrs=defines,
+        stages=stages,
+        program=program,
+        requested=requested,
+        options=options,
+        folder=folder,
+    )
+
+
+def _define(name: str, value: Any) -> str:
+    text = str(int(value) if isinstance(value, bool | np.bool_) else value)
+    if not _MACRO_NAME.fullmatch(str(name)) or "\n" in text:
+        raise Error(
+            f"Cannot define {name!r} as {value!r}: a macro needs a C identifier and a value of one line."
+        )
+    return f"-D{name}={text}"
+
+
+def _only_kernel(program: Program) -> str:
+    output = compile_program(program, compiler_options(program.options, False, None), ())
+    return plain_name(find_entry(output.ptx, None, program.files[0].name))
+
+
+@lru_cache(maxsize=32)
+def program_ptx(
+    program: Program,
+    kernels: tuple[str, ...],
+    symbols: tuple[str, ...],
+    optimized: bool,
+    architecture: str | None,
+) -> Ptx:
+    instances = tuple(name for name in (*kernels, *symbols) if "<" in name)
+    output = compile_program(program, compiler_options(program.options, optimized, architecture), instances)
+    main = program.files[0].name
+    entries = {name: find_entry(output.ptx, output.lowered.get(name, name), main) for name in kernels}
+    entries |= {name: find_variable(output.ptx, output.lowered.get(name, name), main) for name in symbols}
+    names = {Path(file.path): file.name for file in program.files}
+    user_files = {path: names[Path(path)] for path in file_table(output.ptx).values() if Path(path) in names}
+    sources = {file.name: file.text for file in program.files}
+    return Ptx(output.ptx, f"{main}.ptx", user_files, sources, entries)

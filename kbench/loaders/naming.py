@@ -1,0 +1,71 @@
+"""Finds the kernels and variables of a PTX module by the names that their author gave them."""
+
+import re
+
+from kbench.core.errors import Error
+
+_COMMENT = re.compile(r'"[^"\n]*"|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
+_ENTRY = re.compile(r"\.entry\s+([\w$%]+)")
+_VARIABLE = re.compile(
+    r"(?<![\w.])\.(?:const|global)\s+(?:\.(?:align\s+\d+|attribute\(.*?\)|\w+)\s+)+([\w$%]+)"
+)
+_MANGLED_PART = re.compile(r"L?(\d{1,4})")
+
+
+def plain_name(lowered: str) -> str:
+    """`ns::softmax` for `_ZN2ns7softmaxIfEEvPT_`: the C++ name without template arguments or parameters."""
+    nested = lowered.startswith("_ZN")
+    if not lowered.startswith("_Z"):
+        return lowered
+    parts: list[str] = []
+    position = 3 if nested else 2
+    while (nested or not parts) and (length := _MANGLED_PART.match(lowered, position)):
+        position = length.end() + int(length[1])
+        parts.append(lowered[length.end() : position])
+    return "::".join(part for part in parts if not part.startswith(("_GLOBAL__N", "_INTERNAL_"))) or lowered
+
+
+def find_entry(ptx: str, name: str | None, file: str) -> str:
+    """The lowered name of the kernel `name`, or of the only kernel."""
+    entries = list(dict.fromkeys(_ENTRY.findall(_COMMENT.sub("", ptx))))
+    matches = entries if name is None else _matches(entries, name)
+    if len(matches) == 1:
+        return matches[0]
+    template = 'Name a template with its arguments, as in "softmax<float, 4>".'
+    if not entries:
+        missing = "no kernel" if name is None else f"no kernel named {name!r}"
+        raise Error(f"{file} has {missing}. A kernel is a __global__ function. {template}")
+    if not matches:
+        raise Error(f"{file} has no kernel named {name!r}. It has {_listed(entries)}. {template}")
+    called = "" if name is None else f" named {name!r}"
+    raise Error(f"{file} has {len(matches)} kernels{called}. Pass one of these as name: {_listed(matches)}.")
+
+
+def find_variable(ptx: str, name: str, file: str) -> str:
+    """The lowered name of a `__constant__` or `__device__` variable."""
+    declared = _VARIABLE.findall(_COMMENT.sub("", ptx))
+    variables = [found for found in declared if not found.startswith(("$", "__", "kbench_instance_"))]
+    matches = _matches(declared, name)
+    if len(matches) == 1:
+        return matches[0]
+    problem = "several" if matches else "no"
+    raise Error(
+        f"{file} has {problem} __constant__ or __device__ variable{'s' * bool(matches)} named {name!r}. "
+        f"It has {_listed(variables) or 'none'}."
+    )
+
+
+def _matches(lowered: list[str], name: str) -> list[str]:
+    if name in lowered:
+        return [name]
+    name = name.strip().removeprefix("::")
+    exact = [found for found in lowered if plain_name(found) == name]
+    return exact or [found for found in lowered if plain_name(found).endswith(f"::{name}")]
+
+
+def _listed(lowered: list[str]) -> str:
+    """Overloads and template instances share a plain name, so only their lowered names tell them apart."""
+    shown = lowered[:20]
+    plain = [plain_name(found) for found in shown]
+    names = [name if plain.count(name) == 1 else found for name, found in zip(plain, shown, strict=True)]
+    return ", ".join(names + ["..."] * (len(lowered) > len(shown)))

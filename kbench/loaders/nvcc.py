@@ -1,0 +1,61 @@
+"""CUDA C++ to PTX through nvcc, for files whose host code NVRTC refuses."""
+
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from kbench.loaders.nvrtc import Output
+from kbench.loaders.program import Program
+
+_COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"?', re.DOTALL)
+_HOST_CODE = re.compile(r"<<<|\bint\s+main\s*\(|\b(?:cuda|cublas|curand)[A-Z]\w*\s*\(")
+_HOST_COMPLAINT = re.compile(r'JIT mode|namespace "std" has no member|#include <.*>\n +\^\n\n1 catastrophic')
+_INSTANCE = re.compile(r"^.*\.u64 kbench_instance_(\d+) = (?:generic\()?([\w$]+)", re.MULTILINE)
+
+
+def find_nvcc() -> str | None:
+    return shutil.which("nvcc")
+
+
+def has_host_code(program: Program) -> bool:
+    return bool(_HOST_CODE.search(_COMMENT_OR_STRING.sub(" ", program.text)))
+
+
+def complains_of_host_code(log: str) -> bool:
+    return bool(_HOST_COMPLAINT.search(log))
+
+
+def run_nvcc(nvcc: str, program: Program, options: Sequence[str], instances: Sequence[str]) -> Output:
+    with tempfile.TemporaryDirectory(prefix="kbench") as name:
+        folder = Path(name)
+        # Copies, since the text may have been edited since it was read. #line restores the real names.
+        copies = {file.path: folder / f"{number}.cu" for number, file in enumerate(program.files)}
+        for file in program.files:
+            text = file.linked
+            for path, copy in copies.items():
+                text = text.replace(f'"{path}"', f'"{copy.name}"')
+            if file is program.files[0]:
+                text += _address_each(instances)
+            quoted = file.path.replace('"', '\\"')
+            copies[file.path].write_text(f'#line 1 "{quoted}"\n{text}\n', "utf-8", "replace")
+        # nvcc hands macros to a shell and splits them at commas, so they travel in a file.
+        macros = [option[2:].partition("=") for option in options if option.startswith("-D")]
+        lines = [f"#define {macro} {value if equals else 1}\n" for macro, equals, value in macros]
+        (folder / "macros.h").write_text("".join(lines), "utf-8", "replace")
+        command = [nvcc, "-ptx", "--expt-relaxed-constexpr", "--extended-lambda", "-include", "macros.h"]
+        command += [*(option for option in options if not option.startswith("-D")), "0.cu", "-o", "0.ptx"]
+        done = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8", errors="replace")
+        log = done.stdout + done.stderr
+        if done.returncode:
+            return Output("", log, {})
+        ptx = (folder / "0.ptx").read_text("utf-8", "replace")
+    return Output(ptx, log, {instances[int(number)]: lowered for number, lowered in _INSTANCE.findall(ptx)})
+
+
+def _address_each(instances: Sequence[str]) -> str:
+    """Taking its address instantiates a template, and puts its lowered name in an initialiser."""
+    lines = [f"__device__ void* kbench_instance_{n} = (void*)&{name};" for n, name in enumerate(instances)]
+    return "\n".join(["", '#line 1 "__nv_name_map"', *lines])
