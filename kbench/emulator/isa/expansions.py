@@ -1,13 +1,53 @@
 """Rewrites compound instructions as plain ones."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
+from kbench.emulator.isa import asynchronous, matrix_accesses
+from kbench.emulator.isa.opcode import MismatchError, Opcode
+from kbench.emulator.isa.rewriting import Rewriter, displaced, items
 from kbench.emulator.ptx.syntax import Instruction, Register
 
-_ROWS: dict[str, Callable[[Instruction, Callable[[str], Register]], list[Instruction] | None]] = {}
+_ELEMENT_BYTES = {"f16": 2, "bf16": 2, "f16x2": 4, "bf16x2": 4, "f32": 4}
 
 
-def expand(instruction: Instruction, fresh: Callable[[str], Register]) -> list[Instruction] | None:
-    """The unguarded instructions that do the same, if it is compound. `fresh` declares a register of a type."""
-    row = _ROWS.get(instruction.opcode.partition(".")[0])
-    return row(instruction, fresh) if row else None
+def _vector_atomic(opcode: Opcode, code: Rewriter) -> None:
+    """Each element is atomic by itself, and the scalar instructions answer for the other modifiers."""
+    count, name = int(opcode.take("v2", "v4", "v8")[1]), opcode.take(*_ELEMENT_BYTES)
+    scalar_opcode = ".".join([opcode.name, *opcode.modifiers, name])
+    opcode.modifiers.clear()
+    returned = int(opcode.name == "atom")
+    operands = code.operands(2 + returned, 3 + returned)
+    address, values, *policy = operands[returned:]
+    size = _ELEMENT_BYTES[name]
+    code.require_aligned(code.pointer(address, ".global"), ".global", count * size)
+    # A result may be a register that a later element reads.
+    olds = [code.fresh(f"b{8 * size}") for _ in range(count * returned)]
+    for index, value in enumerate(items(values, count)):
+        code.emit(scalar_opcode, *olds[index : index + 1], displaced(address, index * size), value, *policy)
+    for result, old in zip(items(operands[0], count) if returned else (), olds, strict=True):
+        code.emit(f"mov.b{8 * size}", result, old)
+
+
+_ROWS: dict[str, Callable[[Opcode, Rewriter], None]] = {
+    **asynchronous.ROWS,
+    **matrix_accesses.ROWS,
+    "atom": _vector_atomic,
+    "red": _vector_atomic,
+}
+
+
+def expand(
+    instruction: Instruction, fresh: Callable[[str], Register], types: Mapping[str, str]
+) -> list[Instruction] | None:
+    """The instructions that do the same but for its guard, if it is compound. Some may be compound too.
+
+    `fresh` declares a register of a type, and `types` has those of the function's registers.
+    """
+    if instruction.opcode.partition(".")[0] not in _ROWS:
+        return None
+    opcode, code = Opcode(instruction.opcode), Rewriter(instruction, fresh, types)
+    try:
+        _ROWS[opcode.name](opcode, code)
+    except MismatchError:
+        return None
+    return None if opcode.modifiers else code.instructions

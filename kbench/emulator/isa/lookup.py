@@ -2,11 +2,30 @@
 
 from functools import cache
 
-from kbench.emulator.isa import approximations, atomics, bits, comparisons, conversions, floats, integers
+from kbench.emulator.isa import (
+    approximations,
+    atomics,
+    bits,
+    comparisons,
+    conversions,
+    floats,
+    integers,
+    matrices,
+    video,
+)
 from kbench.emulator.isa.opcode import first_match
 from kbench.emulator.isa.semantics import Semantics
 
-_TABLES = (integers.ROWS, bits.ROWS, floats.ROWS, approximations.ROWS, comparisons.ROWS, conversions.ROWS)
+_TABLES = (
+    integers.ROWS,
+    bits.ROWS,
+    floats.ROWS,
+    approximations.ROWS,
+    comparisons.ROWS,
+    conversions.ROWS,
+    video.ROWS,
+    matrices.ROWS,
+)
 
 
 @cache

@@ -41,7 +41,7 @@ class Semantics:
     compute: Compute
     flow: Flow = Flow.ALL
     steering: tuple[int, ...] = ()
-    """Under Flow.BITS, the sources of which any undefined bit spoils the whole result, such as a shift count."""
+    """Under Flow.BITS, the sources, such as a shift count, of which any undefined bit spoils the result."""
     spread: Compute | None = None
     """Under Flow.WARP, the undefined bits of the results from those of the sources, all as unsigned integers.
 

@@ -1,0 +1,62 @@
+"""The video instructions, on whole words and on their halves or bytes, without operand selectors."""
+
+import operator
+from collections.abc import Callable
+
+from kbench.emulator.isa.comparisons import RELATIONS
+from kbench.emulator.isa.opcode import Opcode
+from kbench.emulator.isa.semantics import Flow, Semantics
+from kbench.emulator.isa.words import absolute, join, maximum, minimum, saturate, split
+from kbench.emulator.native.values import S32, S64, U32, Scalar, Value
+
+_Operation = Callable[[Value, Value], Value]
+
+_OPERATIONS: dict[str, _Operation] = {
+    "vadd": operator.add,
+    "vsub": operator.sub,
+    "vabsdiff": lambda a, b: absolute(a - b),
+    "vmin": minimum,
+    "vmax": maximum,
+    "vavrg": lambda a, b: a + b + (a + b >= 0).to(a.type) >> 1,
+}
+_SECONDARY: dict[str, _Operation] = {"add": operator.add, "min": minimum, "max": maximum}
+
+
+def _primary(opcode: Opcode, width: int) -> tuple[Scalar, Callable[[Value, Value], list[Value]]]:
+    """The type of a result's part, and a function from two words to those parts, in a wider signed type."""
+    name, wide = opcode.name.rstrip("24"), S64 if width == 32 else S32
+    result = Scalar("u" if name == "vset" else opcode.type("s32", "u32").kind, width)
+    first, second = (Scalar(opcode.type("s32", "u32").kind, width) for _ in range(2))
+    operation = RELATIONS[opcode.take(*RELATIONS)] if name == "vset" else _OPERATIONS[name]
+    saturates = opcode.flag("sat")
+
+    def part(a: Value, b: Value) -> Value:
+        exact = operation(a.to(wide), b.to(wide)).to(wide)
+        return saturate(exact, result).to(wide) if saturates else exact
+
+    return result, lambda a, b: list(map(part, split(a, first), split(b, second)))
+
+
+def _scalar(opcode: Opcode) -> Semantics:
+    result, primary = _primary(opcode, 32)
+    secondary = _SECONDARY.get(opcode.maybe(*_SECONDARY))
+    if secondary is None:
+        return Semantics((U32,), (U32, U32), lambda a, b: primary(a, b)[0].to(U32))
+    return Semantics(
+        (U32,), (U32, U32, result), lambda a, b, c: secondary(primary(a, b)[0], c.to(S64)).to(U32)
+    )
+
+
+def _packed(opcode: Opcode) -> Semantics:
+    result, primary = _primary(opcode, 32 // int(opcode.name[-1]))
+    if opcode.flag("add"):
+        return Semantics((U32,), (U32,) * 3, lambda a, b, c: sum(primary(a, b), c.view(S32)).view(U32))
+    return Semantics(
+        (U32,), (U32,) * 3, lambda a, b, c: join([x.to(result) for x in primary(a, b)]), Flow.HALVES
+    )
+
+
+ROWS = {
+    **dict.fromkeys(("vadd", "vsub", "vabsdiff", "vmin", "vmax", "vset"), _scalar),
+    **{name + count: _packed for name in (*_OPERATIONS, "vset") for count in "24"},
+}
