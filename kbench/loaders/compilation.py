@@ -13,6 +13,9 @@ from kbench.loaders.nvcc import complains_of_host_code, find_nvcc, has_host_code
 from kbench.loaders.nvrtc import Output, nvrtc_version, run_nvrtc
 from kbench.loaders.program import Program
 
+_FORMAT = 1
+"""Raise it with any change to how a program is compiled or stored, so that old entries are left alone."""
+
 _ERROR = re.compile(r"^(.+?)(?:\((\d+)\)|:(\d+)(?::\d+)?): (?:\w+ )?error(?: #[\w-]+)?: (.*)", re.MULTILINE)
 _INSTANTIATED_AT = re.compile(r" at line (\d+) of (.+)")
 _NEEDS_NVCC = (
@@ -26,11 +29,14 @@ def compile_program(program: Program, options: tuple[str, ...], instances: tuple
     """`instances` are templates to instantiate, such as `softmax<float, 4>`."""
 
     def make() -> bytes:
-        return zlib.compress(json.dumps(_compile(program, options, instances)).encode(), level=1)
+        *texts, cubin = _compile(program, options, instances)
+        return zlib.compress(json.dumps(texts).encode() + b"\n" + cubin, level=1)
 
     tools = (nvrtc_version(), toolkit_folders(), standard_headers(), find_nvcc())
-    stored = cached(repr(("cuda to ptx", tools, program, options, instances)), make)
-    return Output(*json.loads(zlib.decompress(stored)))
+    stored = cached(repr(("cuda", _FORMAT, tools, program, options, instances)), make)
+    texts, _, cubin = zlib.decompress(stored).partition(b"\n")
+    ptx, log, lowered = json.loads(texts)
+    return Output(ptx, log, lowered, cubin)
 
 
 def _compile(program: Program, options: tuple[str, ...], instances: tuple[str, ...]) -> Output:

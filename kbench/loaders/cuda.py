@@ -40,8 +40,8 @@ class CudaKernel(LoadedKernel):
         text, file = (self.source, self.file) if source is None else read_source(source, self.file)
         return _load(text, file, self.requested, merged(self.attrs, attrs), self.options, self.folder)
 
-    def to_ptx(self, optimized: bool, symbols: Sequence[str], architecture: str | None) -> Ptx:
-        return program_ptx(self.program, (self.name,), tuple(symbols), optimized, architecture)
+    def to_ptx(self, optimized: bool, symbols: Sequence[str]) -> Ptx:
+        return program_ptx(self.program, (self.name,), tuple(symbols), optimized)
 
 
 def from_cuda(
@@ -72,7 +72,7 @@ def _load(
     started = time.perf_counter()
     program = gather_program(text, file, folder, [*options, *(_define(*item) for item in defines.items())])
     name = requested or _only_kernel(program)
-    ptx = program_ptx(program, (name,), (), False, None)
+    ptx = program_ptx(program, (name,), (), False)
     stages = (
         Stage("source", text, 0.0, "cuda", source_origins(text, file)),
         ptx_stage(ptx, time.perf_counter() - started),
@@ -101,8 +101,13 @@ def _define(name: str, value: Any) -> str:
 
 
 def _only_kernel(program: Program) -> str:
-    output = compile_program(program, compiler_options(program.options, False, None), ())
+    output = compile_program(program, compiler_options(program.options, False), ())
     return plain_name(find_entry(output.ptx, None, program.files[0].name))
+
+
+def instances(*names: str) -> tuple[str, ...]:
+    """Those of `names` that the compiler must instantiate."""
+    return tuple(name for name in names if "<" in name)
 
 
 @lru_cache(maxsize=32)
@@ -111,10 +116,10 @@ def program_ptx(
     kernels: tuple[str, ...],
     symbols: tuple[str, ...],
     optimized: bool,
-    architecture: str | None,
 ) -> Ptx:
-    instances = tuple(name for name in (*kernels, *symbols) if "<" in name)
-    output = compile_program(program, compiler_options(program.options, optimized, architecture), instances)
+    output = compile_program(
+        program, compiler_options(program.options, optimized), instances(*kernels, *symbols)
+    )
     main = program.files[0].name
     entries = {name: find_entry(output.ptx, output.lowered.get(name, name), main) for name in kernels}
     entries |= {name: find_variable(output.ptx, output.lowered.get(name, name), main) for name in symbols}

@@ -12,7 +12,7 @@ from kbench.core.ptx import Ptx
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class LoadedKernel(Kernel):
     @abstractmethod
-    def to_ptx(self, optimized: bool, symbols: Sequence[str], architecture: str | None) -> Ptx:
+    def to_ptx(self, optimized: bool, symbols: Sequence[str]) -> Ptx:
         """What `compile_ptx` returns for this kernel."""
 
 

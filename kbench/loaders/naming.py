@@ -17,12 +17,24 @@ def plain_name(lowered: str) -> str:
     nested = lowered.startswith("_ZN")
     if not lowered.startswith("_Z"):
         return lowered
+    if local := local_static_name(lowered):
+        return local
     parts: list[str] = []
     position = 3 if nested else 2
     while (nested or not parts) and (length := _MANGLED_PART.match(lowered, position)):
         position = length.end() + int(length[1])
         parts.append(lowered[length.end() : position])
     return "::".join(part for part in parts if not part.startswith(("_GLOBAL__N", "_INTERNAL_"))) or lowered
+
+
+def local_static_name(lowered: str) -> str | None:
+    """`tile` for `_ZZ9transposePfE4tile`, a static or shared variable that a function declares."""
+    if lowered.startswith("_ZZ"):
+        for length in reversed(list(re.finditer(r"E(\d{1,4})", lowered))):
+            end = length.end() + int(length[1])
+            if end <= len(lowered) and re.fullmatch(r"(_\d|__\d+_)?", lowered[end:]):
+                return lowered[length.end() : end]
+    return None
 
 
 def find_entry(ptx: str, name: str | None, file: str) -> str:
@@ -44,7 +56,7 @@ def find_entry(ptx: str, name: str | None, file: str) -> str:
 def find_variable(ptx: str, name: str, file: str) -> str:
     """The lowered name of a `__constant__` or `__device__` variable."""
     declared = _VARIABLE.findall(_COMMENT.sub("", ptx))
-    variables = [found for found in declared if not found.startswith(("$", "__", "kbench_instance_"))]
+    variables = [found for found in declared if not found.startswith(("$", "__", "kbench_"))]
     matches = _matches(declared, name)
     if len(matches) == 1:
         return matches[0]

@@ -45,14 +45,22 @@ def run_nvcc(nvcc: str, program: Program, options: Sequence[str], instances: Seq
         macros = [option[2:].partition("=") for option in options if option.startswith("-D")]
         lines = [f"#define {macro} {value if equals else 1}\n" for macro, equals, value in macros]
         (folder / "macros.h").write_text("".join(lines), "utf-8", "replace")
-        command = [nvcc, "-ptx", "--expt-relaxed-constexpr", "--extended-lambda", "-include", "macros.h"]
-        command += [*(option for option in options if not option.startswith("-D")), "0.cu", "-o", "0.ptx"]
-        done = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8", errors="replace")
-        log = done.stdout + done.stderr
-        if done.returncode:
-            return Output("", log, {})
+        others = [option for option in options if not option.startswith("-D")]
+        # The seed keeps the names in anonymous namespaces the same from one compilation to the next.
+        command = [nvcc, "--expt-relaxed-constexpr", "--extended-lambda", "-frandom-seed=0", *others]
+        steps = [["-include", "macros.h", "-ptx", "0.cu"]]
+        if any(option.startswith("-arch=sm_") for option in options):
+            steps.append(["-cubin", "0.ptx"])
+        for step in steps:
+            done = subprocess.run(
+                command + step, cwd=folder, capture_output=True, encoding="utf-8", errors="replace"
+            )
+            if done.returncode:
+                return Output("", done.stdout + done.stderr, {})
         ptx = (folder / "0.ptx").read_text("utf-8", "replace")
-    return Output(ptx, log, {instances[int(number)]: lowered for number, lowered in _INSTANCE.findall(ptx)})
+        cubin = (folder / "0.cubin").read_bytes() if len(steps) > 1 else b""
+    lowered = {instances[int(number)]: name for number, name in _INSTANCE.findall(ptx)}
+    return Output(ptx, "", lowered, cubin)
 
 
 def _address_each(instances: Sequence[str]) -> str:

@@ -9,6 +9,7 @@ from cuda.bindings import nvrtc
 from kbench.core.errors import UnsupportedError
 from kbench.loaders.headers import implicit_headers, standard_headers, toolkit_folders
 from kbench.loaders.program import Program
+from kbench.loaders.witnesses import WITNESS_PREFIX, with_witnesses
 
 
 class Output(NamedTuple):
@@ -17,6 +18,8 @@ class Output(NamedTuple):
     log: str
     lowered: dict[str, str]
     """The name in `ptx` of each template instance that was asked for."""
+    cubin: bytes = b""
+    """Machine code, where the options name a real architecture."""
 
 
 @cache
@@ -35,20 +38,25 @@ def run_nvrtc(program: Program, options: Sequence[str], instances: Sequence[str]
     # With -default-device, a host helper that is plain C++ does no harm.
     options = [*options, *(f"-I{folder}" for folder in toolkit_folders()), "-default-device"]
     implicit = [f"--pre-include={name}" for name in implicit_headers(program.text)]
-    output = _compile(program, options + implicit, instances)
+    texts = {file.path: with_witnesses(file.linked) for file in program.files}
+    output = _compile(texts, options + implicit, instances)
+    if not output.ptx and WITNESS_PREFIX in output.log:
+        texts = {file.path: file.linked for file in program.files}
+        output = _compile(texts, options + implicit, instances)
     if output.ptx:
         return output
     # Code written for NVRTC declares the likes of uint64_t and INFINITY itself, which clashes with ours.
-    bare = _compile(program, options, instances)
+    bare = _compile(texts, options, instances)
     return bare if bare.ptx else output
 
 
-def _compile(program: Program, options: Sequence[str], instances: Sequence[str]) -> Output:
-    main, *own = program.files
-    headers = standard_headers() | {file.path: file.linked for file in own}
+def _compile(texts: dict[str, str], options: Sequence[str], instances: Sequence[str]) -> Output:
+    """`texts` has the main file first."""
+    (main_path, main_text), *own = texts.items()
+    headers = standard_headers() | dict(own)
     _, handle = nvrtc.nvrtcCreateProgram(
-        _encode(main.linked),
-        _encode(main.path),
+        _encode(main_text),
+        _encode(main_path),
         len(headers),
         [_encode(text) for text in headers.values()],
         [_encode(name) for name in headers],
@@ -57,11 +65,12 @@ def _compile(program: Program, options: Sequence[str], instances: Sequence[str])
         for instance in instances:
             nvrtc.nvrtcAddNameExpression(handle, _encode(instance))
         (status,) = nvrtc.nvrtcCompileProgram(handle, len(options), [_encode(option) for option in options])
-        log = _fetch(handle, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
+        log = _text(_fetch(handle, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog))
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             return Output("", log or status.name, {})
         lowered = {name: nvrtc.nvrtcGetLoweredName(handle, _encode(name))[1].decode() for name in instances}
-        return Output(_fetch(handle, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX), log, lowered)
+        ptx = _text(_fetch(handle, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX))
+        return Output(ptx, log, lowered, _fetch(handle, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN))
     finally:
         nvrtc.nvrtcDestroyProgram(handle)
 
@@ -70,7 +79,12 @@ def _encode(text: str) -> bytes:
     return text.encode(errors="replace")
 
 
-def _fetch(handle: Any, get_size: Callable[..., Any], get_text: Callable[..., Any]) -> str:
-    text = bytearray(get_size(handle)[1])
-    get_text(handle, text)
-    return text.decode(errors="replace").rstrip("\0")
+def _text(c_string: bytes) -> str:
+    return c_string.decode(errors="replace").rstrip("\0")
+
+
+def _fetch(handle: Any, get_size: Callable[..., Any], get_bytes: Callable[..., Any]) -> bytes:
+    result = bytearray(get_size(handle)[1])
+    if result:
+        get_bytes(handle, result)
+    return bytes(result)

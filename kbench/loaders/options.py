@@ -20,17 +20,19 @@ _DROPPED = re.compile(
 )
 
 
-def compiler_options(options: Sequence[str], optimized: bool, architecture: str | None) -> tuple[str, ...]:
-    """`architecture`, such as "80", overrides the one in `options`."""
+def compiler_options(options: Sequence[str], optimized: bool, device: int | None = None) -> tuple[str, ...]:
+    """With a `device`, such as 90, the options ask for its machine code, whatever architecture they named."""
     joined = _join_values(options)
     asked = [match[1] for option in joined if (match := _ARCHITECTURE.match(option))]
-    # "90a" is how a user unlocks the instructions of that very device, so it stands.
-    if asked and architecture in (None, asked[-1].rstrip("af")):
-        architecture = asked[-1]
+    if device is None:
+        target = f"compute_{asked[-1] if asked else DEFAULT_ARCHITECTURE}"
+    else:
+        target = f"sm_{device}{'a' if device >= 90 else ''}"  # The suffix unlocks all of its instructions.
+    kept = [option for option in joined if not _DROPPED.fullmatch(option)]
     return (
-        f"-arch=compute_{architecture or DEFAULT_ARCHITECTURE}",
+        f"-arch={target}",
         "-lineinfo" if optimized else "-G",
-        *(option for option in joined if not _DROPPED.fullmatch(option)),
+        *(re.sub(r"^-isystem=?", "-I", option) for option in kept),
     )
 
 
@@ -40,7 +42,7 @@ def _join_values(options: Sequence[str]) -> list[str]:
     for option in remaining:
         if option in _TAKES_VALUE:
             joined.append(f"{option}={next(remaining, '')}")
-        elif option in ("-D", "-U"):
+        elif option in ("-D", "-U", "-isystem"):
             joined.append(option + next(remaining, ""))
         else:
             joined.append(option)

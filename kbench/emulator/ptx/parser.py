@@ -12,6 +12,7 @@ from kbench.emulator.ptx.declarations import (
     parse_parameters,
     skip_parentheses,
 )
+from kbench.emulator.ptx.inlining import add_call_sites
 from kbench.emulator.ptx.operands import parse_operands
 from kbench.emulator.ptx.scopes import Scopes
 from kbench.emulator.ptx.syntax import Function, Instruction, Location, Module, Register
@@ -26,7 +27,7 @@ _SPACE = re.compile(r"\s*+")
 _PLACE = r"(\d{1,9})[ \t]+(\d{1,9})[ \t]+(\d{1,9})"
 _IGNORED = rf"\.file\s+\d+\s+{_STRING}(?:\s*,\s*\d+)*|\.pragma\s+{_STRING}(?:\s*,\s*{_STRING})*\s*;"
 _MODULE_STATEMENT = re.compile(
-    rf"(?P<version>\.version\s+\d+\.\d+)|\.target\s+(?P<target>\w+)(?:\s*,\s*\w+)*"
+    rf"(?P<version>\.version\s+\d+\.\d+)|\.target\s+(?P<target>\w+)(?P<features>(?:\s*,\s*\w+)*)"
     rf"|\.address_size\s+(?P<address_size>\d+)|{_IGNORED}"
     r"|\.section\s+\.?(?P<section>[\w.]+)\s*\{"
     rf"|\.alias\s+(?P<alias>{NAME})\s*,\s*(?P<aliased>{NAME})\s*;"
@@ -59,11 +60,14 @@ def _parse(text: str, file: str) -> Module:
         raise CompileError(f"{file} is over the limit of {MAX_PTX_BYTES >> 20} MiB of PTX.", file=file)
     parser = _Parser(_COMMENT.sub(_blank_comment, text), file)
     try:
-        return parser.read_module()
+        module = parser.read_module()
     except PtxSyntaxError as error:
         shown = text.split("\n", parser.line)[parser.line - 1].strip()[:200]
         message = f"{file}:{parser.line}: {str(error)[:300]}\n    {shown}".rstrip()
         raise CompileError(message, message, file, parser.line) from None
+    if parser.is_debug:
+        add_call_sites(module)
+    return module
 
 
 def _blank_comment(match: re.Match[str]) -> str:
@@ -76,6 +80,7 @@ class _Parser:
         self.file = file
         self.line = 1
         """Where the statement being read starts."""
+        self.is_debug = False
         self._start = self._end = 0
         self._module = Module("", files=file_table(text))
         self._outside_names: list[tuple[int, str]] = []
@@ -98,7 +103,7 @@ class _Parser:
         second = first and first["version"] and self._next(_MODULE_STATEMENT)
         if not second or not second["target"]:
             raise PtxSyntaxError("PTX must start with .version and .target")
-        module.target = second["target"]
+        module.target, self.is_debug = second["target"], "debug" in second["features"]
         while statement := self._next(_MODULE_STATEMENT):
             if statement["function"]:
                 self._read_function(statement)
@@ -161,7 +166,8 @@ class _Parser:
         while tokens.peek():
             if not _FUNCTION_DIRECTIVE.fullmatch(tokens.peek()):
                 raise tokens.unexpected("'{' or a directive such as .maxntid")
-            directive, values = tokens.take()[1:], []
+            directive = tokens.take()[1:]
+            values: list[int] = []
             while tokens.peek()[:1].isdigit() or (values and tokens.accept(",")):
                 values.append(tokens.integer())
             function.directives[directive] = tuple(values)
