@@ -105,6 +105,9 @@ class Arguments:
 
         return tuple(map_arrays(value, marked) for value in self.values)
 
+    def given_symbols(self) -> dict[str, Any]:
+        return {name: map_arrays(value, self.contents) for name, value in self.symbols.items()}
+
 
 def arrays_in(argument: Argument) -> Iterator[Array]:
     if isinstance(argument, Array):

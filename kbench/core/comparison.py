@@ -26,7 +26,11 @@ class Status(IntEnum):
 
 def is_floating(dtype: np.dtype[Any]) -> bool:
     """Whether `dtype` is a real or complex floating type, counting bfloat16 and the 8-bit ones."""
-    return dtype.kind == "c" or "float" in dtype.name
+    return dtype.kind in "fc" or "float" in dtype.type.__name__
+
+
+def float_info(dtype: np.dtype[Any]) -> Any:
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def widened(array: NDArray[Any]) -> NDArray[Any]:
@@ -61,7 +65,7 @@ class Tolerance:
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """The arrays that this computes are shaped like `output`. `comparison[index]` is a part, for less work."""
+    """Its arrays are shaped like `output`. `comparison[index]` is a part of it, which is less work."""
 
     name: str
     output: NDArray[Any]
@@ -102,7 +106,7 @@ class Comparison:
         """The error in steps of the output's dtype at the expected value."""
         if not is_floating(self.output.dtype):
             return self.absolute
-        info = ml_dtypes.finfo(self.output.dtype)
+        info = float_info(self.output.dtype)
         _, exponent = np.frexp(np.clip(self._magnitude, float(info.smallest_normal), float(info.max)))
         return _ratio(self.absolute, np.ldexp(float(info.eps), exponent - 1))
 

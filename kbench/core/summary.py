@@ -96,7 +96,7 @@ def _output(comparison: Comparison) -> Iterator[str]:
         peaks = [[_largest(part.absolute), _largest(part.relative), _largest(part.ulp)] for part in parts]
         absolute, relative, ulp = np.max(peaks, axis=0)
         if absolute:
-            yield f"    largest finite errors: {absolute:.2g} absolute, {relative:.2g} relative, {ulp:.3g} ULP"
+            yield f"    largest errors: {absolute:.2g} absolute, {relative:.2g} relative, {ulp:.3g} ULP"
 
 
 def _largest(errors: Any) -> float:

@@ -1,0 +1,76 @@
+"""Compare two runs with each other, where there is no reference."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from kbench.core.comparison import Comparison, Tolerance
+from kbench.core.errors import Error
+from kbench.core.findings import Finding
+from kbench.core.run import Run
+from kbench.diagnosis.judging import judge
+from kbench.diagnosis.running import NOT_COMPARED, check_settings
+from kbench.execution.precision import precision_of
+from kbench.execution.reference import fit_to_outputs
+from kbench.execution.tolerance import overridden, unmeasured_tolerance
+
+_OF_THE_COMPARISON = ("unwritten", "nonfinite", "mismatch")
+
+
+def compare(run: Run, other: Run, *, rtol: float | None = None, atol: float | None = None) -> Run:
+    """`run`, with the outputs of `other` as its expected values. The backends and kernels may differ."""
+    ours, theirs = (
+        [f"{output.dtype}{list(output.shape)}" for output in each.outputs] for each in (run, other)
+    )
+    if [output.shape for output in run.outputs] != [output.shape for output in other.outputs]:
+        raise Error(
+            f"The runs have different outputs, {ours} and {theirs}. Compare runs with the same shapes."
+        )
+    settings = replace(run.settings, reference=None, rtol=rtol, atol=atol)
+    check_settings(settings)
+    comparisons = []
+    for mine, yours, expected in zip(
+        run.comparisons, other.comparisons, fit_to_outputs(other.outputs, run.job.outputs), strict=True
+    ):
+        tolerances = [
+            unmeasured_tolerance(part.output.dtype, expected, each.arguments, precision_of(each.job))
+            for part, each in ((mine, run), (yours, other))
+        ]
+        tolerance = overridden(
+            Tolerance(sum(each.rtol for each in tolerances), sum(each.atol for each in tolerances)), settings
+        )
+        comparisons.append(Comparison(mine.name, mine.output, expected, mine.unwritten, tolerance))
+    findings = [*_faults(run), *(_of_other(finding, other) for finding in _faults(other, "unwritten"))]
+    unchecked = [sentence for sentence in run.unchecked if sentence != NOT_COMPARED]
+    unchecked.append(
+        f"which of the two runs is right. The expected values are those of {other.kernel.name} on "
+        f"{other.device}."
+    )
+    raw = replace(
+        run,
+        settings=settings,
+        comparisons=tuple(comparisons),
+        findings=tuple(findings),
+        hints=run.kernel.hints,
+        unchecked=tuple(unchecked),
+    )
+    is_lost = bool(_faults(run))
+    damaged = [
+        np.asarray(yours.unwritten | (mine.unwritten & is_lost))
+        for mine, yours in zip(run.comparisons, other.comparisons, strict=True)
+    ]
+    return judge(raw, damaged, lambda share: None)
+
+
+def _faults(run: Run, *also: str) -> list[Finding]:
+    """The findings that hold whatever the expected values are."""
+    return [
+        finding for finding in run.findings if finding.kind not in _OF_THE_COMPARISON or finding.kind in also
+    ]
+
+
+def _of_other(finding: Finding, other: Run) -> Finding:
+    place = f", at {finding.file}:{finding.line}" if finding.line else ""
+    return Finding(
+        finding.kind, f"in the other run, on {other.device}{place}: {finding.message}", count=finding.count
+    )

@@ -1,0 +1,153 @@
+"""Turn wrong elements into findings, after those of the backend."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kbench.core.comparison import Comparison, Status, is_floating, widened
+from kbench.core.findings import Dim3, Finding, Hint
+from kbench.core.job import Launch, Progress, View
+from kbench.core.run import Run
+from kbench.core.summary import counted, element, number
+from kbench.diagnosis.patterns.places import place_pattern
+from kbench.diagnosis.patterns.threads import thread_pattern
+from kbench.diagnosis.patterns.values import value_pattern
+from kbench.diagnosis.writers import coordinates, writers
+from kbench.execution.tolerance import looseness
+
+Mask = NDArray[np.bool_]
+
+
+def judge(run: Run, damaged: Sequence[Mask], progress: Progress) -> Run:
+    """`run` comes with the backend's findings alone. `damaged` are the elements that those account for."""
+    findings, spoiled = list(run.findings), []
+    hints = [hint for comparison in run.comparisons if (hint := looseness(comparison, run.settings))]
+    for output, (comparison, explained) in enumerate(zip(run.comparisons, damaged, strict=True)):
+        if comparison.expected is None:
+            hints += _infinities(comparison)
+        if not comparison.status.any():
+            continue
+        status = np.where(explained, Status.OK, comparison.status) if run.findings else comparison.status
+        if count := int(np.count_nonzero(comparison.status != status)):
+            spoiled.append(f"{count:,} of the {counted(status.size, 'element')} of {comparison.name}")
+        findings += _findings(run, output, status, progress)
+    if spoiled:
+        root = findings[0]
+        head, newline, rest = root.message.partition("\n")
+        findings[0] = replace(
+            root, message=f"{head.rstrip('.')}. This spoils {' and '.join(spoiled)}.{newline}{rest}"
+        )
+    # What nothing wrote may be what another output's NaN or wrong value was made from.
+    order = ["unwritten", "nonfinite", "mismatch"]
+    own = sorted(findings[len(run.findings) :], key=lambda finding: order.index(finding.kind))
+    return replace(run, findings=(*findings[: len(run.findings)], *own), hints=(*hints, *run.hints))
+
+
+def _findings(run: Run, output: int, status: NDArray[Any], progress: Progress) -> Iterator[Finding]:
+    comparison = run.comparisons[output]
+    if (unwritten := np.asarray(status == Status.UNWRITTEN)).any():
+        first = element(comparison.name, _first(unwritten))
+        message = f"nothing wrote {_share(comparison, unwritten)}, starting at {first}."
+        yield Finding(
+            "unwritten", _with(message, place_pattern(unwritten, _tiles(run))), count=int(unwritten.sum())
+        )
+    nonfinite = np.asarray((status == Status.NAN) | (status == Status.INF))
+    if nonfinite.any() and (comparison.expected is not None or not _has_nan_input(run)):
+        yield _nonfinite(run, comparison, status, nonfinite)
+    if (wrong := np.asarray(status == Status.MISMATCH)).any():
+        yield _mismatch(run, output, wrong, progress)
+
+
+def _nonfinite(run: Run, comparison: Comparison, status: NDArray[Any], nonfinite: Mask) -> Finding:
+    kinds = " or ".join(
+        word for word, kind in (("NaN", Status.NAN), ("Inf", Status.INF)) if (status == kind).any()
+    )
+    index = _first(nonfinite)
+    first = f"{element(comparison.name, index)} is {number(comparison.output[index])}"
+    if comparison.expected is not None:
+        first += f", expected {number(comparison.expected[index])}"
+    message = f"{kinds} in {_share(comparison, nonfinite)}; {first}."
+    return Finding(
+        "nonfinite", _with(message, place_pattern(nonfinite, _tiles(run))), count=int(nonfinite.sum())
+    )
+
+
+def _mismatch(run: Run, output: int, wrong: Mask, progress: Progress) -> Finding:
+    comparison, worst = run.comparisons[output], run.comparisons[output].worst_of(wrong)
+    assert worst is not None and comparison.expected is not None
+    count = int(wrong.sum())
+    message = _with(
+        f"{_share(comparison, wrong)} {'is' if count == 1 else 'are'} wrong; "
+        f"{element(comparison.name, worst)} "
+        f"is {number(comparison.output[worst])}, expected {number(comparison.expected[worst])}.",
+        value_pattern(comparison, wrong, _before(run, run.job.outputs[output])),
+        place_pattern(wrong, _tiles(run)),
+    )
+    if run.settings.backend != "emulator":  # What is quick on a device may take hours to replay.
+        return Finding("mismatch", message, count=count)
+    who, launch = writers(run, output, progress=progress), _last_launch(run, run.job.outputs[output])
+    message = _with(message, thread_pattern(wrong, who))
+    if launch is None or who.thread[worst] < 0:
+        return Finding("mismatch", message, count=count)
+    line = int(who.line[worst])
+    block, thread = coordinates(who.block[worst], launch.grid), coordinates(who.thread[worst], launch.block)
+    return Finding("mismatch", message, run.kernel.file, line if line > 0 else None, block, thread, count)
+
+
+def _infinities(comparison: Comparison) -> Iterator[Hint]:
+    if is_floating(comparison.output.dtype):
+        infinite = np.isinf(comparison.output) & ~comparison.unwritten
+        if infinite.any():
+            yield Hint(
+                f"Inf in {_share(comparison, infinite)}. Pass reference= to learn whether that is right."
+            )
+
+
+def _has_nan_input(run: Run) -> bool:
+    """Only a NaN excuses a NaN. An infinity that turns into one, as in a masked row, is a fault."""
+    inputs = (run.arguments.contents(array) for array in run.arguments.arrays() if array.role != "out")
+    return any(np.isnan(widened(array)).any() for array in inputs if is_floating(array.dtype))
+
+
+def _share(comparison: Comparison, chosen: Mask) -> str:
+    count = int(np.count_nonzero(chosen))
+    if chosen.size == 1:
+        return f"the one element of {comparison.name}"
+    some = "all" if count == chosen.size else f"{count:,} of the"
+    return f"{some} {chosen.size:,} elements of {comparison.name}"
+
+
+def _with(*sentences: str | None) -> str:
+    return " ".join(filter(None, sentences))
+
+
+def _first(chosen: Mask) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(chosen.argmax(), chosen.shape)))
+
+
+def _before(run: Run, view: View) -> NDArray[Any] | None:
+    contents = run.job.buffers[view.buffer].contents
+    return None if contents is None or run.kernel.plan else view.of(contents)
+
+
+def _last_launch(run: Run, view: View) -> Launch | None:
+    users = [
+        each for each in run.job.launches if any(view in value.pointers.values() for value in each.parameters)
+    ]
+    return users[-1] if users else None
+
+
+def _tiles(run: Run) -> list[int]:
+    """The sizes that the kernel's schedule, defines and launch suggest."""
+    blocks: list[Dim3] = [launch.block for launch in run.job.launches]
+    stated = [
+        size
+        for value in run.kernel.attrs.values()
+        for size in (value if isinstance(value, tuple) else [value])
+    ]
+    sizes = [*stated, *(size for block in blocks for size in (*block, math.prod(block)))]
+    return sorted({size for size in sizes if isinstance(size, int) and size > 1}, reverse=True)

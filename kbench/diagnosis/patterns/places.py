@@ -1,0 +1,71 @@
+"""Patterns in where the wrong elements lie."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kbench.diagnosis.patterns.chance import is_telling
+
+COMMON_TILES = (1024, 512, 256, 128, 64, 32, 16, 8, 4, 2)
+
+
+def place_pattern(wrong: NDArray[np.bool_], tiles: Sequence[int] = ()) -> str | None:
+    """`tiles` are the sizes by which the launch is likely to have cut the output."""
+    count, sizes = int(np.count_nonzero(wrong)), [*tiles, *COMMON_TILES]
+    if count == wrong.size:
+        return None
+    phrases = [phrase for axis in range(wrong.ndim) for phrase in _along(wrong, count, axis, sizes)]
+    phrases = phrases or list(_edges(wrong, count, sizes))[:1]
+    return f"They lie in {', and in '.join(phrases)}." if phrases else None
+
+
+def axis_name(axis: int, rank: int) -> str:
+    return {1: ("element",), 2: ("row", "column")}[rank][axis] if rank <= 2 else f"axis-{axis} slice"
+
+
+def _along(wrong: NDArray[np.bool_], count: int, axis: int, tiles: Sequence[int]) -> Iterator[str]:
+    extent, noun = wrong.shape[axis], axis_name(axis, wrong.ndim)
+    hit = np.flatnonzero(wrong.any(tuple(each for each in range(wrong.ndim) if each != axis)))
+    first, last = int(hit[0]), int(hit[-1])
+    span = f"{noun} {first}" if first == last else f"{noun}s {first} to {last}"
+
+    def is_likely(width: int) -> bool:
+        return 2 * hit.size >= width and is_telling(count, width * (wrong.size // extent), wrong.size)
+
+    is_whole = hit.size == extent - 1 > 1 and count >= 0.9 * hit.size * (wrong.size // extent)
+    if (is_whole or (hit.size == extent - 1 > 1 and is_likely(hit.size))) and last - first == extent - 2:
+        yield f"every {noun} but the {'first' if first else 'last'}"
+    elif (tile := _last_tile(extent, first, tiles)) and (
+        is_likely(extent % tile) or (first == last == extent - 1 and extent > 100)
+    ):
+        yield f"the last partial tile of {tile} ({span} of {extent})"
+    elif hit.size > 2 and (step := int(np.gcd.reduce(np.diff(hit)))) > 1 and is_likely(-(-extent // step)):
+        yield f"the {noun}s whose index % {step} is {first % step}"
+    elif is_likely(last - first + 1) and (last - first + 1 == hit.size or 2 * (last - first) < extent):
+        yield f"{span} of {extent}"
+    elif hit.size == 2 and (first, last) == (0, extent - 1) and is_likely(2):
+        yield f"the first and last {noun}s"
+
+
+def _last_tile(extent: int, first: int, tiles: Sequence[int]) -> int | None:
+    """A tile size whose last, partial tile starts at `first`."""
+    return next((tile for tile in tiles if 1 < tile < extent and extent - extent % tile == first), None)
+
+
+def _edges(wrong: NDArray[np.bool_], count: int, tiles: Sequence[int]) -> Iterator[str]:
+    """Patterns that no single axis shows."""
+    if wrong.ndim < 2:
+        return
+    first = int(wrong.argmax())
+    if (tile := _last_tile(wrong.size, first, tiles)) and is_telling(count, wrong.size - first, wrong.size):
+        yield f"the last partial tile of {tile} (the last {wrong.size - first:,} elements in memory)"
+    rows, columns = wrong.shape[-2:]
+    for tile in tiles:
+        whole = wrong[..., : rows - rows % tile, : columns - columns % tile]
+        rim = wrong.size - whole.size
+        if 2 * count >= rim and is_telling(count, rim, wrong.size) and not whole.any():
+            yield f"the last partial tiles of {tile}, along the bottom and right edges"
+    inner = wrong[..., 1:-1, 1:-1]
+    if is_telling(count, wrong.size - inner.size, wrong.size) and not inner.any():
+        yield "the border"

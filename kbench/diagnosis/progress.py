@@ -1,0 +1,36 @@
+"""A progress bar that appears only once the wait is long."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from kbench.core.job import Progress
+
+DELAY = 1.5
+
+
+@contextmanager
+def reporting(label: str, progress: Progress | None) -> Iterator[Progress]:
+    """The caller's own callback, or else a bar."""
+    if progress is not None:
+        yield progress
+        return
+    started = time.monotonic()
+    bar: Any = None
+
+    def show(share: float) -> None:
+        nonlocal bar
+        if bar is None and time.monotonic() - started > DELAY:
+            from tqdm.auto import tqdm
+
+            form = "{l_bar}{bar}| {elapsed}<{remaining}"
+            bar = tqdm(desc=label, total=1.0, initial=share, bar_format=form, leave=False)
+        if bar is not None:
+            bar.update(min(share, 1.0) - bar.n)
+
+    try:
+        yield show
+    finally:
+        if bar is not None:
+            bar.close()

@@ -1,0 +1,189 @@
+"""Run a kernel against its reference, and run it again with something changed."""
+
+import difflib
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields, replace
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from kbench.core.arguments import Arguments
+from kbench.core.comparison import Comparison
+from kbench.core.errors import Error
+from kbench.core.job import Progress
+from kbench.core.kernel import Kernel
+from kbench.core.run import Backend, Extents, Run, Settings
+from kbench.diagnosis.judging import judge
+from kbench.diagnosis.presets import with_preset
+from kbench.diagnosis.progress import reporting
+from kbench.execution.backends import prepare
+from kbench.execution.comparing import compare_outputs, rounding_experiment
+from kbench.execution.reference import expected_values, fit_to_outputs
+from kbench.execution.snapshot import snapshot
+from kbench.execution.tolerance import fully_measured
+
+NOT_COMPARED = "the values of the outputs, since there is no reference. Pass reference= to compare them."
+
+
+def run(
+    kernel: Kernel,
+    *args: Any,
+    grid: Extents | None = None,
+    block: Extents | None = None,
+    shared: int | Callable[..., int] = 0,
+    reference: Callable[..., Any] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    backend: Backend = "emulator",
+    device: int | str | None = None,
+    symbols: Mapping[str, Any] | None = None,
+    budget: int | None = None,
+    timeout: float = 10.0,
+    optimized: bool = False,
+    progress: Progress | None = None,
+) -> Run:
+    """Run `kernel` on copies of `args`, and compare its outputs with those of `reference`.
+
+    Mark outputs with `kb.out` or `kb.inout`. `reference` gets every argument but the pure outputs, with
+    floating ones in float64, and returns one array per output. A built kernel takes only its inputs.
+    `grid`, `block` and `shared` may be functions of the kernel's defines, by name.
+
+    `symbols` fills `__constant__` and `__device__` variables. On the emulator, `budget` is the number of warp
+    instructions after which a block counts as hung, and `optimized` runs optimised code. On a real `device`,
+    given by its number or part of its name, a kernel counts as hung after `timeout` seconds.
+    """
+    if not isinstance(kernel, Kernel):
+        raise Error(
+            f"kb.run takes a Kernel, not a {type(kernel).__name__}. Make one with kb.build, "
+            "kb.from_cuda or their kin."
+        )
+    settings = Settings(
+        grid=grid,
+        block=block,
+        shared=shared,
+        reference=kernel.plan.reference if reference is None and kernel.plan else reference,
+        rtol=rtol,
+        atol=atol,
+        backend=backend,
+        device=device,
+        budget=budget,
+        timeout=timeout,
+        optimized=optimized,
+    )
+    return perform(kernel, snapshot(args, symbols), settings, progress)
+
+
+def rerun(
+    run: Run,
+    *,
+    attrs: Mapping[str, Any] | None = None,
+    source: str | None = None,
+    arguments: Sequence[Any] | None = None,
+    symbols: Mapping[str, Any] | None = None,
+    preset: str | None = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Run:
+    """`run` again, with `attrs` merged in, another `source` or `arguments`, or other options of `kb.run`.
+
+    `preset` names one of the hostile kinds of input that `kb.probe` tries.
+    """
+    known = [field.name for field in fields(Settings)]
+    for name in options.keys() - known:
+        nearest = difflib.get_close_matches(name, [*known, "attrs", "source", "arguments", "symbols"], 1)
+        cure = (
+            f"Did you mean '{nearest[0]}'?"
+            if nearest
+            else f"For a define or attribute, pass attrs={{'{name}': ...}}."
+        )
+        raise Error(f"kb.rerun has no option '{name}'. {cure}")
+    if options.get("backend", run.settings.backend) != run.settings.backend:
+        options.setdefault("device", None)
+    settings = replace(run.settings, **options)
+    kernel = run.kernel.revised(attrs=attrs, source=source) if attrs or source is not None else run.kernel
+    inputs = run.arguments
+    if arguments is not None or symbols is not None:
+        values = inputs.given() if arguments is None else arguments
+        inputs = snapshot(values, {**inputs.given_symbols(), **(symbols or {})})
+    if preset is not None:
+        inputs = with_preset(inputs, preset)
+    is_expected_alike = inputs is run.arguments and "reference" not in options
+    return perform(kernel, inputs, settings, progress, run if is_expected_alike else None)
+
+
+def perform(
+    kernel: Kernel,
+    arguments: Arguments,
+    settings: Settings,
+    progress: Progress | None,
+    earlier: Run | None = None,
+) -> Run:
+    """`earlier` is a run with the same arguments and reference, whose expected values still hold."""
+    check_settings(settings)
+    program, job = prepare(kernel, arguments, settings)
+    with reporting(kernel.name, progress) as report:
+        execution = program.execute(job, report)
+        expected: Sequence[Any] = [None] * len(job.outputs)
+        if earlier and all(part.expected is not None for part in earlier.comparisons):
+            expected = fit_to_outputs(tuple(part.expected for part in earlier.comparisons), job.outputs)
+        elif settings.reference is not None:
+            expected = expected_values(settings.reference, arguments, job.outputs)
+        comparisons = compare_outputs(job, arguments, settings, execution, expected, report)
+        if earlier and settings.reference is None and settings.atol is None:
+            comparisons = tuple(map(_with_rounding_of, comparisons, earlier.comparisons))
+        is_compared = bool(expected) and expected[0] is not None
+        raw = Run(
+            job=job,
+            arguments=arguments,
+            settings=settings,
+            comparisons=comparisons,
+            findings=execution.findings,
+            hints=(*program.kernel.hints, *execution.hints),
+            printed=execution.printed,
+            device=execution.device,
+            seconds=execution.seconds,
+            unchecked=(*program.unchecked, *(() if is_compared else (NOT_COMPARED,))),
+        )
+        return judge(raw, execution.damaged, report)
+
+
+def portable(run: Run) -> Run:
+    """`run` without its functions, yet with all it takes to rerun it against the same expected values."""
+    settings, comparisons = run.settings, run.comparisons
+    if experiment := rounding_experiment(run.job, run.arguments, settings, comparisons):
+        comparisons = tuple(map(_keeping_verdicts, fully_measured(comparisons, experiment), comparisons))
+    sizes = {
+        name: getattr(run.job.launches[0], name)
+        for name in ("grid", "block", "shared")
+        if callable(getattr(settings, name))
+    }
+    return replace(run, settings=replace(settings, reference=None, **sizes), comparisons=comparisons)
+
+
+def _keeping_verdicts(measured: Comparison, original: Comparison) -> Comparison:
+    """More trials must not pass an element that the run's findings count as wrong."""
+    if measured.tolerance.rounding is None:
+        return measured
+    before = 0.0 if original.tolerance.rounding is None else original.tolerance.rounding
+    rounding = np.where(original.status != measured.status, before, measured.tolerance.rounding)
+    return replace(measured, tolerance=replace(measured.tolerance, rounding=rounding))
+
+
+def _with_rounding_of(comparison: Comparison, earlier: Comparison) -> Comparison:
+    return replace(comparison, tolerance=replace(comparison.tolerance, rounding=earlier.tolerance.rounding))
+
+
+def check_settings(settings: Settings) -> None:
+    for name in ("rtol", "atol"):
+        value = getattr(settings, name)
+        if value is not None and not (isinstance(value, Real) and 0 <= float(value) < math.inf):
+            raise Error(f"{name} is {value!r}. Pass a finite number from 0 up, or None for the default.")
+    if settings.budget is not None and not (isinstance(settings.budget, Integral) and settings.budget > 0):
+        raise Error(f"budget is {settings.budget!r}. Pass a positive integer, such as 10**9.")
+    if not (isinstance(settings.timeout, Real) and settings.timeout > 0):
+        raise Error(f"timeout is {settings.timeout!r}. Pass a positive number of seconds.")
+    if settings.reference is not None and not callable(settings.reference):
+        kind = type(settings.reference).__name__
+        raise Error(f"reference is a {kind}. Pass a function; for fixed values, `lambda *inputs: values`.")

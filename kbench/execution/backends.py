@@ -1,0 +1,52 @@
+"""Compile a kernel for the backend that was asked for, and bind its arguments."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from kbench.core.arguments import Arguments
+from kbench.core.errors import Error, UnsupportedError
+from kbench.core.job import Job
+from kbench.core.kernel import Kernel
+from kbench.core.run import Settings
+from kbench.execution.binding import bind
+from kbench.execution.launch import resolve_extents
+from kbench.execution.opencl_program import OpenCLProgram
+from kbench.execution.program import Program
+from kbench.execution.ptx_programs import CudaProgram, EmulatedProgram
+from kbench.loaders.triton import TritonKernel
+
+BACKENDS: dict[str, Callable[[Kernel, Settings, tuple[str, ...]], Program]] = {
+    "emulator": EmulatedProgram,
+    "cuda": CudaProgram,
+    "opencl": OpenCLProgram,
+}
+
+
+def prepare(kernel: Kernel, arguments: Arguments, settings: Settings) -> tuple[Program, Job]:
+    if settings.backend not in BACKENDS:
+        raise Error(
+            f"There is no backend {settings.backend!r}. Choose from {', '.join(map(repr, BACKENDS))}."
+        )
+    names: tuple[str, ...] = ()
+    if isinstance(kernel, TritonKernel):
+        kernel, parameters, block, shared = kernel.specialized(arguments)
+        if settings.block is not None and resolve_extents("block", settings.block, kernel.attrs) != block:
+            raise Error(f"Triton chooses the block of {kernel.name}. Leave out block=, and define num_warps.")
+        names, settings = tuple(parameters), replace(settings, block=block, shared=shared)
+        arguments = replace(arguments, values=tuple(parameters.values()))
+    if settings.backend != "opencl":
+        kernel = as_cuda(kernel)
+    program = BACKENDS[settings.backend](kernel, settings, tuple(arguments.symbols))
+    return program, bind(program, arguments, settings, names)
+
+
+def as_cuda(kernel: Kernel) -> Kernel:
+    """`kernel`, or for a built OpenCL kernel its twin: the same schedule, printed as CUDA."""
+    if kernel.language != "opencl":
+        return kernel
+    if kernel.plan is None:
+        raise UnsupportedError(
+            f"{kernel.name} is hand-written OpenCL C, which the emulator cannot run, trace or explain. "
+            'Run it with backend="opencl".'
+        )
+    return kernel.revised(attrs={"target": "cuda"})

@@ -1,0 +1,1 @@
+"""The code that talks to drivers. Only worker processes import it."""

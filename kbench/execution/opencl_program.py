@@ -1,0 +1,77 @@
+"""The backend that runs OpenCL C on a real device."""
+
+from dataclasses import asdict
+
+from kbench.core.errors import CompileError, Error, UnsupportedError
+from kbench.core.job import Execution, Job, Progress
+from kbench.core.kernel import Kernel
+from kbench.core.run import Settings
+from kbench.execution.device_runs import run_on_device
+from kbench.execution.opencl_errors import build_crash, build_failure
+from kbench.execution.opencl_types import DeviceInfo, EntryInfo, opencl_parameter
+from kbench.execution.program import Limits, Parameter, Program, Signature
+from kbench.execution.worker import Worker, WorkerLost
+from kbench.loaders.opencl import build_options
+
+OPENCL_WORKER = Worker("kbench.execution.drivers.opencl")
+
+
+class OpenCLProgram(Program):
+    def __init__(self, kernel: Kernel, settings: Settings, symbols: tuple[str, ...]) -> None:
+        if kernel.plan is None and kernel.language != "opencl":
+            raise UnsupportedError(
+                f"{kernel.name} is written in {kernel.language.upper()}, "
+                'and backend="opencl" takes OpenCL C. '
+                'Use backend="emulator" or "cuda".'
+            )
+        if settings.shared:
+            raise Error(
+                "OpenCL has no dynamic shared memory. Pass kb.local(shape, dtype) for a __local parameter."
+            )
+        self._device: DeviceInfo = OPENCL_WORKER.ask("describe", settings.device)
+        self.kernel = kernel if kernel.plan is None else _printed_for(kernel, self._device)
+        self._code = (settings.device, self.kernel.source, build_options(self.kernel))
+        self._entries = self._build()
+        twin = ' Use backend="emulator" to check its CUDA twin.' if kernel.plan else ""
+        self.unchecked = (
+            "memory and race checks did not take place. An OpenCL device shows only crashes, hangs, "
+            "unwritten "
+            f"elements and stray writes near an array.{twin}",
+        )
+
+    def _build(self) -> dict[str, EntryInfo]:
+        try:
+            entries, _ = OPENCL_WORKER.call("build", *self._code)
+        except CompileError as error:
+            raise build_failure(self.kernel, self._device, self._code[2], error.log) from None
+        except WorkerLost as lost:
+            raise build_crash(self.kernel, self._device, self._code[2], lost) from None
+        return dict(entries)
+
+    def signature(self, entry: str) -> Signature:
+        if entry not in self._entries:
+            known = ", ".join(self._entries) or "none"
+            raise Error(
+                f"{self.kernel.file} has no kernel '{entry}'. Pass the name of one that it has: {known}."
+            )
+        info, device = self._entries[entry], self._device
+        return Signature(
+            entry,
+            tuple(opencl_parameter(entry, *parameter) for parameter in info.parameters),
+            Limits(device.max_threads, device.max_block, (2**32 - 1,) * 3, device.max_shared),
+            info.static_shared,
+            required_block=info.required_block,
+        )
+
+    def variable(self, name: str) -> tuple[str, Parameter]:
+        raise UnsupportedError(f"The host cannot set '{name}' in OpenCL. Pass it as a __constant parameter.")
+
+    def execute(self, job: Job, progress: Progress) -> Execution:
+        return run_on_device(OPENCL_WORKER, self._device.name, self._code, job, progress)
+
+
+def _printed_for(kernel: Kernel, device: DeviceInfo) -> Kernel:
+    wanted = {"target": "opencl", "device": asdict(device)}
+    # Building again would drop an edit to the source, so it is done only when something differs.
+    is_ready = all(kernel.attrs.get(name) == value for name, value in wanted.items())
+    return kernel if is_ready else kernel.revised(attrs=wanted)

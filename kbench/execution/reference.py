@@ -1,0 +1,95 @@
+"""Call the user's reference in float64, and check what it returns."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kbench.core.arguments import Argument, Arguments, Array, Local, arrays_in, map_arrays
+from kbench.core.comparison import is_floating, widened
+from kbench.core.errors import Error
+from kbench.core.job import View
+from kbench.core.summary import counted
+from kbench.execution.snapshot import to_numpy
+
+Arrays = tuple[NDArray[Any], ...]
+
+
+def expected_values(reference: Callable[..., Any], arguments: Arguments, outputs: Sequence[View]) -> Arrays:
+    inputs = reference_inputs(arguments)
+    try:
+        with np.errstate(all="ignore"):
+            result = reference(*inputs)
+    except Error:
+        raise
+    except Exception as error:
+        raise Error(
+            f"The reference raised {type(error).__name__}: {error}. "
+            f"It got {counted(len(inputs), 'argument')}: "
+            "all but the pure outputs, as NumPy arrays, with floating ones in float64."
+        ) from error
+    return fit_to_outputs(result, outputs)
+
+
+def reference_inputs(arguments: Arguments, prepare: Callable[[Any], Any] = lambda array: array) -> list[Any]:
+    """Copies, which the reference is free to change. `prepare` is applied to each floating array."""
+
+    def copied(array: Array) -> Any:
+        if array.role == "out":
+            return None
+        contents = arguments.contents(array)
+        if not is_floating(contents.dtype):
+            return contents.copy()
+        return prepare(
+            contents.copy() if contents.dtype in (np.float64, np.complex128) else widened(contents)
+        )
+
+    return [map_arrays(_widen_scalars(value), copied) for value in arguments.values if _is_input(value)]
+
+
+def _is_input(value: Argument) -> bool:
+    """A struct counts as a pure output when all of its arrays are."""
+    return not isinstance(value, Local) and {array.role for array in arrays_in(value)} != {"out"}
+
+
+def _widen_scalars(value: Argument) -> Argument:
+    if isinstance(value, np.generic) and is_floating(value.dtype):
+        return np.complex128(value.item()) if value.dtype.kind == "c" else np.float64(value.item())
+    if isinstance(value, tuple):
+        return tuple(map(_widen_scalars, value))
+    if isinstance(value, dict):
+        return {name: _widen_scalars(member) for name, member in value.items()}
+    return value
+
+
+def fit_to_outputs(result: Any, outputs: Sequence[View]) -> Arrays:
+    is_several = isinstance(result, tuple) or (
+        isinstance(result, list) and (len(outputs) != 1 or (len(result) == 1 and np.ndim(result[0]) > 0))
+    )
+    results = list(result) if is_several else [result]
+    if len(results) != len(outputs):
+        names = f" ({', '.join(view.name for view in outputs)})" if outputs else ""
+        raise Error(
+            f"The reference returned {counted(len(results), 'array')}, but the kernel has "
+            f"{counted(len(outputs), 'output')}{names}. Mark each output with kb.out or kb.inout, "
+            "and return one array for each, in a tuple."
+        )
+    return tuple(_fit(value, view) for value, view in zip(results, outputs, strict=True))
+
+
+def _fit(value: Any, view: View) -> NDArray[Any]:
+    array = to_numpy(value)
+    if array.dtype.kind not in "biu" and not is_floating(array.dtype):
+        kind = type(value).__name__
+        raise Error(f"The reference returned a {kind} for '{view.name}'. Return an array of numbers.")
+    ours, theirs = ([extent for extent in shape if extent != 1] for shape in (view.shape, array.shape))
+    is_transposed = ours != theirs and sorted(ours) == sorted(theirs)
+    if array.size != np.prod(view.shape) or is_transposed:
+        raise Error(
+            f"The reference returned the shape {array.shape} for '{view.name}', which has the shape "
+            f"{view.shape}. Change one of them."
+        )
+    expected = (widened(array) if is_floating(array.dtype) else array).reshape(view.shape).view()
+    expected.flags.writeable = False
+    return expected

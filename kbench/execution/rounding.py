@@ -1,0 +1,87 @@
+"""Measure what rounding can do to each element, by running the reference with simulated rounding error."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kbench.core.arguments import Arguments
+from kbench.core.comparison import Floats, widened
+from kbench.core.job import View
+from kbench.execution.noise import NOISE, Noise, Noisy
+from kbench.execution.precision import Precision
+from kbench.execution.reference import Arrays, fit_to_outputs, reference_inputs
+
+# The noise is amplified and its effect scaled back. A jump, as at a threshold, is scaled back too,
+# so the allowance that comes of it never covers the jump itself.
+GAIN = 16
+# Float64 noise must stand clear of the reference's own rounding.
+LEAST_NOISE = 2.0**-30
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Experiment:
+    reference: Callable[..., Any]
+    arguments: Arguments
+    outputs: Sequence[View]
+    expected: Arrays
+    precision: Precision
+
+    def deviations(self) -> Iterator[tuple[Floats, ...]]:
+        """For one seed after another, how far each output moves. Ends if the reference cannot bear noise."""
+        is_hidden, can_follow = False, True
+        for seed in count():
+            gain = max(GAIN, LEAST_NOISE / self.precision.accumulate)
+            noise = Noise(self.precision.work, self.precision.accumulate, gain, seed)
+            try:
+                deviations = self._deviations(noise, is_hidden, can_follow)
+            except Exception:  # The user's code, which has run well on plain arrays.
+                if not can_follow:
+                    return
+                is_hidden, can_follow = True, False
+                continue
+            if noise.is_bypassed and not is_hidden:
+                is_hidden = True
+                continue
+            yield deviations
+
+    def _deviations(self, noise: Noise, is_hidden: bool, can_follow: bool) -> tuple[Floats, ...]:
+        chain = (
+            math.sqrt(longest_sum(self.arguments, min(expected.size for expected in self.expected)))
+            * noise.accumulate
+        )
+
+        def prepare(array: NDArray[Any]) -> NDArray[Any]:
+            if is_hidden:
+                # Sums are out of sight, so their error is put on the terms. The slope stands for
+                # the partial sums of terms that cancel only at the end.
+                slope = np.linspace(-1, 1, array.size).reshape(array.shape) * (noise.gain * chain / 2)
+                array = np.asarray(noise.rounded(array, noise.work + chain / 2) * (1 + slope))
+            return array.view(Noisy) if can_follow else array
+
+        token = NOISE.set(noise)
+        try:
+            with np.errstate(all="ignore"):
+                result = self.reference(*reference_inputs(self.arguments, prepare))
+        finally:
+            NOISE.reset(token)
+        results = result if isinstance(result, tuple | list) else [result]
+        noise.is_bypassed |= not all(isinstance(value, Noisy) for value in results)
+        deviations = []
+        with np.errstate(all="ignore"):
+            for moved, expected in zip(fit_to_outputs(result, self.outputs), self.expected, strict=True):
+                deviation = np.abs(widened(moved) - expected) / noise.gain
+                if is_hidden:
+                    deviation = np.hypot(deviation, np.abs(widened(expected)) * (chain / 3))
+                deviations.append(np.nan_to_num(np.asarray(deviation), copy=False, posinf=0.0))
+        return tuple(deviations)
+
+
+def longest_sum(arguments: Arguments, results: int) -> float:
+    """A guess from the shapes: a whole axis, or all of an input shared out among the results."""
+    shapes = [array.view.shape for array in arguments.arrays() if array.role != "out"]
+    return max((max(*shape, 1, math.prod(shape) / max(results, 1)) for shape in shapes), default=1)

@@ -1,0 +1,61 @@
+"""The main program of a worker process."""
+
+import ctypes
+import os
+import pickle
+import queue
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from importlib import import_module
+from typing import Any, TypeAlias
+
+from kbench.core.errors import Error
+
+Watch: TypeAlias = Callable[[], AbstractContextManager[None]]
+"""Each function of a driver gets one first. It wraps a launch, during which the timeout runs."""
+
+
+def serve(module: str, printed: str) -> None:
+    # Drivers and kernels print to descriptor 1, so the replies move to another.
+    replies = os.fdopen(os.dup(1), "wb")
+    kept, dropped = os.open(printed, os.O_WRONLY | os.O_APPEND | os.O_CREAT), os.open(os.devnull, os.O_WRONLY)
+    requests: queue.SimpleQueue[tuple[str, tuple[Any, ...]]] = queue.SimpleQueue()
+
+    def listen() -> None:
+        try:
+            while True:
+                requests.put(pickle.load(sys.stdin.buffer))
+        finally:
+            os._exit(0)  # The parent is gone, and a kernel that hangs must not outlive it.
+
+    def reply(kind: str, value: Any = None) -> None:
+        if os.name == "posix":
+            ctypes.CDLL(None).fflush(None)
+        pickle.dump((kind, value), replies, pickle.HIGHEST_PROTOCOL)
+        replies.flush()
+
+    @contextmanager
+    def watch() -> Iterator[None]:
+        reply("launched")
+        yield
+        reply("finished")
+        os.dup2(dropped, 1)  # Any further launch is a repeat, which would print it all again.
+
+    def answer(function: str, arguments: tuple[Any, ...]) -> None:
+        os.dup2(kept, 1)
+        try:
+            reply("result", getattr(import_module(module), function)(watch, *arguments))
+        except Error as error:
+            reply("error", error)
+        except Exception as error:
+            reply("fault", f"reported {str(error).strip() or type(error).__name__}")
+
+    threading.Thread(target=listen, daemon=True).start()
+    while True:
+        answer(*requests.get())
+
+
+if __name__ == "__main__":
+    serve(*sys.argv[1:])
