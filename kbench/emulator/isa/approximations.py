@@ -60,8 +60,9 @@ def _tanh(x: Value) -> Value:
 def _function(operation: Callable[[Value], Value], *types: str) -> Callable[[Opcode], Semantics]:
     def row(opcode: Opcode) -> Semantics:
         opcode.take("approx")
+        is_coarse = {"ftz", "f64"} <= set(opcode.modifiers)
         operands = Operands.of(opcode, *types)
-        if operands.form is DOUBLE and operands.flushes:
+        if is_coarse:
             return Semantics((F64,), (F64,), lambda a: _on_upper_word(operation, a))
         return operands.semantics(1, operation)
 

@@ -17,7 +17,7 @@ from kbench.emulator.isa.words import (
     split,
     unsigned,
 )
-from kbench.emulator.native.values import PRED, S8, S32, U8, U32, U64, Value, intrinsic, select
+from kbench.emulator.native.values import PRED, S8, S32, U8, U32, U64, Scalar, Value, intrinsic, select
 
 _WORDS = ("s32", "u32", "s64", "u64")
 
@@ -120,11 +120,16 @@ def _selected_byte(a: Value, b: Value, selector: Value) -> Value:
     return select((selector & 8) == 0, byte, byte >> 7).view(U8)
 
 
+def _position(operand: Value, word: Scalar) -> Value:
+    """The ISA allows only 0 to 255. Past that, a GPU wraps for 32-bit words alone."""
+    return operand & 0xFF if word.bits == 32 else operand
+
+
 def _extract_field(opcode: Opcode) -> Semantics:
     word = opcode.type(*_WORDS)
 
     def compute(a: Value, start: Value, length: Value) -> Value:
-        return _extend(shift_right(a, start & 0xFF), length & 0xFF)
+        return _extend(shift_right(a, _position(start, word)), _position(length, word))
 
     return Semantics((word,), (word, U32, U32), compute, Flow.BITS, (1, 2))
 
@@ -139,8 +144,9 @@ def _insert_field(opcode: Opcode) -> Semantics:
     word = opcode.type("b32", "b64")
 
     def compute(field: Value, base: Value, start: Value, length: Value) -> Value:
-        mask = shift_left(low_mask(length & 0xFF, word), start & 0xFF)
-        return base & ~mask | shift_left(field, start & 0xFF) & mask
+        start = _position(start, word)
+        mask = shift_left(low_mask(_position(length, word), word), start)
+        return base & ~mask | shift_left(field, start) & mask
 
     return Semantics((word,), (word, word, U32, U32), compute, Flow.BITS, (2, 3))
 
@@ -195,7 +201,8 @@ def _find_nth(opcode: Opcode) -> Semantics:
             falls_short = intrinsic("ctpop", ahead & low_mask(distance + step, U32)) < rank
             distance = select(falls_short, distance + step, distance)
         position = select(downwards, base - distance, base + distance)
-        return select(intrinsic("ctpop", ahead) >= rank, position, -1)
+        found = select(intrinsic("ctpop", ahead) >= rank, position, -1)
+        return select(offset == 1 << 31, 0, found)  # As on a GPU, where negating this offset overflows.
 
     return Semantics((U32,), (U32, U32, S32), compute)
 

@@ -1,9 +1,11 @@
 """The forms of `cvt`."""
 
+import math
 from collections.abc import Callable
 
 from kbench.emulator.isa.floats import clamp_mode
 from kbench.emulator.isa.formats import (
+    BFLOAT,
     DOUBLE,
     FORMATS,
     HALF,
@@ -14,11 +16,12 @@ from kbench.emulator.isa.formats import (
     encode,
     flush,
     is_nan,
+    magnitude,
 )
 from kbench.emulator.isa.opcode import INTEGERS, Opcode, require, scalar
-from kbench.emulator.isa.rounding import ROUNDINGS, rounded, sum_to_odd
+from kbench.emulator.isa.rounding import ROUNDINGS, rounded, sum_to_odd, to_single
 from kbench.emulator.isa.semantics import Flow, Semantics
-from kbench.emulator.isa.words import doubled, join, limits, saturate, split
+from kbench.emulator.isa.words import doubled, join, limits, raw, saturate, split, unsigned
 from kbench.emulator.native.values import F32, F64, S32, U32, Scalar, Value, intrinsic, select
 
 _INTEGERS = ("s8", "u8", *INTEGERS)
@@ -68,8 +71,8 @@ def _from_integer(opcode: Opcode, target: Format, source: Scalar) -> Semantics:
 
 
 def _narrow(x: Value, target: Format, rounding: str, *, finite: bool = False) -> Value:
-    if target is SINGLE and x.type == F64 and rounding == "rn":
-        x = x.to(F32)
+    if target is SINGLE and x.type == F64:
+        x = to_single(x, rounding)
     return encode(x, target, rounding, finite=finite)
 
 
@@ -93,16 +96,32 @@ def _to_integer(opcode: Opcode, target: Scalar, source: Format) -> Semantics:
 
 
 def _between_floats(opcode: Opcode, target: Format, source: Format) -> Semantics:
+    rounding = opcode.maybe(*ROUNDINGS) or "rn"
+    if target is SINGLE and source in (SINGLE, BFLOAT) and not opcode.modifiers:
+        return Semantics((F32,), (source.scalar,), lambda a: decode(a, source))
     to_whole = _TO_WHOLE.get(opcode.maybe(*_TO_WHOLE))
-    rounding, flushes, clamp = opcode.maybe(*ROUNDINGS) or "rn", opcode.flag("ftz"), clamp_mode(opcode)
+    # Whatever the ISA says, a GPU flushes nothing on the way to f16.
+    flushes, clamp = opcode.flag("ftz") and target is not HALF, clamp_mode(opcode)
     finite, read = target.bits == 16 and opcode.flag("satfinite"), _reader(source, flushes)
 
     def compute(a: Value) -> Value:
         x = clamp(intrinsic(to_whole, read(a)) if to_whole else read(a))
-        result = x.to(F64) if target is DOUBLE else _narrow(x, target, rounding, finite=finite)
-        return flush(result, target) if flushes and target is SINGLE else result
+        if target is DOUBLE:
+            return x.to(F64)
+        result = _narrow(x, target, rounding, finite=finite)
+        if flushes and target is SINGLE:
+            result = flush(result, target)
+        return select(is_nan(x), _narrow_nan(x, target), result) if source is DOUBLE else result
 
     return Semantics((target.scalar,), (source.scalar,), compute)
+
+
+def _narrow_nan(x: Value, target: Format) -> Value:
+    """From an f64, and only then, a NaN keeps its sign and the top of its payload."""
+    sign = raw(x) >> DOUBLE.bits - target.bits & target.sign
+    payload = raw(x) >> DOUBLE.fraction_bits - target.fraction_bits & target.nan
+    quiet = target.largest + 1 | 1 << target.fraction_bits - 1
+    return (sign | payload | quiet).to(unsigned(target.bits)).view(target.scalar)
 
 
 def _to_pair(opcode: Opcode, target: Format, source: str) -> Semantics:
@@ -128,9 +147,20 @@ def _to_pair(opcode: Opcode, target: Format, source: str) -> Semantics:
 
 
 def _to_tensor_float(opcode: Opcode) -> Semantics:
-    rounding, clamp, finite = opcode.take("rna", "rn", "rz"), clamp_mode(opcode), opcode.flag("satfinite")
+    rounding, finite = opcode.take("rna", "rn", "rz"), opcode.flag("satfinite")
+    dropped = SINGLE.bits - TENSOR_FLOAT.bits
+
+    def away_from_zero(a: Value) -> Value:
+        """GPUs do this one in integer steps, which shows in what they make of a NaN."""
+        kept = raw(a) + select(magnitude(a) < math.inf, raw(a).like(1 << dropped - 1), 0) >> dropped
+        overflows = ((kept & TENSOR_FLOAT.nan) > TENSOR_FLOAT.largest) & int(finite)
+        return kept - overflows.to(U32) << dropped
+
+    if rounding == "rna":
+        return Semantics((U32,), (F32,), away_from_zero)
+    clamp = clamp_mode(opcode)
     return Semantics(
-        (U32,), (F32,), lambda a: encode(clamp(a), TENSOR_FLOAT, rounding, finite=finite).to(U32) << 13
+        (U32,), (F32,), lambda a: encode(clamp(a), TENSOR_FLOAT, rounding, finite=finite).to(U32) << dropped
     )
 
 

@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from kbench.emulator.isa.formats import (
     BFLOAT,
@@ -14,14 +15,15 @@ from kbench.emulator.isa.formats import (
     decode,
     encode,
     flush,
+    flush_early,
     is_nan,
     magnitude,
 )
 from kbench.emulator.isa.opcode import Opcode, require
-from kbench.emulator.isa.rounding import ROUNDINGS, rounded, sum_to_odd
+from kbench.emulator.isa.rounding import ROUNDINGS, rounded, sum_to_odd, to_single
 from kbench.emulator.isa.semantics import Flow, Semantics
 from kbench.emulator.isa.words import join, raw, split
-from kbench.emulator.native.values import F64, PRED, U16, U32, Value, intrinsic, select
+from kbench.emulator.native.values import F32, F64, PRED, U16, U32, Value, intrinsic, select
 
 HALVES = ("f16", "f16x2", "bf16", "bf16x2")
 FLOATS = ("f32", "f64", *HALVES)
@@ -38,7 +40,9 @@ class Operands:
     @classmethod
     def of(cls, opcode: Opcode, *types: str) -> "Operands":
         name = opcode.take(*types)
-        return cls(FORMATS[name.removesuffix("x2")], name.endswith("x2"), opcode.flag("ftz"))
+        return cls(
+            FORMATS[name.removesuffix("x2")], name.endswith("x2"), opcode.flag("ftz") and name != "f64"
+        )
 
     def read(self, operand: Value) -> Value:
         return decode(flush(operand, self.form) if self.flushes else operand, self.form)
@@ -79,21 +83,43 @@ def fused(a: Value, b: Value, c: Value) -> Value:
     return intrinsic("fma", a, b, c)
 
 
+def _apply(operation: Callable[..., Value], form: Format, rounding: str, *x: Value) -> Value:
+    """The result, either rounded for `form` or precise enough that rounding it to nearest does no harm."""
+    if form is DOUBLE:
+        return rounded(rounding, operation, *x)
+    if form is SINGLE and rounding != "rn":
+        # Several times as fast as changing the CPU's rounding mode, and `expf` comes this way.
+        return to_single(_in_excess(operation, rounding, *(number.to(F64) for number in x)), rounding)
+    if form is not SINGLE and operation is fused:
+        return _in_excess(fused, rounding, *(number.to(F64 if form is BFLOAT else F32) for number in x))
+    return operation(*x)
+
+
+def _in_excess(operation: Callable[..., Value], rounding: str, *x: Value) -> Value:
+    """With over twice the precision and range that are needed, only a sum can mislead a later rounding."""
+    if operation is fused:
+        a, b = x[0] * x[1], x[2]
+    elif operation in (operator.add, operator.sub):
+        a, b = x[0], x[1] if operation is operator.add else -x[1]
+    else:
+        return operation(*x)
+    # Rounding down, terms that cancel give -0.
+    return -sum_to_odd(-a, -b) if rounding == "rm" else sum_to_odd(a, b)
+
+
 def _arithmetic(count: int, operation: Callable[..., Value]) -> Callable[[Opcode], Semantics]:
     def row(opcode: Opcode) -> Semantics:
         operands, clamp = Operands.of(opcode, *FLOATS), clamp_mode(opcode)
         rounding = opcode.maybe(*ROUNDINGS) or "rn"
-        if operands.form in (SINGLE, DOUBLE):
-            return operands.semantics(count, lambda *x: clamp(rounded(rounding, operation, *x)))
-        require(rounding == "rn")
+        require(rounding == "rn" or operands.form.bits > 16)
+        result = partial(_apply, operation, operands.form, rounding)
 
-        # An f32 is precise enough that rounding twice is harmless, except after a fused product.
-        def narrow_fused(*x: Value) -> Value:
-            a, b, c = (number.to(F64) for number in x) if operands.form is BFLOAT else x
-            return sum_to_odd(a * b, c)
+        def flushed(a: Value, b: Value, *c: Value) -> Value:
+            return flush_early(result(a, b, *c), result(2 * a, b, *(2 * x for x in c)), operands.form)
 
-        exact = narrow_fused if operation is fused else operation
-        return operands.semantics(count, lambda *x: clamp(exact(*x)))
+        can_round_up_to_normal = operation in (operator.mul, operator.truediv, fused)
+        compute = flushed if operands.flushes and can_round_up_to_normal else result
+        return operands.semantics(count, lambda *x: clamp(compute(*x)))
 
     return row
 

@@ -60,6 +60,15 @@ def flush(operand: Value, form: Format) -> Value:
     return select((bits & form.nan) < 1 << form.fraction_bits, bits & form.sign, bits).view(operand.type)
 
 
+def flush_early(x: Value, twice: Value, form: Format) -> Value:
+    """A GPU also flushes a result that only the coarser steps of subnormal numbers would round up to normal.
+
+    `twice` is the result at double the scale, where the steps are still fine.
+    """
+    is_tiny = magnitude(twice) < 2.0 ** (2 - form.bias) * (1 - 2.0 ** (-2 - form.fraction_bits))
+    return select(is_tiny, x * 0, x)
+
+
 def decode(operand: Value, form: Format) -> Value:
     """The number that an operand stands for, as an f32 unless it is an f64."""
     if operand.type.kind == "f":
@@ -96,7 +105,7 @@ def encode(x: Value, form: Format, rounding: str = "rn", *, finite: bool = False
     if rounding == "rn":
         increment = (unit >> 1) - 1 + (rebased >> dropped & 1)
     else:
-        increment = unit >> 1 if rounding == "rna" else select(outwards, unit - 1, 0)
+        increment = select(outwards, unit - 1, 0)
     overflows = (outwards | (size > source.largest)) & int(not finite)
     rounded = minimum(rebased + increment >> dropped, form.largest + overflows.to(size.type))
     bits = select(is_nan(x), form.nan, select(negative, rounded | form.sign, rounded))

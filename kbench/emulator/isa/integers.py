@@ -1,5 +1,6 @@
 """Integer arithmetic."""
 
+import operator
 from collections.abc import Callable
 
 from kbench.emulator.isa.opcode import INTEGERS, SIGNED, Opcode, require
@@ -25,7 +26,7 @@ def _elementwise(opcode: Opcode, operation: Callable[[Value, Value], Value]) -> 
 
 
 def _sum(opcode: Opcode) -> Semantics:
-    operation = (lambda a, b: a + b) if opcode.name == "add" else (lambda a, b: a - b)
+    operation = operator.add if opcode.name == "add" else operator.sub
     if "cc" in opcode.modifiers:
         return _chained_sum(opcode)
     if opcode.flag("sat"):

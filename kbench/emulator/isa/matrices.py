@@ -197,7 +197,7 @@ def _transpose(opcode: Opcode) -> Semantics:
 
 
 def _rows_and_tiles(opcode: Opcode) -> Semantics:
-    """The halves of `ldmatrix` and `stmatrix` that move data between lanes: each lane has one whole row."""
+    """No PTX, but the part of `ldmatrix` and `stmatrix` that moves data between lanes with a row each."""
     direction, count = opcode.take("rows_to_tiles", "tiles_to_rows"), int(opcode.take("x1", "x2", "x4")[1])
     tiles = _tiles(count, opcode.flag("trans"))
     slots = (tuple((lane % 8, column, lane // 8 % count) for lane in range(WARP_SIZE)) for column in range(8))
@@ -205,4 +205,4 @@ def _rows_and_tiles(opcode: Opcode) -> Semantics:
     return _rearrangement(rows, tiles) if direction == "rows_to_tiles" else _rearrangement(tiles, rows)
 
 
-ROWS = {"mma": _mma, "wmma": _wmma, "movmatrix": _transpose, "kbench": _rows_and_tiles}
+ROWS = {"mma": _mma, "wmma": _wmma, "movmatrix": _transpose, "rearrange": _rows_and_tiles}

@@ -24,9 +24,9 @@ def _rows(opcode: Opcode, code: Rewriter) -> None:
     has_row = code.compute("setp.lt.u32", LANE, 8 * count) if count < 4 else None
     if opcode.name == "ldmatrix":
         code.emit(f"ld{space}.v4.b32", row, second, guard=has_row)
-        code.emit(f"kbench.rows_to_tiles.{form}", list(items(first, count)), row)
+        code.emit(f"rearrange.rows_to_tiles.{form}", list(items(first, count)), row)
     else:
-        code.emit(f"kbench.tiles_to_rows.{form}", row, list(items(second, count)))
+        code.emit(f"rearrange.tiles_to_rows.{form}", row, list(items(second, count)))
         code.emit(f"st{space}.v4.b32", first, row, guard=has_row)
 
 

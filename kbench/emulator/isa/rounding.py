@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from llvmlite import ir
 
-from kbench.emulator.isa.formats import is_nan
+from kbench.emulator.isa.formats import is_nan, magnitude
 from kbench.emulator.isa.words import raw
-from kbench.emulator.native.values import BUILDER, S32, Value, constant, external, select
+from kbench.emulator.native.values import BUILDER, F32, F64, S32, U32, Value, constant, external, select
 
 _LLVM_MODES = {"rz": 0, "rn": 1, "rp": 2, "rm": 3}
 
@@ -31,6 +31,18 @@ def sum_to_odd(a: Value, b: Value) -> Value:
     overshot = (error < 0) ^ (total < 0)
     odd = (raw(total) - overshot.to(raw(total).type) | 1).view(total.type)
     return select((error == 0) | is_nan(error), total, odd)
+
+
+def to_single(x: Value, rounding: str) -> Value:
+    """Round an f64 to an f32."""
+    nearest = x.to(F32)
+    if rounding == "rn":
+        return nearest
+    size, rounded_size = magnitude(x), magnitude(nearest.to(F64))
+    step = -(rounded_size > size).to(U32)
+    if rounding != "rz":
+        step = select(x < 0 if rounding == "rm" else x > 0, (rounded_size < size).to(U32), step)
+    return (raw(nearest) + step).view(F32)
 
 
 def _set_mode(rounding: str) -> None:

@@ -19,7 +19,6 @@ _OPERATIONS: dict[str, _Operation] = {
     "vmax": maximum,
     "vavrg": lambda a, b: a + b + (a + b >= 0).to(a.type) >> 1,
 }
-_SECONDARY: dict[str, _Operation] = {"add": operator.add, "min": minimum, "max": maximum}
 
 
 def _primary(opcode: Opcode, width: int) -> tuple[Scalar, Callable[[Value, Value], list[Value]]]:
@@ -32,19 +31,17 @@ def _primary(opcode: Opcode, width: int) -> tuple[Scalar, Callable[[Value, Value
 
     def part(a: Value, b: Value) -> Value:
         exact = operation(a.to(wide), b.to(wide)).to(wide)
+        if saturates and result == U32:
+            return maximum(exact, 0)  # Whatever the ISA says, a GPU wraps at the top.
         return saturate(exact, result).to(wide) if saturates else exact
 
     return result, lambda a, b: list(map(part, split(a, first), split(b, second)))
 
 
 def _scalar(opcode: Opcode) -> Semantics:
-    result, primary = _primary(opcode, 32)
-    secondary = _SECONDARY.get(opcode.maybe(*_SECONDARY))
-    if secondary is None:
-        return Semantics((U32,), (U32, U32), lambda a, b: primary(a, b)[0].to(U32))
-    return Semantics(
-        (U32,), (U32, U32, result), lambda a, b, c: secondary(primary(a, b)[0], c.to(S64)).to(U32)
-    )
+    _, primary = _primary(opcode, 32)
+    count = 2 + opcode.flag("add")
+    return Semantics((U32,), (U32,) * count, lambda a, b, *c: sum(c, primary(a, b)[0].to(U32)))
 
 
 def _packed(opcode: Opcode) -> Semantics:
