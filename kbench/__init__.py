@@ -38,6 +38,7 @@ _HOMES = {
     "grouped": "compiler.loops.ranges",
     "grad": "compiler.gradients.grad",
     "save": "ui.saving",
+    "local": "core.arguments",
     "load": "ui.saving",
     "writers": "diagnosis.writers",
 }

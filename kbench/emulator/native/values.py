@@ -1,6 +1,6 @@
 """Typed numbers whose operators emit LLVM IR, one at a time or a vector at once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
@@ -30,9 +30,10 @@ S8, S16, S32, S64 = (Scalar("s", bits) for bits in (8, 16, 32, 64))
 F32, F64 = Scalar("f", 32), Scalar("f", 64)
 
 Operand: TypeAlias = "Value | int | float"
+_Operator: TypeAlias = Callable[["Value", Operand], "Value"]
 
 
-def _operator(signed: str, unsigned: str, floating: str = "", *, reflected: bool = False) -> Any:
+def _operator(signed: str, unsigned: str, floating: str = "", *, reflected: bool = False) -> _Operator:
     def emit(self: "Value", other: Operand) -> "Value":
         left, right = self.llvm, self.like(other).llvm
         if reflected:
@@ -43,11 +44,11 @@ def _operator(signed: str, unsigned: str, floating: str = "", *, reflected: bool
     return emit
 
 
-def _operators(signed: str, unsigned: str, floating: str = "") -> tuple[Any, Any]:
+def _operators(signed: str, unsigned: str, floating: str = "") -> tuple[_Operator, _Operator]:
     return _operator(signed, unsigned, floating), _operator(signed, unsigned, floating, reflected=True)
 
 
-def _comparison(symbol: str) -> Any:
+def _comparison(symbol: str) -> _Operator:
     def emit(self: "Value", other: Operand) -> "Value":
         floating = "fcmp_unordered" if symbol == "!=" else "fcmp_ordered"
         method = {"s": "icmp_signed", "u": "icmp_unsigned", "f": floating}[self.type.kind]
@@ -115,15 +116,13 @@ class Value:
     __lshift__, __rlshift__ = _operators("shl", "shl")
     __rshift__, __rrshift__ = _operators("ashr", "lshr")
     __lt__, __le__, __gt__, __ge__ = (_comparison(symbol) for symbol in ("<", "<=", ">", ">="))
-    __eq__, __ne__ = _comparison("=="), _comparison("!=")
+    __eq__, __ne__ = _comparison("=="), _comparison("!=")  # type: ignore[assignment]
 
     def __invert__(self) -> "Value":
-        inverted: Value = self ^ -1
-        return inverted
+        return self ^ -1
 
     def __neg__(self) -> "Value":
-        negated: Value = Value(BUILDER.get().fneg(self.llvm), self.type) if self.type.kind == "f" else 0 - self
-        return negated
+        return Value(BUILDER.get().fneg(self.llvm), self.type) if self.type.kind == "f" else 0 - self
 
     def __bool__(self) -> bool:
         raise TypeError("a Value has no truth until the code runs: use select()")

@@ -1,0 +1,78 @@
+"""The emulator as a backend."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from kbench.core.errors import UnsupportedError
+from kbench.core.findings import Hint
+from kbench.core.job import Execution, Job, Progress
+from kbench.core.ptx import Ptx
+from kbench.emulator.findings.causes import findings_from
+from kbench.emulator.findings.strikes import Strike, read_strikes
+from kbench.emulator.host.emulation import Emulation, run_job
+from kbench.emulator.host.outputs import Integers, undefined_in, writers_of
+from kbench.emulator.host.printing import PRINT_LIMIT
+from kbench.emulator.machine.code import Kind
+from kbench.emulator.machine.state import FaultKind, Status
+
+
+def emulate(ptx: Ptx, job: Job, progress: Progress | None = None) -> Execution:
+    """Run a job with every check on. The same job always gives the same result."""
+    emulation = run_job(ptx, job, progress)
+    undefined = [undefined_in(emulation, view) for view in job.outputs]
+    strikes = read_strikes(emulation, undefined)
+    faults = [strike for strike in strikes if strike.kind != FaultKind.SAME_VALUE]
+    for strike in faults:
+        _refuse_grid_sync(strike)
+    is_traced = emulation.completed and all(_damage_is_traced(strike) for strike in faults)
+    return Execution(
+        outputs=tuple(view.of(emulation.memory.buffer(view.buffer).data) for view in job.outputs),
+        unwritten=tuple(found.unwritten for found in undefined),
+        damaged=tuple(found.spoiled if is_traced else np.ones_like(found.spoiled) for found in undefined),
+        findings=tuple(findings_from(faults)),
+        hints=tuple(_hints(emulation, strikes)),
+        printed="".join(emulation.printed),
+    )
+
+
+def find_writers(ptx: Ptx, job: Job, output: int) -> tuple[Integers, Integers, Integers]:
+    """The block, thread and line that last wrote each element of an output, or -1."""
+    return writers_of(run_job(ptx, job), job.outputs[output])
+
+
+def _damage_is_traced(strike: Strike) -> bool:
+    """Whether all that the fault spoiled is marked as undefined."""
+    return strike.reached is not None or (
+        strike.kind == FaultKind.OUT_OF_BOUNDS and strike.step.kind == Kind.LOAD
+    )
+
+
+def _refuse_grid_sync(strike: Strike) -> None:
+    """Cooperative groups trap when the driver has left no workspace in the environment registers."""
+    reads_environment = any(name.startswith("%envreg") for name in strike.loaded.program.uniforms.specials)
+    if strike.step.instruction.opcode == "trap" and reads_environment:
+        raise UnsupportedError(
+            f"{strike.sites.origin(strike.site)}: the emulator cannot run a grid-wide sync (`grid.sync()`). "
+            'Run it on a GPU, with backend="cuda".'
+        )
+
+
+def _hints(emulation: Emulation, strikes: list[Strike]) -> Iterator[Hint]:
+    job = emulation.job
+    racing = {strike.area.start for strike in strikes if strike.kind == FaultKind.RACE and strike.area}
+    harmless = [
+        s for s in strikes if s.kind == FaultKind.SAME_VALUE and s.area and s.area.start not in racing
+    ]
+    for finding in findings_from(harmless):
+        yield Hint(finding.message, finding.file, finding.line)
+    if job.kernel.plan is None:
+        for view in job.views:
+            if emulation.memory.first_buffer + view.buffer in emulation.guesses.written:
+                yield Hint(
+                    f"the kernel writes to {view.name}, an input. Pass it as kb.inout(array) to check the result."
+                )
+    if emulation.machine.muted:
+        yield Hint(f"only the first {PRINT_LIMIT:,} characters that the kernel printed were kept.")
+    if emulation.machine.status == Status.TOO_MANY_FAULTS:
+        yield Hint("the run was stopped early, as it had faults at thousands of places.")

@@ -1,0 +1,112 @@
+"""Names memory and variables as the user knows them."""
+
+from dataclasses import dataclass
+
+from kbench.core.findings import Dim3
+from kbench.core.job import Job, View
+from kbench.emulator.host.launch import Area, LoadedLaunch
+from kbench.emulator.isa.semantics import Flow
+from kbench.emulator.lowering.layout import DYNAMIC_SHARED
+from kbench.emulator.lowering.program import Program
+from kbench.emulator.machine.code import Kind, Space
+from kbench.loaders.naming import plain_name
+
+
+@dataclass(frozen=True, slots=True)
+class Spot:
+    """One place in or near an array."""
+
+    array: str
+    element: str
+    """Such as `b[4, 0]` or `tile[2][32]`."""
+    bounds: str
+    """Such as `b has shape (4, 8)`."""
+    item_size: int
+
+
+def coordinates(linear: int, extents: Dim3) -> Dim3:
+    x, y, _ = extents
+    return linear % x, linear // x % y, linear // (x * y)
+
+
+def spot(loaded: LoadedLaunch, area: Area, offset: int) -> Spot:
+    if area.extent is None:
+        return _in_view(
+            _nearest_view(loaded.memory.job, area.number - loaded.memory.first_buffer, offset), offset
+        )
+    name, kind = plain_name(area.extent.name), area.extent.type
+    bounds = f"{name} has {area.size:,} bytes"
+    if area.space == Space.SHARED and area.number == DYNAMIC_SHARED:
+        bounds = f"the launch gives it shared={area.size} bytes"
+    if kind and kind.kind == "array" and kind.element and kind.element.size:
+        strides = [kind.element.size]
+        for extent in reversed(kind.shape[1:]):
+            strides.insert(0, strides[0] * max(extent, 1))
+        if kind.shape[0] * strides[0] == area.size and area.size and "launch" not in bounds:
+            bounds = f"it is declared as {name}{_brackets(kind.shape)}"
+        return Spot(name, name + _brackets(_index(offset, strides)), bounds, kind.element.size)
+    whole = kind is not None and offset == 0 and area.size > 0
+    return Spot(name, name if whole else f"byte {offset:,} of {name}", bounds, 0)
+
+
+def _brackets(index: tuple[int, ...]) -> str:
+    return "".join(f"[{position}]" for position in index)
+
+
+def _span(view: View) -> tuple[int, int]:
+    reaches = [stride * (extent - 1) for stride, extent in zip(view.strides, view.shape, strict=True)]
+    low = view.offset + sum(min(reach, 0) for reach in reaches)
+    return low, view.offset + sum(max(reach, 0) for reach in reaches) + view.dtype.itemsize
+
+
+def _nearest_view(job: Job, buffer: int, offset: int) -> View:
+    def distance(view: View) -> int:
+        low, high = _span(view)
+        return max(low - offset, offset - high + 1, 0)
+
+    return min((view for view in job.views if view.buffer == buffer), key=distance)
+
+
+def _in_view(view: View, offset: int) -> Spot:
+    low, _ = _span(view)
+    strides = [abs(stride) for stride in view.strides] or [view.dtype.itemsize]
+    index = _index(offset - low, strides)
+    if view.shape:
+        flipped = zip(index, view.shape, view.strides, strict=True)
+        index = tuple(
+            extent - 1 - position if stride < 0 else position for position, extent, stride in flipped
+        )
+    element = f"{view.name}[{', '.join(map(str, index))}]"
+    return Spot(view.name, element, f"{view.name} has shape {view.shape}", view.dtype.itemsize)
+
+
+def _index(offset: int, strides: list[int]) -> tuple[int, ...]:
+    """The outermost axis takes any excess. Just before the start is `[0, -1]` rather than `[-1, 7]`."""
+    axes = sorted((axis for axis, stride in enumerate(strides) if stride), key=lambda axis: -strides[axis])
+    if offset < 0:
+        axes = [axis for axis in axes if 2 * -offset > strides[axis]] or axes[-1:]
+    index = [0] * len(strides)
+    for axis in axes:
+        index[axis], offset = divmod(offset, strides[axis])
+    return tuple(index)
+
+
+def unassigned_variable(program: Program, number: int) -> str | None:
+    """The variable that an undefined register stands for. Often only a copy of it has a name."""
+    for routine in program.routines:
+        undefined = [step.results[0] for step in routine.steps if step.kind == Kind.UNDEFINE]
+        copies = [register for register in undefined if register.number == number]
+        function = program.names.functions.get(routine.function.name)
+        if copies and function is None:
+            return copies[0].name
+        for register in copies:
+            for variable in function.variables if function else ():
+                if register.name in variable.registers:
+                    return variable.name
+            copies += [
+                step.results[0]
+                for step in routine.steps
+                if step.semantics and step.semantics.flow == Flow.COPY
+                if step.sources[0] is register and step.results[0] not in copies
+            ]
+    return None

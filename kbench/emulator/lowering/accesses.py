@@ -1,0 +1,217 @@
+"""Lowers the instructions that touch memory or make addresses."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from kbench.emulator.isa.lookup import atomic
+from kbench.emulator.isa.semantics import Semantics
+from kbench.emulator.lowering.scope import CannotLowerError, Scope, flattened
+from kbench.emulator.lowering.steps import Reg
+from kbench.emulator.lowering.uniforms import ParameterPart
+from kbench.emulator.machine.code import SPACE_SHIFT, Flag, Kind, Mode, Space, lengthened, shortened
+from kbench.emulator.native.values import F32, F64, PRED, U16, U32, U64, Scalar
+from kbench.emulator.ptx.syntax import Address, Instruction, Literal, Symbol
+
+_TYPES = {
+    f"{kind}{bits}": Scalar("s" if kind == "s" else "u", bits) for kind in "bus" for bits in (8, 16, 32, 64)
+}
+_TYPES |= {"f16": U16, "bf16": U16, "f16x2": U32, "bf16x2": U32, "f32": F32, "f64": F64}
+_SPACES = {"global", "const", "local", "param", "param::entry", "param::func", "shared", "shared::cta"}
+_FLAGS = {
+    "volatile": Flag.VOLATILE,
+    "cv": Flag.VOLATILE,
+    "relaxed": Flag.STRONG,
+    "acquire": Flag.STRONG,
+    "release": Flag.STRONG,
+    "acq_rel": Flag.STRONG,
+    "cta": Flag.BLOCK_SCOPE,
+    "cluster": Flag.BLOCK_SCOPE,
+    "async_copy": Flag.ASYNC,
+}
+_NO_EFFECT = {
+    "weak",
+    "gpu",
+    "sys",
+    "mmio",
+    "nc",
+    "ca",
+    "cg",
+    "cs",
+    "lu",
+    "wb",
+    "wt",
+    "noftz",
+    "v2",
+    "v4",
+    "v8",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class _Modifiers:
+    space: str
+    type_name: str
+    scalar: Scalar
+    flags: int
+    releases: bool
+    others: tuple[str, ...]
+
+
+@cache
+def _modifiers(opcode: str) -> _Modifiers:
+    words = opcode.split(".")[1:]
+    type_name = next((word for word in words if word in _TYPES), None)
+    if type_name is None:
+        raise CannotLowerError
+    space = next((word.split("::")[0] for word in words if word in _SPACES), "")
+    flags = Flag.SIGNED if _TYPES[type_name].kind == "s" else 0
+    for word in words:
+        flags |= _FLAGS.get(word, 0)
+    known = {type_name, *_SPACES, *_FLAGS, *_NO_EFFECT}
+    others = tuple(word for word in words if word not in known and not word.startswith(("L1::", "L2::")))
+    return _Modifiers(
+        space, type_name, _TYPES[type_name], flags, bool({"release", "acq_rel"} & {*words}), others
+    )
+
+
+def _emit(
+    scope: Scope,
+    kind: Kind,
+    how: _Modifiers,
+    address: Any,
+    results: tuple[Reg, ...],
+    values: tuple[Reg, ...],
+    **fields: Any,
+) -> None:
+    base, offset, flags = scope.address(address, how.space == "shared")
+    flags |= how.flags
+    if flags & Flag.VOLATILE and scope.routine.is_library:
+        # Libraries from before the memory model spell a relaxed atomic this way.
+        flags |= Flag.STRONG
+    if how.releases:
+        scope.emit(Kind.FENCE, flags=flags & Flag.BLOCK_SCOPE)
+    scope.emit(
+        kind, results, (base, *values), width=how.scalar.bits // 8, offset=offset, flags=flags, **fields
+    )
+
+
+def _vector(instruction: Instruction, position: int) -> tuple[Any, ...]:
+    if len(instruction.operands) < 2 or len(flattened(instruction.operands[position])) not in (1, 2, 4, 8):
+        raise CannotLowerError
+    return flattened(instruction.operands[position])
+
+
+def load(scope: Scope, instruction: Instruction) -> None:
+    how = _modifiers(instruction.opcode)
+    results = tuple(scope.result(operand, how.scalar) for operand in _vector(instruction, 0))
+    address = instruction.operands[1]
+    if how.others or how.flags & Flag.ASYNC or not isinstance(address, Address):
+        raise CannotLowerError
+    if not (how.space == "param" and _load_parameter(scope, how.scalar, results, address)):
+        _emit(scope, Kind.LOAD, how, address, results, ())
+
+
+def _load_parameter(scope: Scope, scalar: Scalar, results: tuple[Reg, ...], address: Address) -> bool:
+    """Read a parameter from a register, if it can be in one."""
+    if not isinstance(address.base, Symbol):
+        return False
+    width, signed = scalar.bits // 8, scalar.kind == "s"
+    offsets = range(address.offset, address.offset + width * len(results), width)
+    if isinstance(home := scope.parameter_home(address.base), Reg):
+        bits = 64 if home.wide else 32
+        for result, offset in zip(results, offsets, strict=True):
+            if scalar.bits == bits and result.wide == home.wide:
+                scope.move(result, home)
+            else:
+                field = scope.constant(8 * offset), scope.constant(scalar.bits)
+                scope.compute(f"bfe.{'s' if signed else 'u'}{bits}", result, home, *field)
+        return True
+    for index, parameter in enumerate(scope.function.parameters if scope.function.is_entry else ()):
+        if parameter.name == address.base.name and 0 <= offsets.start < offsets.stop <= parameter.size:
+            for result, offset in zip(results, offsets, strict=True):
+                scope.move(result, scope.uniforms.parameter(ParameterPart(index, offset, width, signed)))
+            return True
+    return False
+
+
+def store(scope: Scope, instruction: Instruction) -> None:
+    how = _modifiers(instruction.opcode)
+    values = tuple(scope.source(operand, how.scalar) for operand in _vector(instruction, 1))
+    address = instruction.operands[0]
+    if how.others or not isinstance(address, Address) or (how.flags & Flag.ASYNC and how.space != "shared"):
+        raise CannotLowerError
+    home = scope.parameter_home(address.base)
+    if not isinstance(home, Reg):
+        _emit(scope, Kind.STORE, how, address, (), values)
+        return
+    bits = 64 if home.wide else 32
+    for index, value in enumerate(values):
+        if how.scalar.bits == bits:
+            scope.move(home, value)
+        else:
+            field = (
+                scope.constant(8 * address.offset + index * how.scalar.bits),
+                scope.constant(how.scalar.bits),
+            )
+            scope.compute(f"bfi.b{bits}", home, value, home, *field)
+
+
+def read_modify_write(scope: Scope, instruction: Instruction) -> None:
+    how = _modifiers(instruction.opcode)
+    semantics = atomic(how.others[0], how.type_name, how.space == "shared") if len(how.others) == 1 else None
+    returned = int(instruction.opcode.startswith("atom"))
+    if semantics is None or len(instruction.operands) < returned + len(semantics.sources):
+        raise CannotLowerError
+    results = tuple(scope.result(operand, how.scalar) for operand in instruction.operands[:returned])
+    address, *operands = instruction.operands[returned : returned + len(semantics.sources)]
+    values = tuple(scope.source(operand, how.scalar) for operand in operands)
+    mode = Mode.EXCH if how.others == ("exch",) else Mode.NONE
+    _emit(
+        scope,
+        Kind.ATOMIC,
+        how,
+        address,
+        results,
+        values,
+        name=instruction.opcode,
+        semantics=semantics,
+        mode=mode,
+    )
+
+
+_TO_GENERIC = Semantics((U64,), (U64,), lengthened)  # type: ignore[arg-type]
+_TO_SHARED = Semantics((U64,), (U64,), shortened)  # type: ignore[arg-type]
+
+
+def convert_address(scope: Scope, instruction: Instruction) -> None:
+    """`cvta`. Only shared memory has addresses other than its generic ones."""
+    words = instruction.opcode.split(".")
+    if len(instruction.operands) != 2 or words[-1] != "u64" or words[-2] not in _SPACES:
+        raise CannotLowerError
+    result, source = scope.result(instruction.operands[0], U64), scope.source(instruction.operands[1], U64)
+    if words[-2].startswith("shared"):
+        scope.apply(instruction.opcode, _TO_SHARED if "to" in words else _TO_GENERIC, (result,), (source,))
+    else:
+        scope.move(result, source)
+
+
+def is_in_space(scope: Scope, instruction: Instruction) -> None:
+    space = instruction.opcode.split(".")[-1].split("::")[0].upper()
+    if len(instruction.operands) != 2 or space not in Space.__members__:
+        raise CannotLowerError
+    address = scope.source(instruction.operands[1], U64)
+    found = scope.compute("shr.u64", Reg("space", True), address, scope.constant(SPACE_SHIFT))
+    scope.compute(
+        "setp.eq.u64", scope.result(instruction.operands[0], PRED), found, scope.constant(Space[space], True)
+    )
+
+
+def require_alignment(scope: Scope, instruction: Instruction) -> None:
+    """The pseudo-instruction `kbench.aligned`, which expansions use."""
+    match instruction.operands:
+        case (pointer, Literal(int(alignment))):
+            base, offset, flags = scope.address(Address(pointer), "shared" in instruction.opcode)  # type: ignore[arg-type]
+            scope.emit(Kind.CHECK_ALIGNMENT, (), (base,), width=alignment, offset=offset, flags=flags)
+        case _:
+            raise CannotLowerError

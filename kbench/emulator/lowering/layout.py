@@ -1,0 +1,108 @@
+"""Gives each variable that a program uses a region of its own."""
+
+from dataclasses import dataclass
+
+from kbench.core.errors import UnsupportedError
+from kbench.emulator.machine.code import REGIONS_PER_SPACE, SHARED_REGIONS, Space, region_address
+from kbench.emulator.ptx.symbols import Name, Names, Type
+from kbench.emulator.ptx.syntax import Module, Variable
+
+DYNAMIC_SHARED = 1
+"""The number of the region that every `extern __shared__` array names. Number 0 stays empty, for null."""
+
+_PADDING = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Extent:
+    """A variable's name and place. `base` and `lane_stride` are as in `machine.state.Region`."""
+
+    name: str
+    size: int
+    type: Type | None = None
+    base: int = 0
+    lane_stride: int = 0
+    variable: Variable | None = None
+    skew: int = 0
+    """Its address past mid-window. A part of a frame keeps its offset, and so its alignment."""
+
+
+def padded(size: int) -> int:
+    return -(-size // _PADDING) * _PADDING
+
+
+class Layout:
+    def __init__(self, module: Module, names: Names) -> None:
+        self._module = module
+        self._names = names
+        self._numbers: dict[tuple[Space, str], int] = {}
+        self.extents: dict[Space, list[Extent]] = {space: [] for space in Space}
+        self.extents[Space.SHARED] += [Extent("shared memory", 0), Extent("dynamic shared memory", 0)]
+        self.static_shared = 0
+        self.local_size = 0
+        """For one warp."""
+        # These outlive a launch, so every entry point of the module must number them alike.
+        for variable in module.variables.values():
+            if variable.space in ("global", "const"):
+                self._add(Space[variable.space.upper()], variable)
+
+    def address(self, variable: Variable) -> int:
+        """The generic address of anything but local memory and a device function's parameters."""
+        space = Space[variable.space.upper()]
+        if space == Space.SHARED and variable.extern:
+            self.extents[space][DYNAMIC_SHARED] = self._extent(variable)
+            return region_address(space, DYNAMIC_SHARED)
+        if (space, variable.name) not in self._numbers:
+            self._add(space, variable)
+        return region_address(space, self._numbers[space, variable.name])
+
+    def function_address(self, name: str) -> int:
+        return region_address(Space.FUNCTION, 0) + _PADDING * list(self._module.functions).index(name)
+
+    def frame(self, size: int, variables: list[Name], fallback: str) -> list[tuple[int, int]]:
+        """Reserve local memory for each lane, and cut it into a region for each variable and each gap.
+
+        Returns the offset and address of each region, in order.
+        """
+        stride = padded(size)
+        pieces: list[tuple[int, Extent]] = []
+        end = 0
+
+        def cut(name: str, start: int, length: int, kind: Type | None) -> None:
+            pieces.append((start, Extent(name, length, kind, self.local_size + start, stride, skew=start)))
+
+        for variable in sorted(variables, key=lambda name: (name.offset, -name.type.size)):
+            if variable.offset >= end and 0 < variable.type.size <= size - variable.offset:
+                if variable.offset > end:
+                    cut(fallback, end, variable.offset - end, None)
+                cut(variable.name, variable.offset, variable.type.size, variable.type)
+                end = variable.offset + variable.type.size
+        if end < size or not pieces:
+            cut(fallback, end, size - end, None)
+        self.local_size += 32 * stride
+        return [
+            (start, region_address(Space.LOCAL, self._append(Space.LOCAL, piece)) + start)
+            for start, piece in pieces
+        ]
+
+    def _extent(self, variable: Variable, base: int = 0) -> Extent:
+        known = self._names.variables.get(variable.name)
+        name, kind = (known.name, known.type) if known else (variable.name, None)
+        return Extent(name, variable.size, kind, base, variable=variable)
+
+    def _add(self, space: Space, variable: Variable) -> None:
+        extent = self._extent(variable, self.static_shared if space == Space.SHARED else 0)
+        if space == Space.SHARED:
+            self.static_shared += padded(variable.size)
+        self._numbers[space, variable.name] = self._append(space, extent)
+
+    def _append(self, space: Space, extent: Extent) -> int:
+        # Half the global numbers are left for the arguments.
+        limit = SHARED_REGIONS if space == Space.SHARED else REGIONS_PER_SPACE // 2
+        if len(self.extents[space]) == limit:
+            raise UnsupportedError(
+                f"`{extent.name}` is one more than the {limit} {space.name.lower()} variables that the emulator "
+                'can tell apart. Merge some into arrays, or run with backend="cuda".'
+            )
+        self.extents[space].append(extent)
+        return len(self.extents[space]) - 1

@@ -1,0 +1,247 @@
+"""Resolves one function's operands, and collects its steps."""
+
+from bisect import bisect_right
+from typing import Any
+
+import numpy as np
+
+from kbench.emulator.isa.lookup import lookup
+from kbench.emulator.isa.semantics import Semantics
+from kbench.emulator.lowering.layout import Layout, padded
+from kbench.emulator.lowering.steps import InMemory, Label, Reg, Routine, Step
+from kbench.emulator.lowering.uniforms import SPECIAL_REGISTERS, Uniforms
+from kbench.emulator.machine.code import Flag, Kind, shortened
+from kbench.emulator.native.values import PRED, U32, U64, Scalar
+from kbench.emulator.ptx.symbols import FunctionNames
+from kbench.emulator.ptx.syntax import (
+    SINK,
+    Address,
+    Group,
+    Instruction,
+    Literal,
+    Module,
+    Operand,
+    Register,
+    Symbol,
+    Variable,
+)
+
+STACK_POINTERS = ("%SP", "%SPL")
+_CLOCKS = ("%clock", "%clock64", "%globaltimer", "%globaltimer_lo")
+
+
+class CannotLowerError(Exception):
+    """The emulator has no steps for this instruction. The argument, if any, says which part of it."""
+
+
+def flattened(operand: Operand) -> tuple[Operand, ...]:
+    return operand.items if isinstance(operand, Group) else (operand,)
+
+
+class Scope:
+    def __init__(
+        self,
+        routine: Routine,
+        module: Module,
+        names: FunctionNames | None,
+        layout: Layout,
+        uniforms: Uniforms,
+    ) -> None:
+        self.routine = routine
+        self.function = routine.function
+        self.module = module
+        self.layout = layout
+        self.uniforms = uniforms
+        self.instruction = Instruction("entry", (), None, None, self.function.ptx_line)
+        self.labels = {name: Label() for name in self.function.labels}
+        self.carry = Reg("carry", False)
+        self._names = [*names.parameters, *names.variables] if names else []
+        self._registers: dict[str, Reg] = {}
+        self._frames: dict[str, list[tuple[int, int]]] = {}
+        self._parameters: dict[str, Reg | InMemory] = {}
+        self._depot: str | None = None
+        self._declare_variables()
+
+    def _declare_variables(self) -> None:
+        function = self.function
+        address_taken = {
+            operand.name
+            for instruction in function.body or ()
+            if instruction.opcode.startswith(("mov", "cvta"))
+            for operand in instruction.operands
+            if isinstance(operand, Symbol)
+        }
+        if not function.is_entry:
+            self.routine.parameters = [self._declare_parameter(p, address_taken) for p in function.parameters]
+            self.routine.returns = [self._declare_parameter(p, address_taken) for p in function.returns]
+            for home in (*self.routine.parameters, *self.routine.returns):
+                if isinstance(home, Reg):
+                    home.pinned = True
+        for variable in function.variables.values():
+            if variable.space == "param":
+                self._declare_parameter(variable, address_taken)
+            elif variable.space == "local":
+                self._declare_local(variable)
+
+    def _declare_parameter(self, variable: Variable, address_taken: set[str]) -> Reg | InMemory:
+        home: Reg | InMemory
+        if variable.space == "reg":
+            home = self.register(variable.name)
+        elif variable.size <= 8 and variable.name not in address_taken:
+            home = Reg(variable.name, variable.size > 4)
+        else:
+            name = next((name.name for name in self._names if name.symbol == variable.name), "a parameter")
+            home = InMemory(self.layout.frame(variable.size, [], name)[0][1], variable.size)
+        self._parameters[variable.name] = home
+        return home
+
+    def _declare_local(self, variable: Variable) -> None:
+        self.emit(Kind.FORGET, offset=self.layout.local_size, width=padded(variable.size))
+        inside = [name for name in self._names if name.symbol == variable.name]
+        is_depot = variable.name.startswith("__local_depot")
+        self._frames[variable.name] = self.layout.frame(
+            variable.size, inside, "local memory" if is_depot else variable.name
+        )
+        if is_depot and inside:
+            self._depot = variable.name
+
+    def emit(
+        self, kind: Kind, results: tuple[Reg, ...] = (), sources: tuple[Reg, ...] = (), **fields: Any
+    ) -> Step:
+        step = Step(kind, self.instruction, results, sources, **fields)
+        if self.routine.is_library:
+            step.flags |= Flag.LIBRARY
+        self.routine.steps.append(step)
+        return step
+
+    def apply(
+        self, name: str, semantics: Semantics, results: tuple[Reg, ...], sources: tuple[Reg, ...]
+    ) -> None:
+        self.emit(
+            Kind.COMPUTE,
+            results,
+            sources,
+            name=name,
+            semantics=semantics,
+            width=semantics.results[0].bits // 8,
+        )
+
+    def compute(self, opcode: str, result: Reg, *sources: Reg) -> Reg:
+        semantics = lookup(opcode, 1, len(sources))
+        assert semantics is not None, opcode
+        self.apply(opcode, semantics, (result,), sources)
+        return result
+
+    def move(self, result: Reg, source: Reg) -> None:
+        self.compute("mov.b64" if result.wide else "mov.b32", result, source)
+
+    def place(self, label: Label) -> None:
+        self.emit(Kind.JOIN, label=label)
+
+    def fresh(self, type_name: str) -> Register:
+        name = f"temporary {len(self._registers)}"
+        self._registers[name] = Reg(name, type_name.endswith("64"))
+        return Register(name)
+
+    def register(self, name: str) -> Reg:
+        if name not in self._registers:
+            declared = self.function.registers.get(name)
+            if declared is None or declared == "b128":
+                raise CannotLowerError(f"the register {name}")
+            self._registers[name] = Reg(name, declared.endswith("64"))
+        return self._registers[name]
+
+    def result(self, operand: Operand, scalar: Scalar) -> Reg:
+        if operand == SINK:
+            return Reg("_", scalar.bits == 64)
+        if not isinstance(operand, Register):
+            raise CannotLowerError
+        return self.register(operand.name)
+
+    def constant(self, value: int, wide: bool = False) -> Reg:
+        return self.uniforms.constant(value, wide)
+
+    def source(self, operand: Operand, scalar: Scalar) -> Reg:
+        wide = scalar.bits == 64
+        if isinstance(operand, Literal):
+            return self.constant(_literal_bits(operand, scalar), wide)
+        if not isinstance(operand, Register | Symbol):
+            raise CannotLowerError
+        if operand.name in SPECIAL_REGISTERS:
+            return self.uniforms.special(operand.name)
+        if isinstance(operand, Symbol):
+            return self._symbol_value(operand, wide)
+        if (address := self.frame_address(operand, 0)) is not None:
+            return self.constant(address, True)
+        if operand.name in _CLOCKS:
+            return self.emit(Kind.CLOCK, (Reg(operand.name, wide),)).results[0]
+        register = self.register(operand.name)
+        return self.compute("not.pred", Reg("negation", False), register) if operand.negated else register
+
+    def frame_address(self, base: Operand | None, offset: int) -> int | None:
+        """Where `%SP + offset` points, given that each variable of the frame lies in its own region."""
+        if self._depot and isinstance(base, Register) and base.name in STACK_POINTERS:
+            return self._local_address(self._depot, offset)
+        return None
+
+    def parameter_home(self, operand: Operand | None) -> Reg | InMemory | None:
+        return self._parameters.get(operand.name) if isinstance(operand, Symbol) else None
+
+    def address(self, operand: Operand, shared: bool) -> tuple[Reg, int, int]:
+        """The register, offset and flags with which a memory step finds `[base + offset]`."""
+        if not isinstance(operand, Address):
+            raise CannotLowerError
+        flags = Flag.SHORT_ADDRESS if shared else 0
+        if isinstance(operand.base, Symbol):
+            known, _ = self._symbol_address(operand.base.name, operand.base.offset + operand.offset)
+            return self.constant(known, True), 0, 0
+        if (in_frame := self.frame_address(operand.base, operand.offset)) is not None:
+            return self.constant(in_frame, True), 0, 0
+        offset = (operand.offset + 2**63) % 2**64 - 2**63
+        return self.source(operand.base or Literal(0), U32 if shared else U64), offset, flags
+
+    def guard(self, predicate: Register) -> tuple[Reg, int]:
+        return self.source(Register(predicate.name), PRED), Flag.NEGATED_GUARD if predicate.negated else 0
+
+    def _symbol_value(self, symbol: Symbol, wide: bool) -> Reg:
+        address, is_shared = self._symbol_address(symbol.name, symbol.offset)
+        if not (wide or is_shared):
+            raise CannotLowerError(f"a 32-bit address of {symbol.name}")
+        return self.constant(shortened(address) if is_shared else address, wide)
+
+    def _symbol_address(self, name: str, offset: int) -> tuple[int, bool]:
+        """Its generic address, and whether it is in shared memory."""
+        if name in self._frames:
+            return self._local_address(name, offset), False
+        if isinstance(home := self._parameters.get(name), InMemory):
+            return home.address + offset, False
+        if name in self.module.functions:
+            return self.layout.function_address(name), False
+        variable = self.function.variables.get(name) or self.module.variables.get(name)
+        if self.function.is_entry:
+            variable = variable or next((p for p in self.function.parameters if p.name == name), None)
+        if variable is None or home or variable.space not in ("global", "const", "shared", "param"):
+            raise CannotLowerError(f"the address of {name}")
+        if variable.extern and variable.space != "shared":
+            raise CannotLowerError(f"the variable {name}, which another file defines,")
+        return self.layout.address(variable) + offset, variable.space == "shared"
+
+    def _local_address(self, frame: str, offset: int) -> int:
+        pieces = self._frames[frame]
+        start, address = pieces[max(bisect_right(pieces, offset, key=lambda piece: piece[0]) - 1, 0)]
+        return address + offset - start
+
+
+def _literal_bits(literal: Literal, scalar: Scalar) -> int:
+    value = literal.value
+    if scalar == PRED:
+        return int(value != 0)
+    if isinstance(value, int) and (scalar.kind != "f" or literal.float_bits == scalar.bits):
+        return value
+    if literal.float_bits:
+        size = literal.float_bits // 8
+        value = float(np.array(value, f"u{size}").view(f"f{size}"))
+    if scalar.bits not in (32, 64):
+        raise CannotLowerError
+    with np.errstate(over="ignore"):
+        return int(np.array(value, f"f{scalar.bits // 8}").view(f"u{scalar.bits // 8}"))

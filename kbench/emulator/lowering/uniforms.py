@@ -1,0 +1,71 @@
+"""Registers that are filled before a launch: constants, special registers and the kernel's parameters."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kbench.core.job import Launch
+from kbench.emulator.lowering.steps import Reg
+
+BLOCK_INDEX = ("%ctaid.x", "%ctaid.y", "%ctaid.z")
+MULTIPROCESSORS = 132
+"""The emulator answers questions about the device as an H100 would."""
+
+
+def special_values(launch: Launch, static_shared: int) -> dict[str, NDArray[np.int64] | int]:
+    """The value of each special register, or an array of them with a row for each warp."""
+    x, y, z = launch.block
+    thread = np.arange(-(-x * y * z // 32) * 32).reshape(-1, 32)
+    own_bit = 1 << thread % 32
+    values: dict[str, NDArray[np.int64] | int] = {
+        "%tid.x": thread % x,
+        "%tid.y": thread // x % y,
+        "%tid.z": thread // (x * y),
+        "%laneid": thread % 32,
+        "%warpid": thread // 32,
+        "%lanemask_eq": own_bit,
+        "%lanemask_lt": own_bit - 1,
+        "%lanemask_le": 2 * own_bit - 1,
+        "%lanemask_gt": ~(2 * own_bit - 1),
+        "%lanemask_ge": ~(own_bit - 1),
+        "%nwarpid": 64,
+        "%smid": 0,
+        "%nsmid": MULTIPROCESSORS,
+        "%gridid": 1,
+        "%dynamic_smem_size": launch.shared,
+        "%total_smem_size": static_shared + launch.shared,
+        "%is_explicit_cluster": 0,
+        "WARP_SZ": 32,
+    }
+    for axis, threads, blocks in zip("xyz", launch.block, launch.grid, strict=True):
+        values |= {f"%ntid.{axis}": threads, f"%nctaid.{axis}": blocks, f"%ctaid.{axis}": 0}
+    return values | {f"%envreg{number}": 0 for number in range(32)}
+
+
+SPECIAL_REGISTERS = frozenset(special_values(Launch("", (1, 1, 1), (1, 1, 1), 0, ()), 0))
+
+
+@dataclass(frozen=True, slots=True)
+class ParameterPart:
+    index: int
+    offset: int
+    width: int
+    signed: bool
+
+
+class Uniforms:
+    def __init__(self) -> None:
+        self.constants: dict[tuple[int, bool], Reg] = {}
+        self.specials: dict[str, Reg] = {}
+        self.parameters: dict[ParameterPart, Reg] = {}
+
+    def constant(self, value: int, wide: bool) -> Reg:
+        value &= (1 << (64 if wide else 32)) - 1
+        return self.constants.setdefault((value, wide), Reg(str(value), wide, pinned=True))
+
+    def special(self, name: str) -> Reg:
+        return self.specials.setdefault(name, Reg(name, name == "%gridid", pinned=True))
+
+    def parameter(self, part: ParameterPart) -> Reg:
+        return self.parameters.setdefault(part, Reg(f"parameter {part.index}", True, pinned=True))

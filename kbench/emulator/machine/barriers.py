@@ -1,0 +1,159 @@
+"""A block's barriers, whole or named. Threads that have exited hold up none of them."""
+
+from kbench.emulator.machine.code import Flag, Mode, Op
+from kbench.emulator.machine.faults import NO_REGION, fault_slot, report, strike, thread_of
+from kbench.emulator.machine.ordering import join, pooled, summary, teach, tick
+from kbench.emulator.machine.paths import site_of
+from kbench.emulator.machine.registers import read, set_undefined, true_lanes, undefined_lanes, write
+from kbench.emulator.machine.state import BARRIERS, Barrier, FaultKind, Machine, Path, PathState, Warp
+from kbench.emulator.machine.undefined import consumed, require_defined
+from kbench.emulator.native.functions import inlined, native
+from kbench.emulator.native.primitives import count_bits, lowest_bit, set_bits
+
+
+@native
+def arrive_at_barrier(m: Machine, path: Path) -> None:
+    warp = m.warp
+    op = m.ops[path.pc]
+    site = site_of(m, path)
+    first = lowest_bit(path.lanes)
+    require_defined(m, op, op.operands[op.results], path.lanes, site)
+    number = read(warp.registers, op.operands[op.results], first)
+    expected = read(warp.registers, op.operands[op.results + 1], first)
+    if number >= BARRIERS or expected % 32:
+        report(m, FaultKind.BAD_BARRIER, site, NO_REGION, thread_of(m, first), number + (expected << 32))
+        path.pc += 1
+        return
+    barrier = m.block.barriers[number]
+    if not barrier.threads:
+        barrier.expected = expected
+        barrier.site = site
+        barrier.first_thread = thread_of(m, first)
+    elif expected != barrier.expected or (site != barrier.site and op.flags & Flag.ALIGNED and not expected):
+        _report_divergence(m, barrier, site, thread_of(m, first))
+    barrier.arrived[warp.index] |= path.lanes
+    barrier.threads += count_bits(path.lanes)
+    if op.sources == 3:
+        _vote(m, op, barrier, path.lanes, site)
+    if expected:
+        barrier.knowledge = join(m, barrier.knowledge, summary(m, warp, path.lanes))
+    if m.block.has_knowledge:
+        barrier.knowledge = pooled(m, barrier.knowledge, warp.knows, 0 if expected else path.lanes)
+        barrier.fenced = pooled(m, barrier.fenced, warp.fenced, path.lanes)
+        barrier.fenced_in_block = pooled(m, barrier.fenced_in_block, warp.fenced_in_block, path.lanes)
+    if op.mode == Mode.ARRIVE:
+        path.pc += 1
+    else:
+        path.state = PathState.AT_BARRIER
+        path.barrier = number
+    release_if_complete(m, number)
+
+
+@inlined
+def _report_divergence(m: Machine, barrier: Barrier, site: int, thread: int) -> None:
+    fault = m.faults[fault_slot(m, FaultKind.DIVERGENT_BARRIER, barrier.site, NO_REGION, site)]
+    if strike(m, fault, barrier.first_thread, 0):
+        fault.other_thread = thread
+
+
+@inlined
+def _vote(m: Machine, op: Op, barrier: Barrier, lanes: int, site: int) -> None:
+    predicate = op.operands[op.results + 2]
+    barrier.votes += count_bits(true_lanes(m.warp, predicate) & lanes)
+    spoiled = undefined_lanes(m.warp, predicate) & lanes
+    if spoiled:
+        barrier.origin = consumed(m, predicate, lowest_bit(spoiled), site)
+
+
+@native
+def release_if_complete(m: Machine, number: int) -> None:
+    block = m.block
+    barrier = block.barriers[number]
+    if not barrier.threads:
+        return
+    if not barrier.expected:
+        if barrier.threads >= block.live_threads:
+            release(m, number)
+        return
+    # Hardware counts whole warps, however few of their lanes are left.
+    counted = 0
+    still_to_come = False
+    for index in range(m.warp_count):
+        if block.warps[index].live & ~barrier.arrived[index]:
+            still_to_come = True
+        elif barrier.arrived[index]:
+            counted += 32
+    if counted >= barrier.expected or (not still_to_come and barrier.expected <= 32 * m.warp_count):
+        release(m, number)
+
+
+@native
+def release(m: Machine, number: int) -> None:
+    block = m.block
+    barrier = block.barriers[number]
+    released = 0
+    for index in range(m.warp_count):
+        warp = block.warps[index]
+        barrier.arrived[index] = 0
+        if warp.newly_exited and not barrier.expected:
+            _note_exits(m, barrier, warp)
+        for waiting in range(warp.path_count):
+            path = warp.paths[waiting]
+            if path.state == PathState.AT_BARRIER and path.barrier == number:
+                released += count_bits(path.lanes)
+                _resume(m, barrier, warp, path)
+    if released == block.live_threads:
+        block.synced_at = tick(m)
+    barrier.threads = 0
+    barrier.votes = 0
+    barrier.origin = 0
+    barrier.knowledge = 0
+    barrier.fenced = 0
+    barrier.fenced_in_block = 0
+
+
+@native
+def _note_exits(m: Machine, barrier: Barrier, warp: Warp) -> None:
+    for lane in set_bits(warp.newly_exited):
+        if warp.last_access[lane]:
+            slot = fault_slot(
+                m, FaultKind.EXITED_BEFORE_BARRIER, barrier.site, NO_REGION, warp.last_access[lane]
+            )
+            if strike(m, m.faults[slot], barrier.first_thread, 0):
+                m.faults[slot].other_thread = warp.index * 32 + lane
+    warp.newly_exited = 0
+
+
+@inlined
+def _resume(m: Machine, barrier: Barrier, warp: Warp, path: Path) -> None:
+    op = m.ops[path.pc]
+    if op.results:
+        value = barrier.votes
+        if op.mode != Mode.POPC:
+            value = barrier.votes == barrier.threads if op.mode == Mode.AND else barrier.votes > 0
+        for lane in set_bits(path.lanes):
+            write(warp.registers, op.operands[0], lane, value)
+            set_undefined(warp, op.operands[0], lane, -(barrier.origin != 0), barrier.origin)
+    if m.block.has_knowledge:
+        teach(m, warp.knows, path.lanes, barrier.knowledge)
+        teach(m, warp.fenced, path.lanes, barrier.fenced)
+        teach(m, warp.fenced_in_block, path.lanes, barrier.fenced_in_block)
+    path.pc += 1
+    path.state = PathState.READY
+
+
+@native
+def force_a_barrier(m: Machine) -> None:
+    """No thread can move. Report a barrier that some wait at, and open it so that the run can go on."""
+    for index in range(m.warp_count):
+        warp = m.block.warps[index]
+        for waiting in range(warp.path_count):
+            path = warp.paths[waiting]
+            if path.lanes and path.state == PathState.AT_BARRIER:
+                barrier = m.block.barriers[path.barrier]
+                expected = barrier.expected if barrier.expected else m.block.live_threads
+                thread = index * 32 + lowest_bit(path.lanes)
+                counts = barrier.threads + (expected << 32)
+                report(m, FaultKind.BARRIER_NOT_MET, site_of(m, path), NO_REGION, thread, counts)
+                release(m, path.barrier)
+                return

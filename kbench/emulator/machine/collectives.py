@@ -1,0 +1,246 @@
+"""Instructions at which the lanes of a mask wait for each other, though they may come by different paths."""
+
+from kbench.emulator.machine.code import ALL_LANES, Flag, Kind, Mode, Op
+from kbench.emulator.machine.faults import NO_REGION, fault_slot, report, thread_of
+from kbench.emulator.machine.ordering import meet_lanes, sync_lanes
+from kbench.emulator.machine.paths import site_of, split
+from kbench.emulator.machine.registers import read, set_undefined, undefined_bits, undefined_lanes, write
+from kbench.emulator.machine.state import Absence, FaultKind, Machine, Path, PathState, Warp
+from kbench.emulator.machine.undefined import consumed, make_origin, propagate, require_defined
+from kbench.emulator.native.functions import inlined, native
+from kbench.emulator.native.pointers import address_of
+from kbench.emulator.native.primitives import call_address, lowest_bit, set_bits
+
+# Rows of `Machine.lane_values`: what each lane brought, taken before any lane's result is written.
+_BITS = 32
+_ORIGIN = 64
+
+
+@inlined
+def _path_of(m: Machine, lane: int) -> Path:
+    return m.warp.paths[m.lane_paths[lane]]
+
+
+@inlined
+def _op_of(m: Machine, lane: int) -> Op:
+    return m.ops[_path_of(m, lane).pc]
+
+
+@native
+def arrive_in_warp(m: Machine, path: Path) -> None:
+    op = m.ops[path.pc]
+    mask = op.operands[op.results + op.sources - 1]
+    require_defined(m, op, mask, path.lanes, site_of(m, path))
+    for lane in set_bits(path.lanes):
+        named = read(m.warp.registers, mask, lane)
+        if not (named >> lane) & 1:
+            report(m, FaultKind.NOT_IN_MASK, site_of(m, path), NO_REGION, thread_of(m, lane), named)
+    path.state = PathState.MEETING
+    settle(m, m.warp, False)
+
+
+@native
+def settle(m: Machine, warp: Warp, forced: bool) -> bool:
+    """Let each party that is complete go on or, if `forced`, the first one that is not. Tell whether any did."""
+    waiting = 0
+    for index in range(warp.path_count):
+        path = warp.paths[index]
+        if path.state == PathState.MEETING:
+            waiting |= path.lanes
+            op = m.ops[path.pc]
+            mask = op.operands[op.results + op.sources - 1]
+            for lane in set_bits(path.lanes):
+                m.lane_paths[lane] = index
+                m.lane_masks[lane] = read(warp.registers, mask, lane)
+    went_on = False
+    while waiting and not (forced and went_on):
+        first = lowest_bit(waiting)
+        party = _party(m, first, waiting)
+        waiting &= ~party
+        missing = m.lane_masks[first] & warp.live & ~party
+        if missing and not forced:
+            continue
+        _check_party(m, party, missing)
+        _perform(m, warp, party)
+        for index in range(warp.path_count):
+            path = warp.paths[index]
+            if path.state == PathState.MEETING and path.lanes & party:
+                split(warp, path, path.lanes & party, path.pc + 1)
+        went_on = True
+    return went_on
+
+
+@inlined
+def _needs_one_place(op: Op) -> bool:
+    return op.kind in (Kind.CONVERGE, Kind.WARP_COMPUTE)
+
+
+@native
+def _party(m: Machine, first: int, waiting: int) -> int:
+    """The waiting lanes that have the same instruction and mask as `first`."""
+    op = _op_of(m, first)
+    party = 0
+    for lane in set_bits(waiting):
+        if m.lane_masks[lane] == m.lane_masks[first]:
+            alike = m.lane_paths[lane] == m.lane_paths[first]
+            if not alike and _needs_one_place(op):
+                alike = site_of(m, _path_of(m, lane)) == site_of(m, _path_of(m, first))
+            elif not alike:
+                alike = _op_of(m, lane).kind == op.kind and _op_of(m, lane).mode == op.mode
+            party |= alike << lane
+    return party
+
+
+@inlined
+def _check_party(m: Machine, party: int, missing: int) -> None:
+    first = lowest_bit(party)
+    site = site_of(m, _path_of(m, first))
+    if _needs_one_place(_op_of(m, first)):
+        if party != ALL_LANES:
+            report(m, FaultKind.PARTIAL_WARP, site, NO_REGION, thread_of(m, first), ALL_LANES & ~party)
+    elif missing:
+        slot = report(m, FaultKind.MASK_NOT_MET, site, NO_REGION, thread_of(m, first), missing)
+        if m.faults[slot].count == 1:
+            m.faults[slot].detail = m.lane_masks[first]
+
+
+@native
+def _perform(m: Machine, warp: Warp, party: int) -> None:
+    op = _op_of(m, lowest_bit(party))
+    if op.kind == Kind.SYNC_WARP:
+        sync_lanes(m, warp, party)
+        return
+    meet_lanes(m, warp, party)
+    if op.kind == Kind.WARP_COMPUTE:
+        if warp.undefined_count:
+            propagate(m, op, party, site_of(m, _path_of(m, lowest_bit(party))))
+        call_address(op.handler, warp.registers, address_of(op.operands), party)
+    elif op.kind == Kind.ELECT:
+        for lane in set_bits(party):
+            _give(m, lane, lowest_bit(party), 0, 0, lane == lowest_bit(party))
+    elif op.kind != Kind.CONVERGE:
+        _gather(m, warp, party)
+        if op.kind == Kind.SHUFFLE:
+            _shuffle(m, warp, party)
+        else:
+            _combine(m, op, party)
+
+
+@inlined
+def _gather(m: Machine, warp: Warp, party: int) -> None:
+    for lane in set_bits(party):
+        op = _op_of(m, lane)
+        source = op.operands[op.results]
+        m.lane_values[lane] = read(warp.registers, source, lane)
+        m.lane_values[_BITS + lane] = undefined_bits(warp, source, lane)
+        if m.lane_values[_BITS + lane]:
+            m.lane_values[_ORIGIN + lane] = consumed(m, source, lane, site_of(m, _path_of(m, lane)))
+
+
+@inlined
+def _give(m: Machine, lane: int, value: int, bits: int, origin: int, flag: bool) -> None:
+    warp = m.warp
+    op = _op_of(m, lane)
+    write(warp.registers, op.operands[0], lane, value)
+    if bits or warp.undefined_count:
+        set_undefined(warp, op.operands[0], lane, bits, origin)
+    if op.results == 2:
+        write(warp.registers, op.operands[1], lane, flag)
+        if bits or warp.undefined_count:
+            set_undefined(warp, op.operands[1], lane, 0 if op.kind == Kind.SHUFFLE else bits, origin)
+
+
+@native
+def shuffle_source(m: Machine, op: Op, lane: int) -> int:
+    """The lane that `lane` reads from, or -1 if that is out of range and it keeps its own value."""
+    distance = read(m.warp.registers, op.operands[op.results + 1], lane) & 31
+    clamp = read(m.warp.registers, op.operands[op.results + 2], lane)
+    segment = (clamp >> 8) & 31
+    limit = (lane & segment) | (clamp & 31 & ~segment)
+    if op.mode == Mode.UP:
+        return lane - distance if lane - distance >= limit else -1
+    source = lane + distance
+    if op.mode == Mode.BFLY:
+        source = lane ^ distance
+    elif op.mode == Mode.IDX:
+        source = (lane & segment) | (distance & ~segment)
+    return source if source <= limit else -1
+
+
+@inlined
+def _shuffle(m: Machine, warp: Warp, party: int) -> None:
+    for lane in set_bits(party):
+        op = _op_of(m, lane)
+        source = shuffle_source(m, op, lane)
+        in_range = source >= 0
+        source = source if in_range else lane
+        selector = op.operands[op.results + 1]
+        if (undefined_lanes(warp, selector) >> lane) & 1:
+            _give(m, lane, -1, -1, consumed(m, selector, lane, site_of(m, _path_of(m, lane))), in_range)
+        elif (party >> source) & 1:
+            bits = m.lane_values[_BITS + source]
+            _give(m, lane, m.lane_values[source], bits, m.lane_values[_ORIGIN + source], in_range)
+        else:
+            slot = fault_slot(m, FaultKind.ABSENT_LANE, site_of(m, _path_of(m, lane)), NO_REGION, 0)
+            why = Absence.NOT_NAMED if (warp.live >> source) & 1 else Absence.EXITED
+            why = why if (warp.threads >> source) & 1 else Absence.NO_SUCH_THREAD
+            _give(m, lane, -1, -1, make_origin(slot, thread_of(m, lane), source + 32 * why), in_range)
+
+
+@native
+def _reduced(m: Machine, op: Op, party: int) -> int:
+    total = 0
+    for lane in set_bits(party):
+        value = m.lane_values[lane]
+        if op.flags & Flag.SIGNED:
+            value = (value << 32) >> 32
+        if lane == lowest_bit(party):
+            total = value
+        elif op.mode == Mode.ADD:
+            total += value
+        elif op.mode == Mode.MIN:
+            total = min(total, value)
+        elif op.mode == Mode.MAX:
+            total = max(total, value)
+        elif op.mode == Mode.AND:
+            total &= value
+        elif op.mode == Mode.OR:
+            total |= value
+        else:
+            total ^= value
+    return total
+
+
+@native
+def _lanes_with(m: Machine, party: int, value: int) -> int:
+    lanes = 0
+    for lane in set_bits(party):
+        lanes |= (m.lane_values[lane] == value) << lane
+    return lanes
+
+
+@native
+def _combine(m: Machine, op: Op, party: int) -> None:
+    """Votes, matches and reductions."""
+    spoiled = 0
+    for lane in set_bits(party):
+        spoiled |= (m.lane_values[_BITS + lane] != 0) << lane
+    origin = m.lane_values[_ORIGIN + lowest_bit(spoiled)] if spoiled else 0
+    bits = spoiled if op.mode == Mode.BALLOT else -(spoiled != 0)
+    unanimous = _lanes_with(m, party, m.lane_values[lowest_bit(party)]) == party
+    ayes = party & ~_lanes_with(m, party, 0)
+    value = ayes
+    if op.kind == Kind.REDUCE:
+        value = _reduced(m, op, party)
+    elif op.kind == Kind.MATCH:
+        value = party if unanimous else 0
+    elif op.mode == Mode.ALL:
+        value = ayes == party
+    elif op.mode == Mode.ANY:
+        value = ayes != 0
+    elif op.mode == Mode.UNI:
+        value = unanimous
+    for lane in set_bits(party):
+        if op.kind == Kind.MATCH and op.mode == Mode.ANY:
+            value = _lanes_with(m, party, m.lane_values[lane])
+        _give(m, lane, value, bits, origin, unanimous)

@@ -1,0 +1,55 @@
+"""`cp.async`. The bytes move at once, but race with every access until their thread has waited for them."""
+
+from kbench.emulator.machine.code import ALL_LANES
+from kbench.emulator.machine.ordering import PENDING, TIME_SHIFT
+from kbench.emulator.machine.state import PENDING_COPIES, Machine, Warp
+from kbench.emulator.native.functions import native
+from kbench.emulator.native.pointers import Array, address_of, at
+from kbench.emulator.native.primitives import set_bits
+
+EVERY_GROUP = -1
+"""As a number of groups that may stay pending: not even the one that is still open."""
+
+
+@native
+def note_copy(m: Machine, lane: int, place: int, size: int) -> None:
+    warp = m.warp
+    arena = m.access.arena
+    copy = warp.pending[warp.pending_count]
+    copy.stamp = at(Array[int], address_of(arena.writes) + 8 * (place >> arena.granule_shift))
+    copy.granules = size >> arena.granule_shift
+    copy.lane = lane
+    copy.group = warp.copy_groups[lane]
+    warp.pending_count += 1
+
+
+@native
+def commit_copies(warp: Warp, lanes: int) -> None:
+    for lane in set_bits(lanes):
+        warp.copy_groups[lane] += 1
+
+
+@native
+def await_copies(m: Machine, warp: Warp, lanes: int, groups_left: int) -> None:
+    kept = 0
+    for index in range(warp.pending_count):
+        copy = warp.pending[index]
+        if (lanes >> copy.lane) & 1 and copy.group < warp.copy_groups[copy.lane] - groups_left:
+            for granule in range(copy.granules):
+                if copy.stamp[granule] >> TIME_SHIFT == PENDING:
+                    copy.stamp[granule] -= (PENDING - m.now) << TIME_SHIFT
+        else:
+            slot = warp.pending[kept]
+            slot.stamp = copy.stamp
+            slot.granules = copy.granules
+            slot.lane = copy.lane
+            slot.group = copy.group
+            kept += 1
+    warp.pending_count = kept
+
+
+@native
+def make_room_for_copies(m: Machine, warp: Warp) -> None:
+    """Hardware has a queue of finite length too, and completes copies when it is full."""
+    if warp.pending_count + 32 > PENDING_COPIES:
+        await_copies(m, warp, ALL_LANES, EVERY_GROUP)

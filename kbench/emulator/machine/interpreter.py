@@ -1,0 +1,197 @@
+"""Runs one path of a warp, an instruction at a time for all its lanes."""
+
+from kbench.emulator.machine.barriers import arrive_at_barrier, release_if_complete
+from kbench.emulator.machine.code import ALL_LANES, Fate, Flag, Kind, Op
+from kbench.emulator.machine.collectives import arrive_in_warp, settle
+from kbench.emulator.machine.copies import EVERY_GROUP, await_copies, commit_copies
+from kbench.emulator.machine.faults import NO_REGION, report, stop, thread_of
+from kbench.emulator.machine.memory import access, check_alignment, compute_addresses, forget
+from kbench.emulator.machine.ordering import fence
+from kbench.emulator.machine.paths import callee_context, fate_of, split
+from kbench.emulator.machine.registers import define, read, true_lanes, write
+from kbench.emulator.machine.state import BARRIERS, FaultKind, Machine, Path, PathState, Status, Warp
+from kbench.emulator.machine.undefined import absorb, propagate, require_defined, undefine
+from kbench.emulator.native.functions import inlined, native, rare
+from kbench.emulator.native.pointers import address_of
+from kbench.emulator.native.primitives import call_address, count_bits, lowest_bit, set_bits
+
+PATIENCE = 16
+"""How often a path may poll before others get to run."""
+
+
+@native
+def run_path(m: Machine, warp: Warp, path: Path) -> None:
+    """Run until the path waits, ends or might meet another, or the machine has to pause."""
+    ops = m.ops
+    registers = warp.registers
+    pc = path.pc
+    site_offset = m.contexts[path.context].site_offset
+    done = 0
+    while True:
+        op = ops[pc]
+        lanes = path.lanes
+        done += 1
+        if op.guard:
+            require_defined(m, op, op.guard, lanes, site_offset + pc)
+            passed = true_lanes(warp, op.guard)
+            lanes &= ~passed if op.flags & Flag.NEGATED_GUARD else passed
+            if not lanes:
+                pc += 1
+                continue
+        if op.kind == Kind.COMPUTE:
+            if warp.undefined_count:
+                propagate(m, op, lanes, site_offset + pc)
+            call_address(op.handler, registers, address_of(op.operands), lanes)
+            pc += 1
+        elif op.kind == Kind.JOIN:
+            pc += 1
+            if warp.path_count > 1:
+                path.pc = pc
+                break
+        elif op.kind == Kind.BRANCH and lanes == path.lanes and warp.path_count == 1 and op.target > pc:
+            pc = op.target
+        else:
+            _charge(m, done)
+            done = 0
+            path.pc = pc
+            if not _step(m, warp, path, op, lanes, site_offset + pc) or m.status or m.fuel <= 0:
+                break
+            pc = path.pc
+            site_offset = m.contexts[path.context].site_offset
+    _charge(m, done)
+
+
+@inlined
+def _charge(m: Machine, instructions: int) -> None:
+    m.fuel -= instructions
+    m.quantum -= instructions
+    m.block.work += instructions
+
+
+@inlined
+def _step(m: Machine, warp: Warp, path: Path, op: Op, lanes: int, site: int) -> bool:
+    """Do any other op, and tell whether this path is still the one to run."""
+    pc = path.pc
+    if op.kind == Kind.BRANCH:
+        taken = split(warp, _moved_on(path), lanes, op.target)
+        if op.target <= pc:
+            _loop_back(m, taken, site)
+    elif op.kind in (Kind.LOAD, Kind.STORE, Kind.ATOMIC):
+        fate = fate_of(m, op, path.context)
+        m.polls += fate == Fate.POLLED
+        access(m, op, lanes, site, fate)
+        path.pc += 1
+        return True
+    elif op.kind == Kind.CALL:
+        context = callee_context(m, op, path.context, pc)
+        split(warp, _moved_on(path), lanes, op.target).context = context
+        if path.lanes == lanes:
+            return True
+    elif op.kind == Kind.RETURN:
+        caller = m.contexts[path.context]
+        split(warp, _moved_on(path), lanes, caller.call_pc + 1).context = caller.parent
+    elif op.kind in (Kind.EXIT, Kind.ABORT):
+        if op.kind == Kind.ABORT:
+            _abort(m, op, lanes, site)
+        _exit(m, warp, _moved_on(path), lanes)
+        return False
+    elif op.kind >= Kind.BARRIER:
+        if lanes != path.lanes:
+            split(warp, path, path.lanes & ~lanes, pc + 1)
+        if op.kind == Kind.BARRIER:
+            arrive_at_barrier(m, path)
+        else:
+            arrive_in_warp(m, path)
+    else:
+        _step_in_place(m, warp, op, lanes, site)
+        path.pc += 1
+        return True
+    return warp.path_count == 1 and path.state == PathState.READY
+
+
+@inlined
+def _moved_on(path: Path) -> Path:
+    path.pc += 1
+    return path
+
+
+@native
+def _step_in_place(m: Machine, warp: Warp, op: Op, lanes: int, site: int) -> None:
+    if op.kind == Kind.UNDEFINE:
+        undefine(warp, op.operands[0], lanes)
+    elif op.kind == Kind.FORGET:
+        if lanes == ALL_LANES:
+            forget(warp.local, op.offset, 32 * op.width)
+            return
+        for lane in set_bits(lanes):
+            forget(warp.local, op.offset + lane * op.width, op.width)
+    elif op.kind == Kind.ABSORB:
+        absorb(m, op, lanes, site)
+    elif op.kind == Kind.CHECK_ALIGNMENT:
+        compute_addresses(m, op)
+        check_alignment(m, lanes, op.width, site)
+    elif op.kind == Kind.FENCE:
+        fence(m, op, lanes)
+    elif op.kind == Kind.COMMIT_COPIES:
+        commit_copies(warp, lanes)
+    elif op.kind == Kind.AWAIT_COPIES:
+        await_copies(m, warp, lanes, op.offset)
+    elif op.kind in (Kind.ACTIVE_MASK, Kind.CLOCK):
+        for lane in set_bits(lanes):
+            write(
+                warp.registers, op.operands[0], lane, lanes if op.kind == Kind.ACTIVE_MASK else m.block.work
+            )
+        define(warp, op.operands[0], lanes)
+    elif op.kind == Kind.UNSUPPORTED or not m.muted:
+        m.status_site = site
+        m.status_lanes = lanes
+        stop(m, Status.PRINT if op.kind == Kind.PRINT else Status.UNSUPPORTED)
+
+
+@inlined
+def _loop_back(m: Machine, path: Path, site: int) -> None:
+    if m.polls > PATIENCE or m.quantum <= 0:
+        m.block.round_polled += m.polls > PATIENCE
+        m.polls = 0
+        path.state = PathState.YIELDED
+    if m.block.work > m.budget or m.idle_work > m.budget // 8:
+        _suspect_loop(m, path, site)
+
+
+@rare
+def _suspect_loop(m: Machine, path: Path, site: int) -> None:
+    """The budget is spent. Of the loops that go round in a last stretch of work, the outermost is to blame."""
+    block = m.block
+    context = m.contexts[path.context]
+    rank = ((1 << 20) - context.depth << 32) + site - context.site_offset - path.pc
+    if not block.loop_rank:
+        block.deadline = block.work + min(m.budget // 16, 1 << 20)
+    if rank > block.loop_rank:
+        block.loop_rank = rank
+        block.loop_site = site
+        block.loop_thread = thread_of(m, lowest_bit(path.lanes))
+    if block.work > block.deadline:
+        report(m, FaultKind.HANG, block.loop_site, NO_REGION, block.loop_thread, block.work <= m.budget)
+        stop(m, Status.HUNG)
+
+
+@rare
+def _abort(m: Machine, op: Op, lanes: int, site: int) -> None:
+    for lane in set_bits(lanes):
+        message = read(m.warp.registers, op.operands[0], lane) if op.sources else 0
+        report(m, FaultKind.ABORT, site, NO_REGION, thread_of(m, lane), message)
+
+
+@native
+def _exit(m: Machine, warp: Warp, path: Path, lanes: int) -> None:
+    path.lanes &= ~lanes
+    warp.live &= ~lanes
+    warp.newly_exited |= lanes
+    m.block.live_threads -= count_bits(lanes)
+    m.changes += 1
+    await_copies(m, warp, lanes, EVERY_GROUP)
+    if warp.live:
+        settle(m, warp, False)
+    for number in range(BARRIERS):
+        if m.block.barriers[number].threads:
+            release_if_complete(m, number)

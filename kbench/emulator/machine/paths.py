@@ -1,0 +1,106 @@
+"""Divergence. A warp is a set of paths, and the one furthest behind runs, so that the others are caught up with."""
+
+from kbench.emulator.machine.code import Fate, Op
+from kbench.emulator.machine.faults import stop
+from kbench.emulator.machine.state import HEADROOM, SITES, Machine, Path, PathState, Status, Warp
+from kbench.emulator.native.functions import inlined, native
+
+NO_PATH = -1
+
+
+@inlined
+def site_of(m: Machine, path: Path) -> int:
+    return m.contexts[path.context].site_offset + path.pc
+
+
+@native
+def split(warp: Warp, path: Path, lanes: int, pc: int) -> Path:
+    """Send some of a path's lanes on from `pc`. A path that is left with none is dropped by `choose`."""
+    if lanes == path.lanes:
+        path.pc = pc
+        path.state = PathState.READY
+        return path
+    path.lanes &= ~lanes
+    other = warp.paths[warp.path_count]
+    warp.path_count += 1
+    other.lanes = lanes
+    other.pc = pc
+    other.context = path.context
+    other.state = PathState.READY
+    return other
+
+
+@native
+def _is_behind(m: Machine, one: Path, other: Path) -> bool:
+    """Compare as if every call were inlined."""
+    pc = one.pc
+    context = one.context
+    other_pc = other.pc
+    other_context = other.context
+    while context != other_context:
+        if m.contexts[context].depth >= m.contexts[other_context].depth:
+            pc = m.contexts[context].call_pc
+            context = m.contexts[context].parent
+        else:
+            other_pc = m.contexts[other_context].call_pc
+            other_context = m.contexts[other_context].parent
+    return pc < other_pc or (pc == other_pc and one.context < other.context)
+
+
+@inlined
+def _drop(warp: Warp, index: int) -> None:
+    warp.path_count -= 1
+    path = warp.paths[index]
+    last = warp.paths[warp.path_count]
+    path.lanes = last.lanes
+    path.pc = last.pc
+    path.context = last.context
+    path.state = last.state
+    path.barrier = last.barrier
+
+
+@native
+def choose(m: Machine, warp: Warp) -> int:
+    """The index of the ready path that is furthest behind, with all others at the same place merged into it."""
+    best = NO_PATH
+    index = 0
+    while index < warp.path_count:
+        path = warp.paths[index]
+        if path.lanes and path.state == PathState.READY:
+            if best == NO_PATH or _is_behind(m, path, warp.paths[best]):
+                best = index
+            elif path.pc == warp.paths[best].pc and path.context == warp.paths[best].context:
+                warp.paths[best].lanes |= path.lanes
+                path.lanes = 0
+        if path.lanes:
+            index += 1
+        else:
+            _drop(warp, index)
+    return best
+
+
+@inlined
+def fate_of(m: Machine, op: Op, context: int) -> int:
+    return m.contexts[context].fate if op.fate == Fate.RETURNED else op.fate
+
+
+@native
+def callee_context(m: Machine, op: Op, caller: int, pc: int) -> int:
+    site = m.contexts[caller].site_offset + pc
+    if not m.callee_contexts[site]:
+        if m.site_count + op.width > SITES:
+            stop(m, Status.TOO_MANY_SITES)
+            return caller
+        context = m.contexts[m.context_count]
+        context.parent = caller
+        context.call_pc = pc
+        context.depth = m.contexts[caller].depth + 1
+        context.first_site = m.site_count
+        context.site_offset = m.site_count - op.target
+        context.fate = fate_of(m, op, caller)
+        m.site_count += op.width
+        m.callee_contexts[site] = m.context_count
+        m.context_count += 1
+        if m.context_count + HEADROOM > m.context_capacity:
+            m.fuel = 0
+    return m.callee_contexts[site]

@@ -1,0 +1,235 @@
+"""Finds accesses to one granule, by different threads, that nothing orders.
+
+Each granule keeps the stamp of its last plain write, and two stamps for each other kind of access: the latest,
+and the unordered one farthest from it (another block before another warp before another lane). Under barriers
+of whole blocks and warps, whoever is ordered after those two is ordered after them all.
+"""
+
+from enum import IntEnum
+
+from kbench.emulator.machine.code import Fate, Flag, Op
+from kbench.emulator.machine.faults import fault_slot, strike, thread_of
+from kbench.emulator.machine.ordering import (
+    BENIGN,
+    PENDING,
+    THREAD_SHIFT,
+    TIME_SHIFT,
+    block_at,
+    happened_before,
+    join,
+    make_stamp,
+    private_to_block,
+    stamp_site,
+    stamp_thread,
+)
+from kbench.emulator.machine.state import Arena, FaultKind, Machine
+from kbench.emulator.native.functions import inlined, native, rare
+
+
+class Use(IntEnum):
+    """Each indexes the first of its two tables in `Arena.accesses`, and is a bit of `Arena.kinds_seen`."""
+
+    READ = 0
+    ATOMIC_WRITE = 2
+    ATOMIC_READ = 4
+
+
+class Cause(IntEnum):
+    UNORDERED = 0
+    COPY_PENDING = 1
+
+
+@rare
+def _report(m: Machine, kind: int, granule: int, lane: int, other: int) -> None:
+    access = m.access
+    fault = m.faults[fault_slot(m, kind, access.site, access.region, stamp_site(other))]
+    offset = (granule << access.arena.granule_shift) - m.regions[access.region].base
+    if strike(m, fault, thread_of(m, lane), offset):
+        fault.other_block = block_at(m, other >> TIME_SHIFT)
+        fault.other_thread = stamp_thread(other)
+        fault.detail = Cause.COPY_PENDING if other >> TIME_SHIFT == PENDING else Cause.UNORDERED
+
+
+@inlined
+def _is_unordered(m: Machine, other: int, lane: int, is_read: bool) -> bool:
+    return other >= m.access.floor and not happened_before(m, other, lane, is_read)
+
+
+@native
+def _unordered_of(m: Machine, kind: int, granule: int, lane: int) -> int:
+    """The stamp of an access of this kind that is not ordered before `lane`, or 0."""
+    arena = m.access.arena
+    if (arena.kinds_seen >> kind) & 1:
+        for table in range(kind, kind + 2):
+            other = arena.accesses[table][granule]
+            if not other & BENIGN and _is_unordered(m, other, lane, kind != Use.ATOMIC_WRITE):
+                return other
+    return 0
+
+
+@inlined
+def _distance(m: Machine, other: int, mine: int) -> int:
+    """0 if plainly ordered; else 1 within the warp, 2 within the block and 3 beyond it."""
+    if other < m.access.floor:
+        return 0
+    time = other >> TIME_SHIFT
+    if time < m.block.resumed_at and not m.access.is_shared:
+        return 3
+    apart = stamp_thread(other ^ mine)
+    if time < m.block.synced_at or not apart:
+        return 0
+    if apart >> 5:
+        return 2
+    return time >= m.warp.synced_at
+
+
+@inlined
+def _record(m: Machine, kind: int, granule: int, mine: int) -> None:
+    latest = m.access.arena.accesses[kind]
+    before = latest[granule]
+    latest[granule] = mine
+    distance = _distance(m, before, mine)
+    if distance:
+        farthest = m.access.arena.accesses[kind + 1]
+        if distance >= _distance(m, farthest[granule], mine):
+            farthest[granule] = before
+
+
+@inlined
+def _stamp(m: Machine, lane: int) -> int:
+    return m.access.stamp + (lane << THREAD_SHIFT)
+
+
+@native
+def _check_against_write(m: Machine, granule: int, lane: int) -> None:
+    written = m.access.arena.writes[granule]
+    if _is_unordered(m, written, lane, False):
+        # Lanes that all store one value and then read it cannot see any other.
+        own_warp = stamp_thread(written) >> 5 == m.warp.index and written >> TIME_SHIFT >= m.block.resumed_at
+        if not (written & BENIGN and own_warp):
+            _report(m, FaultKind.RACE, granule, lane, written)
+
+
+@inlined
+def check_read(m: Machine, granule: int, lane: int) -> None:
+    arena = m.access.arena
+    if arena.writes[granule] >= m.access.floor:
+        _check_against_write(m, granule, lane)
+    if arena.kinds_seen & (1 << Use.ATOMIC_WRITE):
+        other = _unordered_of(m, Use.ATOMIC_WRITE, granule, lane)
+        if other:
+            _report(m, FaultKind.RACE, granule, lane, other)
+    _record(m, Use.READ, granule, _stamp(m, lane))
+
+
+@inlined
+def check_write(m: Machine, granule: int, lane: int, changes: bool) -> None:
+    """`changes` is false for a store of the value that is already there."""
+    arena = m.access.arena
+    mine = _stamp(m, lane)
+    if arena.writes[granule] >= m.access.floor or _may_have_others(m, granule):
+        mine |= _check_write_against_all(m, granule, lane, changes)
+    arena.writes[granule] = mine
+
+
+@inlined
+def _may_have_others(m: Machine, granule: int) -> bool:
+    arena = m.access.arena
+    if arena.kinds_seen == 1 << Use.READ:
+        return arena.accesses[Use.READ][granule] >= m.access.floor
+    return arena.kinds_seen != 0
+
+
+@native
+def _check_write_against_all(m: Machine, granule: int, lane: int, changes: bool) -> int:
+    arena = m.access.arena
+    atomic = _unordered_of(m, Use.ATOMIC_WRITE, granule, lane)
+    if atomic:
+        _report(m, FaultKind.RACE, granule, lane, atomic)
+    if changes:
+        reader = _unordered_of(m, Use.READ, granule, lane)
+        reader = reader if reader else _unordered_of(m, Use.ATOMIC_READ, granule, lane)
+        if reader:
+            _report(m, FaultKind.RACE, granule, lane, reader)
+    written = arena.writes[granule]
+    if not _is_unordered(m, written, lane, False):
+        return 0
+    if changes:
+        _report(m, FaultKind.RACE, granule, lane, written)
+        return 0
+    _report(m, FaultKind.SAME_VALUE, granule, lane, written)
+    # The earlier store still races with any later one of another value, just as a read would.
+    arena.kinds_seen |= 1 << Use.READ
+    if _distance(m, written, _stamp(m, lane)) >= _distance(
+        m, arena.accesses[Use.READ + 1][granule], _stamp(m, lane)
+    ):
+        arena.accesses[Use.READ + 1][granule] = written & ~BENIGN
+    arena.accesses[Use.READ][granule] = max(arena.accesses[Use.READ][granule], written & ~BENIGN)
+    return BENIGN
+
+
+@native
+def check_atomic_read(m: Machine, granule: int, lane: int, fate: int) -> None:
+    arena = m.access.arena
+    _check_against_write(m, granule, lane)
+    arena.kinds_seen |= 1 << Use.ATOMIC_READ
+    _record(m, Use.ATOMIC_READ, granule, _stamp(m, lane))
+    _acquire(m, granule, lane)
+    if fate == Fate.POLLED and arena.accesses[Use.ATOMIC_WRITE][granule]:
+        arena.accesses[Use.ATOMIC_WRITE][granule] |= BENIGN
+        arena.accesses[Use.ATOMIC_WRITE + 1][granule] = 0
+
+
+@native
+def check_atomic_write(m: Machine, op: Op, granule: int, lane: int, changes: bool, fate: int) -> None:
+    """Covers both a strong store and a read-modify-write, which is an op with a handler."""
+    arena = m.access.arena
+    latest = arena.accesses[Use.ATOMIC_WRITE]
+    if op.handler and fate != Fate.DROPPED:
+        _acquire(m, granule, lane)
+    _check_against_write(m, granule, lane)
+    reader = _unordered_of(m, Use.READ, granule, lane)
+    if reader and changes:
+        _report(m, FaultKind.RACE, granule, lane, reader)
+    if op.flags & Flag.BLOCK_SCOPE and _distance(m, latest[granule], _stamp(m, lane)) == 3:
+        if _is_unordered(m, latest[granule], lane, False):
+            _report(m, FaultKind.RACE, granule, lane, latest[granule])
+    arena.kinds_seen |= 1 << Use.ATOMIC_WRITE
+    if op.handler and fate != Fate.DROPPED:
+        # Whoever takes a ticket has seen all the earlier ones, and the last may reset the counter.
+        latest[granule] = _stamp(m, lane)
+        arena.accesses[Use.ATOMIC_WRITE + 1][granule] = 0
+    else:
+        _record(m, Use.ATOMIC_WRITE, granule, _stamp(m, lane))
+    _release(m, op, granule, lane)
+
+
+@inlined
+def _acquire(m: Machine, granule: int, lane: int) -> None:
+    released = m.access.arena.released[granule]
+    if released:
+        m.warp.knows[lane] = join(m, m.warp.knows[lane], released)
+        m.block.has_knowledge = True
+
+
+@inlined
+def _release(m: Machine, op: Op, granule: int, lane: int) -> None:
+    knowledge = m.warp.fenced[lane]
+    in_block = m.warp.fenced_in_block[lane]
+    if in_block:
+        knowledge = join(m, knowledge, in_block if m.access.is_shared else private_to_block(m, in_block))
+    released = m.access.arena.released
+    released[granule] = join(m, released[granule], knowledge) if op.handler else knowledge
+    if knowledge and not m.access.is_shared:
+        m.knowledge_kept = m.knowledge_count
+
+
+@inlined
+def begin_access(m: Machine, op: Op, arena: Arena, region: int, is_shared: bool, site: int) -> None:
+    access = m.access
+    access.arena = arena
+    access.region = region
+    access.is_shared = is_shared
+    access.site = site
+    access.floor = (m.block.synced_at if is_shared else m.launched_at) << TIME_SHIFT
+    access.stamp = make_stamp(PENDING if op.flags & Flag.ASYNC else m.now, thread_of(m, 0), site)

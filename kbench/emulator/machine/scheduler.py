@@ -1,0 +1,169 @@
+"""Decides which warp and block run. The order is fixed, so a run can be replayed exactly.
+
+Blocks run one after another. Only when a block does nothing but poll is the next one started beside it, as a
+GPU would have had it resident all along.
+"""
+
+import ctypes
+
+from kbench.emulator.machine.barriers import force_a_barrier
+from kbench.emulator.machine.collectives import settle
+from kbench.emulator.machine.faults import stop
+from kbench.emulator.machine.interpreter import run_path
+from kbench.emulator.machine.memory import forget
+from kbench.emulator.machine.ordering import begin_turn
+from kbench.emulator.machine.paths import NO_PATH, choose
+from kbench.emulator.machine.registers import write_all
+from kbench.emulator.machine.state import BARRIERS, Barrier, Block, Machine, PathState, Status, Warp
+from kbench.emulator.native.functions import inlined, native
+from kbench.emulator.native.pointers import address_of
+from kbench.emulator.native.primitives import fill_bytes
+
+_BARRIER_BYTES = ctypes.sizeof(Barrier)
+
+QUANTUM = 1 << 20
+"""The instructions in a warp's turn, unless it waits first."""
+
+
+@native
+def run_slice(m: Machine) -> int:
+    """Work until the fuel is spent or Python is needed. Calling again goes on from there."""
+    m.status = Status.RUNNING
+    while not m.status:
+        if m.fuel <= 0:
+            return Status.PAUSED
+        if m.block.running:
+            _run_block(m, m.block)
+        else:
+            _next_block(m, False)
+    return m.status
+
+
+@inlined
+def _run_block(m: Machine, block: Block) -> None:
+    if block.turn == m.warp_count:
+        _end_round(m, block)
+        return
+    warp = block.warps[block.turn]
+    m.warp = warp
+    index = choose(m, warp)
+    if index != NO_PATH:
+        block.round_ran = True
+        run_path(m, warp, warp.paths[index])
+        return
+    for index in range(warp.path_count):
+        if warp.paths[index].state == PathState.YIELDED:
+            warp.paths[index].state = PathState.READY
+    block.turn += 1
+    m.quantum = QUANTUM
+    m.polls = 0
+
+
+@native
+def _end_round(m: Machine, block: Block) -> None:
+    stalled = block.round_polled and m.changes == block.round_changes
+    m.idle_work = m.idle_work + block.work - block.round_work if stalled else 0
+    if not block.live_threads:
+        block.running = False
+        if m.resident_count == 1:
+            m.knowledge_count = m.knowledge_kept
+            m.search_root = 0
+    elif not block.round_ran:
+        _break_deadlock(m, block)
+    _begin_round(m, block)
+    if stalled:
+        _next_block(m, True)
+
+
+@inlined
+def _begin_round(m: Machine, block: Block) -> None:
+    block.turn = 0
+    block.round_ran = False
+    block.round_polled = 0
+    block.round_changes = m.changes
+    block.round_work = block.work
+
+
+@native
+def _break_deadlock(m: Machine, block: Block) -> None:
+    for index in range(m.warp_count):
+        m.warp = block.warps[index]
+        if settle(m, m.warp, True):
+            return
+    force_a_barrier(m)
+
+
+@native
+def _next_block(m: Machine, stalled: bool) -> None:
+    """Start a new block if there is room for one. Otherwise give the next resident one its turn."""
+    if m.next_block < m.block_count:
+        for index in range(m.resident_count):
+            if not m.resident[index][0].running:
+                m.resident_turn = index
+                _start(m, m.resident[index][0])
+                return
+        if stalled and m.resident_count < m.resident_limit:
+            stop(m, Status.NEEDS_BLOCK)
+            return
+    for _ in range(m.resident_count):
+        m.resident_turn = (m.resident_turn + 1) % m.resident_count
+        block = m.resident[m.resident_turn][0]
+        if block.running:
+            if address_of(block) != address_of(m.block):
+                m.block = block
+                begin_turn(m)
+                _begin_round(m, block)
+            return
+    stop(m, Status.FINISHED)
+
+
+@native
+def _start(m: Machine, block: Block) -> None:
+    m.block = block
+    block.index = m.next_block
+    m.next_block += 1
+    begin_turn(m)
+    block.running = True
+    block.live_threads = m.thread_count
+    block.synced_at = m.now
+    block.work = 0
+    block.loop_rank = 0
+    block.shared.kinds_seen = 0
+    forget(block.shared, 0, m.shared_size)
+    if block.has_knowledge and block.shared.released:
+        fill_bytes(address_of(block.shared.released), 0, 4 * (m.shared_size >> block.shared.granule_shift))
+    for number in range(BARRIERS):
+        if block.barriers[number].threads:
+            fill_bytes(address_of(block.barriers[number]), 0, _BARRIER_BYTES)
+    for index in range(m.warp_count):
+        _start_warp(m, block, block.warps[index])
+    block.has_knowledge = False
+    _begin_round(m, block)
+    m.quantum = QUANTUM
+
+
+@inlined
+def _start_warp(m: Machine, block: Block, warp: Warp) -> None:
+    warp.live = warp.threads
+    warp.newly_exited = 0
+    fill_bytes(address_of(warp.last_access), 0, 4 * 32)
+    warp.swayed_lanes = 0
+    warp.path_count = 1
+    path = warp.paths[0]
+    path.lanes = warp.threads
+    path.pc = 0
+    path.context = m.root_context
+    path.state = PathState.READY
+    if warp.undefined_count:
+        fill_bytes(address_of(warp.undefined_lanes), 0, 4 * m.register_slots)
+        warp.undefined_count = 0
+    if block.has_knowledge:
+        for lane in range(32):
+            warp.knows[lane] = 0
+            warp.fenced[lane] = 0
+            warp.fenced_in_block[lane] = 0
+    rest = block.index
+    for axis in range(3):
+        if m.block_index_registers[axis]:
+            write_all(warp.registers, m.block_index_registers[axis], rest % m.grid[axis])
+        rest //= m.grid[axis]

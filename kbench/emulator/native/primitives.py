@@ -1,0 +1,56 @@
+"""Operations that native functions need and Python's operators cannot say."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from llvmlite import ir
+
+from kbench.emulator.native.pointers import integer
+from kbench.emulator.native.values import (
+    BUILDER,
+    PRED,
+    S32,
+    S64,
+    U32,
+    U64,
+    Value,
+    constant,
+    external,
+    intrinsic,
+)
+
+
+def set_bits(mask: int) -> Iterator[int]:
+    """In a `for` statement: the position of each set bit, lowest first."""
+    raise TypeError("only a native `for` statement can use set_bits")
+
+
+def lowest_bit(mask: int) -> Any:
+    return intrinsic("cttz", integer(mask), constant(0, PRED))
+
+
+def count_bits(mask: int) -> Any:
+    return intrinsic("ctpop", integer(mask))
+
+
+def shift_in_zeros(value: int, distance: int) -> Any:
+    return (integer(value).to(U64) >> integer(distance).to(U64)).to(S64)
+
+
+def nonzero_words(address: int) -> Any:
+    """A bit for each of the 32 words at `address` that is not zero."""
+    builder = BUILDER.get()
+    pointer = builder.inttoptr(integer(address).llvm, U32.llvm(32).as_pointer())
+    flags = Value(builder.load(pointer, align=4), U32) != 0
+    return Value(builder.bitcast(flags.llvm, U32.llvm()), U32).to(S64)
+
+
+def fill_bytes(address: int, byte: int, size: int) -> None:
+    external("memset", S64.llvm(), integer(address).llvm, integer(byte).to(S32).llvm, integer(size).llvm)
+
+
+def call_address(address: int, *arguments: object) -> None:
+    builder = BUILDER.get()
+    signature = ir.FunctionType(ir.VoidType(), [S64.llvm()] * len(arguments))
+    function = builder.inttoptr(integer(address).llvm, signature.as_pointer())
+    builder.call(function, [integer(argument).llvm for argument in arguments])
