@@ -20,6 +20,7 @@ from kbench.emulator.isa.words import (
 from kbench.emulator.native.values import PRED, S8, S32, U8, U32, U64, Scalar, Value, intrinsic, select
 
 _WORDS = ("s32", "u32", "s64", "u64")
+_MOVABLE = ("f32", "f64", *UNTYPED, *INTEGERS)
 
 # The selectors that each mode of prmt stands for, by the two lowest bits of its third source.
 _PERMUTATIONS = {
@@ -33,9 +34,12 @@ _PERMUTATIONS = {
 
 
 def _move(opcode: Opcode) -> Semantics:
+    if vector := opcode.maybe("v2", "v4"):
+        words = (opcode.type(*_MOVABLE),) * int(vector[1])
+        return Semantics(words, words, lambda *elements: elements, Flow.BITS)
     count = max(opcode.results, opcode.sources)
     if count == 1:
-        word = opcode.type("pred", "f32", "f64", *UNTYPED, *INTEGERS)
+        word = opcode.type("pred", *_MOVABLE)
         return Semantics((word,), (word,), lambda a: a, Flow.COPY)
     word = opcode.type(*UNTYPED)
     require(count in (2, 4) and word.bits >= 8 * count)
@@ -85,12 +89,12 @@ def _shift(opcode: Opcode) -> Semantics:
     )
 
 
-def _count_mode(opcode: Opcode) -> Callable[[Value], Value]:
+def count_mode(opcode: Opcode) -> Callable[[Value], Value]:
     return (lambda n: minimum(n, 32)) if opcode.take("clamp", "wrap") == "clamp" else (lambda n: n & 31)
 
 
 def _funnel_shift(opcode: Opcode) -> Semantics:
-    direction, limited = opcode.take("l", "r"), _count_mode(opcode)
+    direction, limited = opcode.take("l", "r"), count_mode(opcode)
     opcode.take("b32")
 
     def compute(low: Value, high: Value, count: Value) -> Value:
@@ -152,12 +156,12 @@ def _insert_field(opcode: Opcode) -> Semantics:
 
 
 def _size_extend(opcode: Opcode) -> Semantics:
-    limited, word = _count_mode(opcode), opcode.type("s32", "u32")
+    limited, word = count_mode(opcode), opcode.type("s32", "u32")
     return Semantics((word,), (word, U32), lambda a, length: _extend(a, limited(length)), Flow.BITS, (1,))
 
 
 def _bit_mask(opcode: Opcode) -> Semantics:
-    limited = _count_mode(opcode)
+    limited = count_mode(opcode)
     opcode.take("b32")
     return Semantics(
         (U32,), (U32, U32), lambda start, length: shift_left(low_mask(limited(length), U32), limited(start))

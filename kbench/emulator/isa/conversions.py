@@ -175,7 +175,9 @@ def _pack_integers(opcode: Opcode) -> Semantics:
     if part.bits == 16:
         return Semantics((U32,), (S32, S32), pair, Flow.PAIR)
     opcode.take("b32")
-    return Semantics((U32,), (S32, S32, U32), lambda a, b, c: pair(a, b) | c << 2 * part.bits, Flow.BITS)
+    return Semantics(
+        (U32,), (S32, S32, U32), lambda a, b, c: pair(a, b) | c << 2 * part.bits, Flow.BITS, (0, 1)
+    )
 
 
 ROWS = {"cvt": _convert}

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping
 
 from kbench.emulator.isa import asynchronous, matrix_accesses
-from kbench.emulator.isa.opcode import MismatchError, Opcode
-from kbench.emulator.isa.rewriting import Rewriter, displaced, items
-from kbench.emulator.ptx.syntax import Instruction, Register
+from kbench.emulator.isa.opcode import MismatchError, Opcode, require
+from kbench.emulator.isa.rewriting import Fresh, Rewriter, Written, displaced, expect, items
+from kbench.emulator.ptx.syntax import Group, Instruction, Operand, Register
 
 _ELEMENT_BYTES = {"f16": 2, "bf16": 2, "f16x2": 4, "bf16x2": 4, "f32": 4}
 
@@ -28,6 +28,28 @@ def _vector_atomic(opcode: Opcode, code: Rewriter) -> None:
         code.emit(f"mov.b{8 * size}", result, old)
 
 
+def _wide_word(opcode: Opcode, code: Rewriter) -> None:
+    """A 128-bit register is two of 64 bits."""
+    opcode.take("b128")
+
+    def halves(operand: Operand) -> list[Operand]:
+        if isinstance(operand, Group):
+            return list(items(operand, 2))
+        return [code.fresh("b64", f"{half} of {expect(operand, Register).name}") for half in ("low", "high")]
+
+    if opcode.name == "mov":
+        for target, source in zip(*map(halves, code.operands(2)), strict=True):
+            code.emit("mov.b64", target, source)
+        return
+    require(opcode.name in ("ld", "ldu", "st"))
+    first, second, *policy = code.operands(2, 3)
+    operands: tuple[Written, ...] = (
+        (first, halves(second)) if opcode.name == "st" else (halves(first), second)
+    )
+    code.emit(".".join([opcode.name, *opcode.modifiers, "v2.b64"]), *operands, *policy)
+    opcode.modifiers.clear()
+
+
 _ROWS: dict[str, Callable[[Opcode, Rewriter], None]] = {
     **asynchronous.ROWS,
     **matrix_accesses.ROWS,
@@ -36,18 +58,17 @@ _ROWS: dict[str, Callable[[Opcode, Rewriter], None]] = {
 }
 
 
-def expand(
-    instruction: Instruction, fresh: Callable[[str], Register], types: Mapping[str, str]
-) -> list[Instruction] | None:
+def expand(instruction: Instruction, fresh: Fresh, types: Mapping[str, str]) -> list[Instruction] | None:
     """The instructions that do the same but for its guard, if it is compound. Some may be compound too.
 
-    `fresh` declares a register of a type, and `types` has those of the function's registers.
+    `types` has those of the function's registers.
     """
-    if instruction.opcode.partition(".")[0] not in _ROWS:
+    row = _wide_word if ".b128" in instruction.opcode else _ROWS.get(instruction.opcode.partition(".")[0])
+    if row is None:
         return None
     opcode, code = Opcode(instruction.opcode), Rewriter(instruction, fresh, types)
     try:
-        _ROWS[opcode.name](opcode, code)
+        row(opcode, code)
     except MismatchError:
         return None
     return None if opcode.modifiers else code.instructions

@@ -1,7 +1,7 @@
 """Writes the plain instructions that stand for a compound one."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Protocol, TypeAlias, TypeVar
 
 from kbench.emulator.isa.opcode import MismatchError, Opcode, require
 from kbench.emulator.ptx.syntax import Address, Group, Instruction, Literal, Operand, Register
@@ -14,10 +14,13 @@ Written: TypeAlias = "Operand | int | list[Register] | list[Operand]"
 LANE = Register("%laneid")
 
 
+class Fresh(Protocol):
+    def __call__(self, type_name: str, name: str = "", /) -> Register:
+        """Declare a register. Given a name, it is the same one each time."""
+
+
 class Rewriter:
-    def __init__(
-        self, compound: Instruction, fresh: Callable[[str], Register], types: Mapping[str, str]
-    ) -> None:
+    def __init__(self, compound: Instruction, fresh: Fresh, types: Mapping[str, str]) -> None:
         self.compound = compound
         self.fresh = fresh
         self.types = types

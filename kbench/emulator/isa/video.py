@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable
 
+from kbench.emulator.isa.bits import count_mode
 from kbench.emulator.isa.comparisons import RELATIONS
 from kbench.emulator.isa.opcode import Opcode
 from kbench.emulator.isa.semantics import Flow, Semantics
@@ -21,13 +22,22 @@ _OPERATIONS: dict[str, _Operation] = {
 }
 
 
+def _operation(name: str, opcode: Opcode) -> _Operation:
+    if name == "vset":
+        return RELATIONS[opcode.take(*RELATIONS)]
+    if name in _OPERATIONS:
+        return _OPERATIONS[name]
+    limited = count_mode(opcode)
+    return lambda a, count: a << limited(count) if name == "vshl" else a >> limited(count)
+
+
 def _primary(opcode: Opcode, width: int) -> tuple[Scalar, Callable[[Value, Value], list[Value]]]:
     """The type of a result's part, and a function from two words to those parts, in a wider signed type."""
     name, wide = opcode.name.rstrip("24"), S64 if width == 32 else S32
     result = Scalar("u" if name == "vset" else opcode.type("s32", "u32").kind, width)
     first, second = (Scalar(opcode.type("s32", "u32").kind, width) for _ in range(2))
-    operation = RELATIONS[opcode.take(*RELATIONS)] if name == "vset" else _OPERATIONS[name]
-    saturates = opcode.flag("sat")
+    operation = _operation(name, opcode)
+    saturates = name != "vshl" and opcode.flag("sat")
 
     def part(a: Value, b: Value) -> Value:
         exact = operation(a.to(wide), b.to(wide)).to(wide)
@@ -54,6 +64,6 @@ def _packed(opcode: Opcode) -> Semantics:
 
 
 ROWS = {
-    **dict.fromkeys(("vadd", "vsub", "vabsdiff", "vmin", "vmax", "vset"), _scalar),
+    **dict.fromkeys(("vadd", "vsub", "vabsdiff", "vmin", "vmax", "vset", "vshl", "vshr"), _scalar),
     **{name + count: _packed for name in (*_OPERATIONS, "vset") for count in "24"},
 }
