@@ -36,9 +36,11 @@ def emulate(ptx: Ptx, job: Job, progress: Progress | None = None) -> Execution:
     )
 
 
-def find_writers(ptx: Ptx, job: Job, output: int) -> tuple[Integers, Integers, Integers]:
+def find_writers(
+    ptx: Ptx, job: Job, output: int, progress: Progress | None = None
+) -> tuple[Integers, Integers, Integers]:
     """The block, thread and line that last wrote each element of an output, or -1."""
-    return writers_of(run_job(ptx, job), job.outputs[output])
+    return writers_of(run_job(ptx, job, progress), job.outputs[output])
 
 
 def _damage_is_traced(strike: Strike) -> bool:

@@ -2,6 +2,7 @@
 
 from kbench.emulator.machine.code import ALL_LANES, Flag, Kind, Mode, Op
 from kbench.emulator.machine.faults import NO_REGION, fault_slot, report, thread_of
+from kbench.emulator.machine.observing import PARTY, observer_of
 from kbench.emulator.machine.ordering import meet_lanes, sync_lanes
 from kbench.emulator.machine.paths import site_of, split
 from kbench.emulator.machine.registers import read, set_undefined, undefined_bits, undefined_lanes, write
@@ -61,6 +62,8 @@ def settle(m: Machine, warp: Warp, forced: bool) -> bool:
         if missing and not forced:
             continue
         _check_party(m, party, missing)
+        if observer_of(m):
+            call_address(m.observer, m, _op_of(m, first), party, PARTY)
         _perform(m, warp, party)
         for index in range(warp.path_count):
             path = warp.paths[index]

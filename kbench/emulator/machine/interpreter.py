@@ -6,6 +6,7 @@ from kbench.emulator.machine.collectives import arrive_in_warp, settle
 from kbench.emulator.machine.copies import EVERY_GROUP, await_copies, commit_copies
 from kbench.emulator.machine.faults import NO_REGION, report, stop, thread_of
 from kbench.emulator.machine.memory import access, check_alignment, compute_addresses, forget
+from kbench.emulator.machine.observing import observer_of
 from kbench.emulator.machine.ordering import fence
 from kbench.emulator.machine.paths import callee_context, fate_of, split
 from kbench.emulator.machine.registers import define, read, true_lanes, write
@@ -26,6 +27,7 @@ def run_path(m: Machine, warp: Warp, path: Path) -> None:
     registers = warp.registers
     pc = path.pc
     site_offset = m.contexts[path.context].site_offset
+    observer = observer_of(m)
     done = 0
     while True:
         op = ops[pc]
@@ -38,6 +40,8 @@ def run_path(m: Machine, warp: Warp, path: Path) -> None:
             if not lanes:
                 pc += 1
                 continue
+        if observer:
+            call_address(observer, m, op, lanes, site_offset + pc)
         if op.kind == Kind.COMPUTE:
             if warp.undefined_count:
                 propagate(m, op, lanes, site_offset + pc)

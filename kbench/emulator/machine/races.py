@@ -191,9 +191,9 @@ def check_atomic_write(m: Machine, op: Op, granule: int, lane: int, changes: boo
     reader = _unordered_of(m, Use.READ, granule, lane)
     if reader and changes:
         _report(m, FaultKind.RACE, granule, lane, reader)
-    if op.flags & Flag.BLOCK_SCOPE and _distance(m, latest[granule], _stamp(m, lane)) == 3:
-        if _is_unordered(m, latest[granule], lane, False):
-            _report(m, FaultKind.RACE, granule, lane, latest[granule])
+    out_of_scope = op.flags & Flag.BLOCK_SCOPE and _distance(m, latest[granule], _stamp(m, lane)) == 3
+    if out_of_scope and _is_unordered(m, latest[granule], lane, False):
+        _report(m, FaultKind.RACE, granule, lane, latest[granule])
     arena.kinds_seen |= 1 << Use.ATOMIC_WRITE
     if op.handler and fate != Fate.DROPPED:
         # Whoever takes a ticket has seen all the earlier ones, and the last may reset the counter.

@@ -288,6 +288,11 @@ class Machine(Struct):
     muted: int
     """Whether to skip `printf`."""
 
+    observer: int
+    """A native `(machine, op, lanes, site)` that a replay may set: see `observing`."""
+    observer_state: int
+    observed_blocks: Array[Byte]
+
     next_block: int
     resident: Array[Array[Block]]
     resident_count: int
