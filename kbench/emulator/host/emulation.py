@@ -5,7 +5,7 @@ import mmap
 from collections.abc import Callable
 from functools import cache
 from time import monotonic
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -46,6 +46,16 @@ _EXHAUSTED = {
 }
 
 
+class Observer(Protocol):
+    """The Python half of a replay's instrumentation: see `machine.observing`."""
+
+    def begin(self, emulation: "Emulation") -> None:
+        """`emulation.launches[-1]` is about to run. After a wrong guess, all starts again from the first."""
+
+    def has_enough(self, emulation: "Emulation", status: Status) -> bool:
+        """Called after each slice. Ends the replay if true."""
+
+
 class _WrongGuessError(Exception):
     pass
 
@@ -55,13 +65,15 @@ def _native_slice() -> Callable[..., int]:
     return entry_point(run_slice, "machine/*.py", "isa/semantics.py", "isa/handlers.py")
 
 
-def run_job(ptx: Ptx, job: Job, progress: Progress | None = None) -> "Emulation":
+def run_job(
+    ptx: Ptx, job: Job, progress: Progress | None = None, observer: Observer | None = None
+) -> "Emulation":
     programs = [lower(ptx, launch.entry) for launch in job.launches]
     require_within_limits(job, programs)
     guesses = Guesses()
     while True:
         try:
-            return Emulation(job, programs, guesses, progress).run()
+            return Emulation(job, programs, guesses, progress, observer).run()
         except _WrongGuessError:
             continue
 
@@ -88,7 +100,12 @@ class _Table:
 
 class Emulation:
     def __init__(
-        self, job: Job, programs: list[Program], guesses: Guesses, progress: Progress | None
+        self,
+        job: Job,
+        programs: list[Program],
+        guesses: Guesses,
+        progress: Progress | None,
+        observer: Observer | None,
     ) -> None:
         self.job = job
         self.guesses = guesses
@@ -99,6 +116,7 @@ class Emulation:
         self.completed = False
         self._programs = programs
         self._progress = progress
+        self._observer = observer
         self._reported_at = monotonic()
         self._printed_size = 0
         self._keeper = keeper = Keeper()
@@ -123,6 +141,8 @@ class Emulation:
         for launch, program in zip(self.job.launches, self._programs, strict=True):
             loaded = LoadedLaunch(launch, program, self.memory, self.guesses.shared_granule)
             self._begin(loaded)
+            if self._observer:
+                self._observer.begin(self)
             finished = self._finish(loaded)
             loaded.unload()
             if not finished:
@@ -153,6 +173,8 @@ class Emulation:
                 table.make_room()
             machine.fuel = SLICE
             status = Status(_native_slice()(ctypes.addressof(machine)))
+            if self._observer and self._observer.has_enough(self, status):
+                return False
             match status:
                 case Status.FINISHED | Status.HUNG | Status.TOO_MANY_FAULTS:
                     return status == Status.FINISHED
