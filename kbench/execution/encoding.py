@@ -105,6 +105,8 @@ class _Encoder:
             if isinstance(value, float) or not low <= value <= high:
                 self._refuse(name, type, argument, f"Pass an integer from {low:,} to {high:,}.")
             return np.array(value, dtype).tobytes()
+        if isinstance(value, int) and value.bit_length() > 1000:
+            self._refuse(name, type, argument, "Pass a number that a float can hold.")
         with np.errstate(over="ignore"):
             return np.array(float(value)).astype(dtype).tobytes()
 

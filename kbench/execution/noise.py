@@ -3,16 +3,17 @@
 Running a reference on them shows how far a correct kernel of a lower precision may stray from it.
 """
 
-from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kbench.core.comparison import is_floating, widened
-from kbench.execution.precision import FLOAT32, roundoff
+from kbench.core.comparison import is_floating
+from kbench.execution.partial_sums import of_products, of_reduction
+from kbench.execution.precision import roundoff
 
 # These round nothing, so they must see their operands as they are: a tie has to stay a tie.
 EXACT_UFUNCS = frozenset(
@@ -71,6 +72,9 @@ class Noise:
         factor += 1
         return values * factor
 
+    def worked(self, values: Any) -> Any:
+        return self.rounded(values, self.work)
+
     def summed(self, total: Any, squared_partials: Any) -> Any:
         """`total`, off by about one deviation of a sum whose partial sums have these squares in all."""
         total = np.asarray(total)
@@ -95,21 +99,19 @@ class Noisy(np.ndarray[Any, Any]):
         if ufunc in EXACT_UFUNCS or method in ("at", "reduceat"):
             noise.is_bypassed |= ufunc not in EXACT_UFUNCS
             return _noisy(getattr(ufunc, method)(*operands, **options))
-        operands = [noise.rounded(value, noise.work) for value in operands]
-        result = getattr(ufunc, method)(*operands, **options)
+        result = getattr(ufunc, method)(*map(noise.worked, operands), **options)
         if not _is_inexact(np.asarray(result)):
             return result
         if method == "reduce":
-            disturbed = noise.summed(result, _reduction_partials(ufunc, operands[0], result, options, noise))
+            partials = of_reduction(ufunc, operands[0], options, np.size(result), noise.accumulate)
         elif method == "accumulate":
-            disturbed = noise.summed(result, np.cumsum(np.abs(result) ** 2, options.get("axis", 0)))
+            partials = np.cumsum(np.abs(result) ** 2, options.get("axis", 0))
         elif ufunc.signature:
             layout = {name: value for name, value in options.items() if name != "out"}
-            disturbed = noise.summed(
-                result, _product_partials(lambda *a: ufunc(*a, **layout), operands, result)
-            )
+            partials = of_products(partial(ufunc, **layout), operands, result, noise.accumulate)
         else:
             return _noisy(result)
+        disturbed = noise.summed(result, partials)
         if "out" in options:
             result[...] = disturbed
         return _noisy(disturbed)
@@ -119,9 +121,9 @@ class Noisy(np.ndarray[Any, Any]):
         if noise is None or function in BLANK_FUNCTIONS:
             return _plain(super().__array_function__(function, types, args, options))
         if function in SUMS_OF_PRODUCTS and "out" not in options:
-            operands = [noise.rounded(_plain(value), noise.work) for value in args]
-            result = function(*operands, **options)
-            partials = _product_partials(lambda *a: function(*a, **options), operands, result)
+            operands = _plain(args)
+            result = function(*map(noise.worked, operands), **options)
+            partials = of_products(partial(function, **options), operands, result, noise.accumulate)
             return _noisy(noise.summed(result, partials))
         result = super().__array_function__(function, types, args, options)
         if function not in MOVING_FUNCTIONS and not isinstance(result, Noisy):
@@ -164,45 +166,3 @@ def _noisy(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic) and is_floating(value.dtype):
         return np.asarray(value).view(Noisy)
     return value
-
-
-def _shuffled_partials(count: Any, total: Any, squares: Any) -> Any:
-    """The summed squares of the partial sums, for terms that come in no particular order."""
-    return count * (np.abs(total) ** 2 / 3 + squares / 6)
-
-
-def _reduction_partials(ufunc: np.ufunc, terms: Any, total: Any, options: Any, noise: Noise) -> Any:
-    terms, total = widened(np.asarray(terms)), np.ravel(total)
-    if terms.size <= 1:
-        return np.zeros(total.size)
-    count = terms.size // total.size
-    if ufunc is not np.add:
-        return count * np.abs(total) ** 2
-    axis = options.get("axis", 0)
-    axes = sorted(
-        np.lib.array_utils.normalize_axis_tuple(range(terms.ndim) if axis is None else axis, terms.ndim)
-    )
-    terms = np.where(options["where"], terms, 0) if np.ndim(options.get("where")) else terms
-    rows = np.moveaxis(terms, axes, range(-len(axes), 0)).reshape(total.size, count)
-    partials = rows.cumsum(-1)
-    by_chance = np.maximum(
-        np.vecdot(partials, partials).real, _shuffled_partials(count, total, np.vecdot(rows, rows).real)
-    )
-    if rows.dtype.kind == "c" or noise.accumulate < FLOAT32:
-        return by_chance
-    # Equal or tiny terms all round the same way, so that their errors add up instead of averaging out.
-    drift = (rows.astype(np.float32).cumsum(-1)[:, -1] - partials[:, -1]) / noise.accumulate
-    return np.clip(np.nan_to_num(drift / 2) ** 2, by_chance, 25 * by_chance)
-
-
-def _product_partials(product: Callable[..., Any], operands: list[Any], total: Any) -> Any:
-    def of(change: Callable[[NDArray[Any]], NDArray[Any]]) -> Any:
-        return product(*(change(widened(x)) if isinstance(x, np.ndarray) else x for x in operands))
-
-    count = of(lambda x: np.ones(x.shape))
-    by_chance = _shuffled_partials(count, total, 3 * of(lambda x: np.abs(x) ** 2))
-    first = next(place for place, x in enumerate(operands) if isinstance(x, np.ndarray))
-    length = operands[first].shape[-1] if operands[first].ndim else 1
-    halved = operands[first] * (np.arange(length) < length / 2) if length > 1 else operands[first]
-    halfway = product(*operands[:first], halved, *operands[first + 1 :])
-    return np.maximum(by_chance, count * np.abs(halfway) ** 2 / 3)

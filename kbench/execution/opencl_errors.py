@@ -16,7 +16,7 @@ _ERRORS = (
 # For an extension: the words by which code or a complaint gives its use away, and what to do without it.
 _EXTENSIONS = {
     "cl_khr_fp16": (
-        r"\b(?:half\d*|__fp16|_Float16)\b",
+        r"\b(?:half\d*|__fp16|_Float16)\b(?!\s*\*)",
         "Keep half in memory only: load with vload_half, compute in float, and store with vstore_half",
     ),
     "cl_khr_fp64": (r"\bdouble\d*\b", "Compute in float"),
