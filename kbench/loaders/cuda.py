@@ -1,7 +1,6 @@
 """Loads CUDA C++."""
 
 import os
-import re
 import shlex
 import time
 from collections.abc import Mapping, Sequence
@@ -10,9 +9,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from kbench.core.errors import Error
 from kbench.core.kernel import Kernel, Stage
 from kbench.core.ptx import Ptx
 from kbench.loaders.compilation import compile_program
@@ -20,11 +16,9 @@ from kbench.loaders.file_table import file_table
 from kbench.loaders.listing import ptx_stage, source_origins
 from kbench.loaders.loaded import LoadedKernel, merged
 from kbench.loaders.naming import find_entry, find_variable, plain_name
-from kbench.loaders.options import compiler_options
+from kbench.loaders.options import compiler_options, define_option
 from kbench.loaders.program import Program, gather_program
 from kbench.loaders.source import read_source
-
-_MACRO_NAME = re.compile(r"[A-Za-z_]\w*(\([\w, .]*\))?")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -70,7 +64,9 @@ def _load(
     folder: Path,
 ) -> CudaKernel:
     started = time.perf_counter()
-    program = gather_program(text, file, folder, [*options, *(_define(*item) for item in defines.items())])
+    program = gather_program(
+        text, file, folder, [*options, *(define_option(*item) for item in defines.items())]
+    )
     name = requested or _only_kernel(program)
     ptx = program_ptx(program, (name,), (), False)
     stages = (
@@ -89,15 +85,6 @@ def _load(
         options=options,
         folder=folder,
     )
-
-
-def _define(name: str, value: Any) -> str:
-    text = str(int(value) if isinstance(value, bool | np.bool_) else value)
-    if not _MACRO_NAME.fullmatch(str(name)) or "\n" in text:
-        raise Error(
-            f"Cannot define {name!r} as {value!r}: a macro needs a C identifier and a value of one line."
-        )
-    return f"-D{name}={text}"
 
 
 def _only_kernel(program: Program) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cuda import pathfinder
 
-_OWN_FOLDER = Path(__file__).parent / "include"
+OWN_FOLDER = Path(__file__).parent / "include"
 
 _IN_PRELUDE = """
     algorithm assert.h cassert cinttypes climits cmath cstddef cstdint cstdio cstdlib cstring ctime cuda.h
@@ -38,7 +38,7 @@ def standard_headers() -> dict[str, str]:
     own = ("prelude.h", "float.h", "cub/cub.cuh")
     prelude = "#include <kbench/prelude.h>\n"
     return {
-        **{f"kbench/{name}": (_OWN_FOLDER / name).read_text("utf-8") for name in own},
+        **{f"kbench/{name}": (OWN_FOLDER / name).read_text("utf-8") for name in own},
         **dict.fromkeys(_IN_PRELUDE.split(), prelude),
         **{name: f"{prelude}#include <cuda/std/{name}>\n" for name in _IN_LIBCUDACXX.split()},
         **dict.fromkeys(_HOST_ONLY.split(), prelude),

@@ -7,7 +7,9 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from kbench.loaders.headers import OWN_FOLDER
 from kbench.loaders.nvrtc import Output
+from kbench.loaders.options import split_macros
 from kbench.loaders.program import Program
 
 _COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"?', re.DOTALL)
@@ -32,7 +34,7 @@ def run_nvcc(nvcc: str, program: Program, options: Sequence[str], instances: Seq
     with tempfile.TemporaryDirectory(prefix="kbench") as name:
         folder = Path(name)
         # Copies, since the text may have been edited since it was read. #line restores the real names.
-        copies = {file.path: folder / f"{number}.cu" for number, file in enumerate(program.files)}
+        copies = {file.path: folder / f"kbench_{number}.cu" for number, file in enumerate(program.files)}
         for file in program.files:
             text = file.linked
             for path, copy in copies.items():
@@ -41,24 +43,20 @@ def run_nvcc(nvcc: str, program: Program, options: Sequence[str], instances: Seq
                 text += _address_each(instances)
             quoted = file.path.replace('"', '\\"')
             copies[file.path].write_text(f'#line 1 "{quoted}"\n{text}\n', "utf-8", "replace")
-        # nvcc hands macros to a shell and splits them at commas, so they travel in a file.
-        macros = [option[2:].partition("=") for option in options if option.startswith("-D")]
-        lines = [f"#define {macro} {value if equals else 1}\n" for macro, equals, value in macros]
-        (folder / "macros.h").write_text("".join(lines), "utf-8", "replace")
-        others = [option for option in options if not option.startswith("-D")]
-        # The seed keeps the names in anonymous namespaces the same from one compilation to the next.
-        command = [nvcc, "--expt-relaxed-constexpr", "--extended-lambda", "-frandom-seed=0", *others]
-        steps = [["-include", "macros.h", "-ptx", "0.cu"]]
+        macros, others = split_macros(options)
+        (folder / "kbench_macros.h").write_text(macros, "utf-8", "replace")
+        command = [nvcc, "--expt-relaxed-constexpr", "--extended-lambda", "-frandom-seed=0", "-I.", *others]
+        steps = [["-ptx", str(OWN_FOLDER / "through_nvcc.cu"), "-o", "out.ptx"]]
         if any(option.startswith("-arch=sm_") for option in options):
-            steps.append(["-cubin", "0.ptx"])
+            steps.append(["-cubin", "out.ptx"])
         for step in steps:
             done = subprocess.run(
                 command + step, cwd=folder, capture_output=True, encoding="utf-8", errors="replace"
             )
             if done.returncode:
                 return Output("", done.stdout + done.stderr, {})
-        ptx = (folder / "0.ptx").read_text("utf-8", "replace")
-        cubin = (folder / "0.cubin").read_bytes() if len(steps) > 1 else b""
+        ptx = (folder / "out.ptx").read_text("utf-8", "replace")
+        cubin = (folder / "out.cubin").read_bytes() if len(steps) > 1 else b""
     lowered = {instances[int(number)]: name for number, name in _INSTANCE.findall(ptx)}
     return Output(ptx, "", lowered, cubin)
 

@@ -8,8 +8,11 @@ from cuda.bindings import nvrtc
 
 from kbench.core.errors import UnsupportedError
 from kbench.loaders.headers import implicit_headers, standard_headers, toolkit_folders
+from kbench.loaders.options import split_macros
 from kbench.loaders.program import Program
 from kbench.loaders.witnesses import WITNESS_PREFIX, with_witnesses
+
+_MACROS = "kbench/macros.h"
 
 
 class Output(NamedTuple):
@@ -35,24 +38,32 @@ def nvrtc_version() -> tuple[int, int]:
 
 
 def run_nvrtc(program: Program, options: Sequence[str], instances: Sequence[str]) -> Output:
+    macros, options = split_macros(options)
     # With -default-device, a host helper that is plain C++ does no harm.
-    options = [*options, *(f"-I{folder}" for folder in toolkit_folders()), "-default-device"]
-    implicit = [f"--pre-include={name}" for name in implicit_headers(program.text)]
-    texts = {file.path: with_witnesses(file.linked) for file in program.files}
-    output = _compile(texts, options + implicit, instances)
+    options += [*(f"-I{folder}" for folder in toolkit_folders()), "-default-device"]
+    implicit = implicit_headers(macros + program.text)
+
+    def attempt(texts: Sequence[str], first: Sequence[str]) -> Output:
+        files = {file.path: text for file, text in zip(program.files, texts, strict=True)} | {_MACROS: macros}
+        return _compile(
+            files, [*options, *(f"--pre-include={name}" for name in (*first, _MACROS))], instances
+        )
+
+    texts = [with_witnesses(file.linked) for file in program.files]
+    output = attempt(texts, implicit)
     if not output.ptx and WITNESS_PREFIX in output.log:
-        texts = {file.path: file.linked for file in program.files}
-        output = _compile(texts, options + implicit, instances)
+        texts = [file.linked for file in program.files]
+        output = attempt(texts, implicit)
     if output.ptx:
         return output
     # Code written for NVRTC declares the likes of uint64_t and INFINITY itself, which clashes with ours.
-    bare = _compile(texts, options, instances)
+    bare = attempt(texts, ())
     return bare if bare.ptx else output
 
 
-def _compile(texts: dict[str, str], options: Sequence[str], instances: Sequence[str]) -> Output:
-    """`texts` has the main file first."""
-    (main_path, main_text), *own = texts.items()
+def _compile(files: dict[str, str], options: Sequence[str], instances: Sequence[str]) -> Output:
+    """`files` has the main file first."""
+    (main_path, main_text), *own = files.items()
     headers = standard_headers() | dict(own)
     _, handle = nvrtc.nvrtcCreateProgram(
         _encode(main_text),

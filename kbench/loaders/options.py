@@ -2,9 +2,16 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from kbench.core.errors import Error
 
 DEFAULT_ARCHITECTURE = "90"
 
+_MACRO_NAME = re.compile(r"[A-Za-z_]\w*(\([\w, .]*\))?")
+_CONFIGURES_HEADERS = re.compile(r"-D(?:NDEBUG\b|_|CUDA_|CCCL_)")
 _TAKES_VALUE = {
     *("-arch", "--gpu-architecture", "-gencode", "--generate-code", "-code", "--gpu-code", "-std", "--std"),
     *("-Xcompiler", "--compiler-options", "-Xptxas", "--ptxas-options", "-maxrregcount", "--maxrregcount"),
@@ -34,6 +41,30 @@ def compiler_options(options: Sequence[str], optimized: bool, device: int | None
         "-lineinfo" if optimized else "-G",
         *(re.sub(r"^-isystem=?", "-I", option) for option in kept),
     )
+
+
+def define_option(name: str, value: Any) -> str:
+    text = str(int(value) if isinstance(value, bool | np.bool_) else value)
+    if not _MACRO_NAME.fullmatch(str(name)) or "\n" in text:
+        raise Error(
+            f"Cannot define {name!r} as {value!r}: a macro needs a C identifier and a value of one line."
+        )
+    return f"-D{name}={text}"
+
+
+def split_macros(options: Sequence[str]) -> tuple[str, list[str]]:
+    """The user's macros as the text of a header, and the other options.
+
+    On the command line, a macro such as T would break the headers that the compiler reads first.
+    """
+    lines, others = [], []
+    for option in options:
+        if option.startswith("-D") and not _CONFIGURES_HEADERS.match(option):
+            name, equals, value = option[2:].partition("=")
+            lines.append(f"#define {name} {value if equals else 1}\n")
+        else:
+            others.append(option)
+    return "".join(lines), others
 
 
 def _join_values(options: Sequence[str]) -> list[str]:

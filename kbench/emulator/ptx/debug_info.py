@@ -117,7 +117,7 @@ class _Reader:
             yield location.copy()
 
     def _witnessed(self, name: str, variable: Variable) -> Name:
-        # The lowered name is _ZZ, the function, E, the name, and _0 for the second of that name, _1 for the third.
+        # It is lowered as _ZZ, the function, E, the name, and then _0 for a second of that name, and so on.
         namesakes = [
             witness.name
             for witness in self._witnesses[name]

@@ -1,4 +1,4 @@
-"""Recovers where code was inlined. With -G, only the debug information says so, and not the `.loc` directives."""
+"""Recovers where code was inlined. With -G only the debug information says so, and no `.loc` does."""
 
 from kbench.emulator.ptx.dwarf import Attribute, Entry, Tag, read_dwarf, reporting_damage
 from kbench.emulator.ptx.syntax import Function, Location, Module

@@ -227,7 +227,7 @@ class _Parser:
         caller: tuple[str, ...],
         frames: dict[tuple[str, ...], tuple[Location, int]],
     ) -> Location | None:
-        """`frames` has the latest location at each place and its depth, as `inlined_at` names only a place."""
+        """`frames` has the latest location at each place, and its depth: `inlined_at` names only a place."""
         inlined_at, depth = None, 0
         if caller[0]:
             inlined_at, depth = frames.get(caller) or (

@@ -1,0 +1,151 @@
+"""Drives Triton's compiler, without a GPU."""
+
+import ast
+import hashlib
+import linecache
+import re
+import time
+from typing import Any, NamedTuple
+
+from kbench.core.errors import CompileError, UnsupportedError
+from kbench.core.findings import Origin
+from kbench.core.kernel import Stage
+from kbench.core.ptx import Ptx
+from kbench.loaders.file_table import file_table
+from kbench.loaders.listing import ptx_stage
+from kbench.loaders.ptx import is_library_file
+from kbench.loaders.triton_signature import Signature
+
+# Later architectures bring wgmma and TMA, which the emulator does not run. sm_89 adds only the e4m3 type.
+_ARCHITECTURE, _ARCHITECTURE_FOR_E4M3 = 80, 89
+
+_ENTRY_PARAMETERS = re.compile(r"\.entry\s+\w+\s*\(([^)]*)\)")
+_LOCATION_DEFINITION = re.compile(r"^(#loc\d*) = loc\((.*)\)$", re.MULTILINE)
+_LOCATION_PART = re.compile(r'"([^"]+)":(\d+):\d+|(#loc\d*)')
+
+
+class Compiled(NamedTuple):
+    ptx: Ptx
+    stages: tuple[Stage, ...]
+    parameter_count: int
+    threads: int
+    shared: int
+
+
+def compile_triton(function: Any, signature: Signature, text: str) -> Compiled:
+    """`text` is the source of the file that defines `function`."""
+    file = function.fn.__code__.co_filename
+    started = time.perf_counter()
+    try:
+        binary = _compile(function, signature, file)
+    except Exception as error:  # Triton raises many kinds, AssertionError among them.
+        raise _refusal(error, function, file, text) from error
+    seconds = time.perf_counter() - started
+    if binary.metadata.global_scratch_size:
+        raise UnsupportedError(
+            f"{function.__name__} needs Triton's global scratch memory, as TMA descriptors do."
+        )
+    code = binary.asm["ptx"]
+    own = {path: path for path in file_table(code).values() if not is_library_file(path)}
+    sources = {path: "".join(linecache.getlines(path)) for path in own} | {file: text}
+    ptx = Ptx(code, f"{function.__name__}.ptx", own, sources, {function.__name__: binary.metadata.name})
+    stages = (*(_ir_stage(name, binary.asm[name]) for name in ("ttir", "ttgir")), ptx_stage(ptx, seconds))
+    count = _ENTRY_PARAMETERS.findall(code)[0].count(".param")
+    return Compiled(ptx, stages, count, 32 * binary.metadata.num_warps, binary.metadata.shared)
+
+
+def _compile(function: Any, signature: Signature, file: str) -> Any:
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    attrs = {(position,): [["tt.divisibility", 16]] for position in signature.aligned}
+    source = triton.compiler.ASTSource(function, signature.types, signature.constants, attrs)
+    # Triton's cache ignores the file's name, and would hand back lines of another file with the same kernel.
+    key = hashlib.sha256(f"{source.hash()} {file}".encode()).hexdigest()
+    source.hash = lambda: key
+    has_e4m3 = "fp8e4nv" in str(signature.types) or "float8e4nv" in function.src
+    target = GPUTarget("cuda", _ARCHITECTURE_FOR_E4M3 if has_e4m3 else _ARCHITECTURE, 32)
+    return triton.compile(source, target=target, options=signature.options)
+
+
+def _refusal(error: Exception, function: Any, file: str, text: str) -> CompileError:
+    causes: list[BaseException] = [error]
+    while causes[-1].__cause__:
+        causes.append(causes[-1].__cause__)
+    log = "\n\n".join(map(str, causes))
+    complaint = getattr(causes[-1], "error_message", None) or str(causes[-1]) or type(causes[-1]).__name__
+    lines = [line.strip() for line in text.split("\n")]
+    for cause in reversed(causes):
+        # Each names a line counted from the `def` of the function whose source it holds.
+        number, header = getattr(getattr(cause, "node", None), "lineno", 0), getattr(cause, "src", None)
+        if number and header and (header := header.split("\n")[0].strip()) in lines:
+            start = function.starting_line_number - 1 if header == function.src.split("\n")[0].strip() else 0
+            line = lines.index(header, start if header in lines[start:] else 0) + number
+            return CompileError(f"{file}:{line}: {complaint}\n    {lines[line - 1]}", log, file, line)
+    return CompileError(f"Triton cannot compile {function.__name__}: {complaint}", log, file)
+
+
+def _ir_stage(name: str, text: str) -> Stage:
+    """Triton's IR, with its `loc(...)` notes turned into origins."""
+    definitions = dict(_LOCATION_DEFINITION.findall(text))
+
+    def origin(note: str) -> Origin | None:
+        # A call site lists the callee first, so the first hit is the innermost.
+        for path, line, alias in _LOCATION_PART.findall(note):
+            found = origin(definitions.get(alias, "")) if alias else Origin(path, int(line))
+            if found and not is_library_file(found.file):
+                return found
+        return None
+
+    lines = [line for line in text.split("\n") if line and not line.startswith("#loc")]
+    origins = tuple(origin(line[line.rfind(" loc(") :]) for line in lines)
+    shown = "".join(re.sub(r' loc\((?:[^()"]|"[^"]*"|\([^()]*\))*\)', "", line) + "\n" for line in lines)
+    return Stage(name, shown, 0.0, "ir", origins)
+
+
+def redefine(function: Any, text: str, file: str) -> Any:
+    """`function` as the edited `text` of its file defines it.
+
+    Only imports, `tl.constexpr` globals and jit functions are executed, since the rest may well launch kernels.
+    """
+    namespace = {
+        name: value for name, value in function.get_capture_scope().items() if name != function.__name__
+    }
+    # Triton reads a function's source through linecache, once, when it is decorated.
+    saved = linecache.cache.get(file)
+    linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
+    line = None
+    try:
+        for statement in _definitions(ast.parse(text, file)):
+            line = statement.lineno
+            exec(compile(ast.Module([statement], []), file, "exec", dont_inherit=True), namespace)
+    except Exception as error:
+        line = error.lineno if isinstance(error, SyntaxError) else line
+        raise CompileError(
+            f"{file}:{line}: {getattr(error, 'msg', error)}", repr(error), file, line
+        ) from error
+    finally:
+        linecache.cache.pop(file, None)
+        if saved:
+            linecache.cache[file] = saved
+    if function.__name__ not in namespace:
+        raise CompileError(
+            f"{file} no longer has a @triton.jit function named {function.__name__}.", file=file
+        )
+    return namespace[function.__name__]
+
+
+def _definitions(module: ast.Module) -> list[ast.stmt]:
+    found = [
+        statement
+        for statement in module.body
+        if isinstance(statement, ast.Import | ast.ImportFrom)
+        or (isinstance(statement, ast.Assign | ast.AnnAssign) and "constexpr" in ast.unparse(statement))
+    ]
+    for node in ast.walk(module):
+        if isinstance(node, ast.FunctionDef) and node.decorator_list:
+            innermost = node.decorator_list[-1]
+            if re.match(r"[\w.]*\bjit\b", ast.unparse(innermost)):
+                node.decorator_list = [innermost]  # What autotune and heuristics say is in the attrs already.
+                found.append(node)
+    return sorted(found, key=lambda statement: statement.lineno)
