@@ -10,9 +10,9 @@ from typing import Any
 
 from kbench.core.errors import Error
 from kbench.core.kernel import Kernel, Stage
-from kbench.loaders.cuda import _define as define_option
 from kbench.loaders.listing import source_origins
 from kbench.loaders.loaded import merged
+from kbench.loaders.options import define_option
 from kbench.loaders.source import read_source
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
