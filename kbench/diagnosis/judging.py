@@ -1,6 +1,5 @@
 """Turn wrong elements into findings, after those of the backend."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kbench.core.comparison import Comparison, Status, is_floating, widened
-from kbench.core.findings import Dim3, Finding, Hint
+from kbench.core.findings import Finding, Hint
 from kbench.core.job import Launch, Progress, View
 from kbench.core.run import Run
 from kbench.core.summary import counted, element, number
-from kbench.diagnosis.patterns.places import place_pattern
+from kbench.diagnosis.patterns.places import likely_tiles, place_pattern
 from kbench.diagnosis.patterns.threads import thread_pattern
 from kbench.diagnosis.patterns.values import value_pattern
 from kbench.diagnosis.writers import coordinates, writers
@@ -53,7 +52,9 @@ def _findings(run: Run, output: int, status: NDArray[Any], progress: Progress) -
         first = element(comparison.name, _first(unwritten))
         message = f"nothing wrote {_share(comparison, unwritten)}, starting at {first}."
         yield Finding(
-            "unwritten", _with(message, place_pattern(unwritten, _tiles(run))), count=int(unwritten.sum())
+            "unwritten",
+            _with(message, place_pattern(unwritten, likely_tiles(run.job))),
+            count=int(unwritten.sum()),
         )
     nonfinite = np.asarray((status == Status.NAN) | (status == Status.INF))
     if nonfinite.any() and (comparison.expected is not None or not _has_nan_input(run)):
@@ -72,7 +73,9 @@ def _nonfinite(run: Run, comparison: Comparison, status: NDArray[Any], nonfinite
         first += f", expected {number(comparison.expected[index])}"
     message = f"{kinds} in {_share(comparison, nonfinite)}; {first}."
     return Finding(
-        "nonfinite", _with(message, place_pattern(nonfinite, _tiles(run))), count=int(nonfinite.sum())
+        "nonfinite",
+        _with(message, place_pattern(nonfinite, likely_tiles(run.job))),
+        count=int(nonfinite.sum()),
     )
 
 
@@ -85,7 +88,7 @@ def _mismatch(run: Run, output: int, wrong: Mask, progress: Progress) -> Finding
         f"{element(comparison.name, worst)} "
         f"is {number(comparison.output[worst])}, expected {number(comparison.expected[worst])}.",
         value_pattern(comparison, wrong, _before(run, run.job.outputs[output])),
-        place_pattern(wrong, _tiles(run)),
+        place_pattern(wrong, likely_tiles(run.job)),
     )
     if run.settings.backend != "emulator":  # What is quick on a device may take hours to replay.
         return Finding("mismatch", message, count=count)
@@ -139,15 +142,3 @@ def _last_launch(run: Run, view: View) -> Launch | None:
         each for each in run.job.launches if any(view in value.pointers.values() for value in each.parameters)
     ]
     return users[-1] if users else None
-
-
-def _tiles(run: Run) -> list[int]:
-    """The sizes that the kernel's schedule, defines and launch suggest."""
-    blocks: list[Dim3] = [launch.block for launch in run.job.launches]
-    stated = [
-        size
-        for value in run.kernel.attrs.values()
-        for size in (value if isinstance(value, tuple) else [value])
-    ]
-    sizes = [*stated, *(size for block in blocks for size in (*block, math.prod(block)))]
-    return sorted({size for size in sizes if isinstance(size, int) and size > 1}, reverse=True)

@@ -48,7 +48,7 @@ def base_tolerance(
     atol = max(float(info.smallest_subnormal), float(wide.smallest_normal / wide.eps))
     is_reduction = any(math.prod(array.view.shape) >= 4 * expected.size for array in arguments.arrays())
     return Tolerance(
-        storing + computing, atol + (0.0 if is_reduction else computing * _typical_magnitude(expected))
+        storing + computing, atol + (0.0 if is_reduction else computing * typical_magnitude(expected))
     )
 
 
@@ -61,7 +61,7 @@ def unmeasured_tolerance(
     base = base_tolerance(dtype, expected, arguments, precision)
     summing = math.sqrt(longest_sum(arguments, expected.size)) * precision.accumulate
     cancelling = DEVIATIONS / 2 * summing + ROUNDINGS * precision.accumulate + 2 * precision.work
-    return Tolerance(base.rtol + summing, base.atol + cancelling * _typical_magnitude(expected))
+    return Tolerance(base.rtol + summing, base.atol + cancelling * typical_magnitude(expected))
 
 
 def overridden(default: Tolerance, settings: Settings) -> Tolerance:
@@ -78,7 +78,7 @@ def _sample(array: NDArray[Any]) -> Floats:
     return np.asarray(np.abs(widened(array))).ravel()
 
 
-def _typical_magnitude(expected: NDArray[Any]) -> float:
+def typical_magnitude(expected: NDArray[Any]) -> float:
     magnitudes = _sample(expected)
     magnitudes = magnitudes[np.isfinite(magnitudes) & (magnitudes > 0)]
     return float(np.median(magnitudes)) if magnitudes.size else 0.0
@@ -175,7 +175,7 @@ def looseness(comparison: Comparison, settings: Settings) -> Hint | None:
 
 def _typical(comparison: Comparison) -> float:
     assert comparison.expected is not None
-    return _typical_magnitude(comparison.expected)
+    return typical_magnitude(comparison.expected)
 
 
 def _smallest(dtype: np.dtype[Any]) -> float:

@@ -1,10 +1,12 @@
 """Patterns in where the wrong elements lie."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from kbench.core.job import Job
 from kbench.diagnosis.patterns.chance import is_telling
 
 COMMON_TILES = (1024, 512, 256, 128, 64, 32, 16, 8, 4, 2)
@@ -15,9 +17,22 @@ def place_pattern(wrong: NDArray[np.bool_], tiles: Sequence[int] = ()) -> str | 
     count, sizes = int(np.count_nonzero(wrong)), [*tiles, *COMMON_TILES]
     if count == wrong.size:
         return None
-    phrases = [phrase for axis in range(wrong.ndim) for phrase in _along(wrong, count, axis, sizes)]
+    phrases = list(_end_of_memory(wrong, count, sizes))
+    phrases = phrases or [each for axis in range(wrong.ndim) for each in _along(wrong, count, axis, sizes)]
     phrases = phrases or list(_edges(wrong, count, sizes))[:1]
     return f"They lie in {', and in '.join(phrases)}." if phrases else None
+
+
+def likely_tiles(job: Job) -> list[int]:
+    """The sizes that the kernel's schedule, defines and launch suggest, largest first."""
+    blocks = [launch.block for launch in job.launches]
+    stated = [
+        size
+        for value in job.kernel.attrs.values()
+        for size in (value if isinstance(value, tuple) else [value])
+    ]
+    sizes = [*stated, *(size for block in blocks for size in (*block, math.prod(block)))]
+    return sorted({size for size in sizes if isinstance(size, int) and size > 1}, reverse=True)
 
 
 def axis_name(axis: int, rank: int) -> str:
@@ -53,13 +68,18 @@ def _last_tile(extent: int, first: int, tiles: Sequence[int]) -> int | None:
     return next((tile for tile in tiles if 1 < tile < extent and extent - extent % tile == first), None)
 
 
+def _end_of_memory(wrong: NDArray[np.bool_], count: int, tiles: Sequence[int]) -> Iterator[str]:
+    """The tail of a kernel that treats its output as flat, which begins in the middle of a row."""
+    first = int(wrong.argmax())
+    tail, tile = wrong.size - first, _last_tile(wrong.size, first, tiles)
+    if wrong.ndim > 1 and first % wrong.shape[-1] and tile and count >= 0.9 * tail > 1:
+        yield f"the last partial tile of {tile} (the last {tail:,} elements in memory)"
+
+
 def _edges(wrong: NDArray[np.bool_], count: int, tiles: Sequence[int]) -> Iterator[str]:
     """Patterns that no single axis shows."""
     if wrong.ndim < 2:
         return
-    first = int(wrong.argmax())
-    if (tile := _last_tile(wrong.size, first, tiles)) and is_telling(count, wrong.size - first, wrong.size):
-        yield f"the last partial tile of {tile} (the last {wrong.size - first:,} elements in memory)"
     rows, columns = wrong.shape[-2:]
     for tile in tiles:
         whole = wrong[..., : rows - rows % tile, : columns - columns % tile]

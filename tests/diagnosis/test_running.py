@@ -1,0 +1,151 @@
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import kbench as kb
+from kbench.diagnosis import progress
+from kbench.diagnosis.running import portable
+
+SOURCE = """__global__ void row_sums(const float* x, const int* first, float* y, int rows, int cols) {
+    int row = blockIdx.x * blockDim.x + threadIdx.x;
+    if (row >= rows) return;
+    float total = 0;
+    for (int j = first[0]; j < cols - DROP; j++) total += x[row * cols + j];
+    y[row] = total;
+}"""
+X = np.random.default_rng(0).standard_normal((40, 2000)).astype(np.float32)
+
+
+def row_sums(x=X, source=SOURCE, **options):
+    kernel = kb.from_cuda(source, defines={"DROP": 0, "BLOCK": 32})
+    launch = {"grid": lambda BLOCK: -(-len(x) // BLOCK), "block": lambda BLOCK: BLOCK}
+    options = {"reference": lambda x, first, rows, cols: x[:, first[0] :].sum(1)} | launch | options
+    return kb.run(kernel, x, np.zeros(1, np.int32), kb.out(len(x), np.float32), *x.shape, **options)
+
+
+def test_a_long_sum_passes_and_a_dropped_term_is_located():
+    run = row_sums()
+    run.assert_ok()
+    assert "y float32[40]: 40 of 40 match" in str(run)
+    wrong = kb.rerun(run, attrs={"DROP": 1})
+    (finding,) = wrong.findings
+    assert (finding.kind, finding.line, finding.count) == ("mismatch", 6, 40)
+    assert finding.block[0] * 32 + finding.thread[0] == wrong.comparisons[0].worst[0]
+    with pytest.raises(
+        AssertionError, match=r"(?s)FAILED \(mismatch\).*kernel.cu:6.*6 \| y\[row\] = total;.*worst"
+    ):
+        wrong.assert_ok()
+    assert kb.rerun(wrong, atol=10).ok
+
+
+def test_the_reference_gets_float64_copies_and_the_caller_keeps_the_originals():
+    x, seen = X.copy(), []
+
+    def reference(x, first, rows, cols):
+        seen.append((x.dtype, first.dtype, type(rows)))
+        total = x.sum(1)
+        x[:], first[:] = 0, 9
+        return total
+
+    run = row_sums(x, reference=reference)
+    assert run.ok and seen[0] == (np.float64, np.int32, int) and np.array_equal(x, X)
+    x[:] = 0
+    assert np.array_equal(kb.rerun(run, attrs={"BLOCK": 8}).outputs[0], run.outputs[0])
+    with pytest.raises(ValueError, match="read-only"):
+        run.outputs[0][0] = 1
+
+
+def test_consequences_fold_into_the_root_cause_and_other_faults_remain():
+    source = SOURCE.replace("y[row] = total", "y[row] = row == 3 ? x[-1] : row == 9 ? 5 : total")
+    root, rest = row_sums(source=source).findings
+    assert root.kind == "out-of-bounds" and "1 of the 40 elements of y" in root.message
+    assert (rest.kind, rest.count) == ("mismatch", 1) and "y[9] is 5" in rest.message
+
+
+def test_unwritten_nonfinite_and_wrong_elements_come_in_that_order():
+    source = SOURCE.replace(
+        "y[row] = total", "if (row) y[row] = row == 1 ? total / (row - 1) : row == 2 ? 0 : total"
+    )
+    assert [each.kind for each in row_sums(source=source).findings] == ["unwritten", "nonfinite", "mismatch"]
+
+
+def test_a_nan_that_the_reference_or_an_input_has_is_no_finding():
+    x = X.copy()
+    x[3, 0], x[4, 0] = np.nan, -np.inf
+    assert row_sums(x).ok
+    unjudged = row_sums(x, reference=None)
+    assert unjudged.ok and "not checked: the values" in str(unjudged) and "Inf in 1 of" in str(unjudged)
+    x[3, :2] = np.inf, -np.inf
+    assert row_sums(x, reference=None).findings[0].kind == "nonfinite"
+
+
+def test_writers():
+    found = kb.writers(row_sums(grid=2, block=16))
+    assert found.block.tolist() == [0] * 16 + [1] * 16 + [-1] * 8
+    assert found.thread.tolist() == [*range(16), *range(16), *[-1] * 8]
+    assert set(found.line.tolist()) == {6, -1}
+
+
+def test_aliased_and_strided_arguments_reach_the_kernel_as_they_lie():
+    kernel = kb.from_cuda("__global__ void k(float* y, const float* x) { y[0] = 7; y[-2] = x[0] + x[1]; }")
+    base = np.arange(5, dtype=np.float32)
+    run = kb.run(kernel, kb.inout(base[2::-2]), base[2:], grid=1, block=1)
+    assert run.ok and run.outputs[0].tolist() == [7, 10] and base.tolist() == [0, 1, 2, 3, 4]
+
+
+def test_symbols_can_be_changed_one_at_a_time():
+    kernel = kb.from_cuda("__constant__ int a, b; __global__ void k(int* y) { *y = 10 * a + b; }")
+    run = kb.run(
+        kernel, kb.out((), np.int32), grid=1, block=1, symbols={"a": 1, "b": 2}, reference=lambda: 12
+    )
+    assert run.ok and "y is 13, expected 12" in str(kb.rerun(run, symbols={"b": 3}))
+
+
+def test_an_empty_output():
+    assert "0 of 0 match" in str(row_sums(X[:0], grid=1))
+
+
+def test_a_portable_run_keeps_its_verdicts_without_the_reference():
+    exact = row_sums(source=SOURCE.replace("float total", "double total"))
+    run = portable(exact)
+    assert run.settings.reference is None and pickle.dumps(run.settings)
+    assert kb.rerun(kb.rerun(run, source=SOURCE)).ok
+    assert kb.rerun(run, attrs={"DROP": 1}).findings[0].count == 40
+
+
+def test_runs_in_several_threads():
+    run = row_sums()
+    with ThreadPoolExecutor(3) as pool:
+        verdicts = pool.map(lambda drop: kb.rerun(run, attrs={"DROP": drop}).ok, [0, 1, 0, 1])
+    assert list(verdicts) == [True, False, True, False]
+
+
+def test_a_long_run_shows_a_bar_unless_the_caller_follows_it(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "DELAY", 0)
+    shares = []
+    row_sums(progress=shares.append)
+    assert shares and not capsys.readouterr().err
+    row_sums()
+    assert "row_sums:" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({"reference": lambda x: x}, "raised TypeError.*4 arguments"),
+        ({"reference": lambda *inputs: X}, r"shape \(40, 2000\) for 'y'"),
+        ({"reference": lambda *inputs: (X, X)}, "2 arrays.*1 output"),
+        ({"reference": lambda *inputs: None}, "NoneType for 'y'"),
+        ({"reference": X}, "Pass a function"),
+        ({"rtol": -1}, "rtol is -1"),
+        ({"atol": np.nan}, "atol is nan"),
+        ({"budget": 0}, "budget is 0"),
+        ({"blocks": 3}, "Did you mean 'block'"),
+        ({"preset": "nasty"}, "'negative'"),
+    ],
+)
+def test_bad_options_name_the_cause(options, complaint):
+    with pytest.raises(kb.Error, match=complaint):
+        kb.rerun(row_sums(X[:, :4].copy()), **options)

@@ -1,0 +1,65 @@
+import io
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import kbench as kb
+from kbench.diagnosis.sweep import reopen
+from tests.execution.devices import DEVICES, kernel_for
+
+X = np.random.default_rng(0).standard_normal((256, 64)).astype(np.float32)
+SPACE = {"STOP": [64, 1, "<b>"], "block": [64, 2**20]}
+STATUSES = ["ok", "refused", "wrong", "refused", "refused", "refused"]
+
+
+def sums(backend="emulator", **options):
+    body = "float s = 0; for (int j = 0; j < STOP; j++) s += x[i * 64 + j]; y[i] = s;"
+    kernel = kernel_for(backend, "const float* x, float* y", body, defines={"STOP": 64})
+    options = {"reference": lambda x: x.sum(1)} | options
+    return kb.run(kernel, X, kb.out(256, np.float32), grid=4, block=64, backend=backend, **options)
+
+
+def test_the_emulator_checks_every_combination_and_claims_no_time():
+    run = sums()
+    found = kb.sweep(run, SPACE)
+    assert [trial.status for trial in found] == STATUSES
+    assert found.best is None and all(trial.seconds is None for trial in found)
+    assert "1 of 6 configurations passed" in str(found) and "microseconds" not in str(found)
+    assert "&lt;b&gt;" in found._repr_html_() and "<b>" not in found._repr_html_()
+    assert str(reopen(run, found[2].attrs).findings[0]) == found[2].message
+    figure = found.plot()
+    figure.savefig(io.BytesIO())
+    assert len(figure.axes[0].patches) == 6
+
+
+@pytest.mark.parametrize("backend", DEVICES)
+def test_a_device_times_what_is_right_and_survives_the_rest(backend):
+    found = kb.sweep(sums(backend), {"STOP": [1, "(x[1L << 44] > 0)", 64]})
+    assert [trial.status for trial in found] == ["wrong", "crashed", "ok"]
+    assert found.best is found[2] and found.table()[2]["microseconds"] > 0
+    assert kb.sweep(sums(backend, reference=None), {"STOP": [1, 64]}).best is None
+
+
+def test_an_interrupt_keeps_the_results_and_an_error_of_the_caller_is_no_trial():
+    def stop(share, error=KeyboardInterrupt):
+        if share > 0.4:
+            raise error
+
+    found = kb.sweep(sums(), {"STOP": [64, 1, 64]}, progress=stop)
+    assert (len(found), found.untried) == (1, 2) and "Interrupted" in str(found)
+    with pytest.raises(ValueError):
+        kb.sweep(sums(), {"STOP": [64, 1, 64]}, progress=lambda share: stop(share, ValueError))
+
+
+def test_threads_give_the_same_trials():
+    with ThreadPoolExecutor(2) as pool:
+        assert kb.sweep(sums(), SPACE, pool).trials == kb.sweep(sums(), SPACE).trials
+
+
+@pytest.mark.parametrize(
+    "space", [{}, {"STOP": []}, {"STOP": 4}, {"STOP": "32 4"}, {"STOP": range(10**12)}, [1]]
+)
+def test_a_bad_space_is_refused(space):
+    with pytest.raises(kb.Error, match="space"):
+        kb.sweep(sums(), space)
