@@ -1,1 +1,1 @@
-"""The workbench's views, and the hosts that show them."""
+"""The workbench: one controller and one set of views, shown in Jupyter, in Panel or in a report."""

@@ -1,0 +1,198 @@
+"""The live workbench, whatever its host: takes changes, reruns in the background, and publishes the state."""
+
+import json
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from typing import Any
+
+from kbench.core.errors import CompileError, Error
+from kbench.core.job import Progress
+from kbench.core.run import Run
+from kbench.diagnosis.running import rerun
+from kbench.ui.controls import Control, controls_for, rerun_options
+from kbench.ui.history import Entry, History
+from kbench.ui.inspector import Inspector
+from kbench.ui.palette import palettes
+from kbench.ui.selection import opening_selection
+from kbench.ui.worker import Worker
+
+STATE = ("run", "status", "history", "trials", "palettes", "draft")
+"""What a host mirrors to the browser, as JSON text."""
+
+Listener = Callable[[str, str], None]
+"""Gets a key and its text: those of STATE, and "controls" when they change without the user."""
+Task = Callable[[Progress], Callable[[], None]]
+"""Does slow work, and returns the quick step that puts its result on show."""
+
+
+class _SupersededError(Exception):
+    pass
+
+
+class Controller:
+    """Its methods may be called from any thread, and return at once. Of several changes, the latest wins."""
+
+    def __init__(self, run: Run) -> None:
+        if not isinstance(run, Run):
+            raise Error(f"A workbench takes what kb.run returns, not a {type(run).__name__}.")
+        self.history = History(run)
+        self.selection = opening_selection(run)
+        self.state: dict[str, str] = {}
+        self._listeners: list[Listener] = []
+        self._worker = Worker("kbench-rerun")
+        self._lock = threading.RLock()
+        self._turn = 0
+        # What the controls say and the current run lacks. A bad value stays until it is mended.
+        self._typed: dict[str, str] = {}
+        self._source: str | None = None
+        self.publish("palettes", palettes())
+        self.publish("trials", None)
+        self.publish("draft", None)
+        self._publish_status()
+        self._publish_run()
+
+    @property
+    def run(self) -> Run:
+        return self.history.current.run
+
+    def controls(self) -> list[Control]:
+        with self._lock:
+            controls = controls_for(self.history.current)
+            return [replace(each, value=self._typed.get(each.name, each.value)) for each in controls]
+
+    def observe(self, listener: Listener) -> None:
+        self._listeners.append(listener)
+
+    def publish(self, key: str, value: Any) -> None:
+        with self._lock:
+            self.state[key] = text = json.dumps(value, allow_nan=False)
+            for listener in self._listeners:
+                listener(key, text)
+
+    def change(self, control: str, text: str) -> None:
+        with self._lock:
+            if all((each.name, each.value) != (control, text) for each in self.controls()):
+                self._typed[control] = text
+                self._rerun()
+
+    def edit(self, source: str) -> None:
+        with self._lock:
+            self._source = source
+            self.publish("draft", source)
+            self._rerun()
+
+    def restore(self, number: int) -> None:
+        def task(_: Progress) -> Callable[[], None]:
+            self.history.entry(number)
+            return lambda: self._settle(lambda: self.history.restore(number))
+
+        self.start("Restoring", task)
+
+    def open(self, activity: str, make: Callable[[Progress], Entry]) -> None:
+        """Make a run in the background, and add it to the history as the current one."""
+
+        def task(progress: Progress) -> Callable[[], None]:
+            started = time.perf_counter()
+            entry = make(progress)
+            entry = replace(entry, seconds=time.perf_counter() - started)
+            inspector = Inspector(entry.run)
+            inspector.description  # noqa: B018  (slow for a large run, so not left until the lock is held)
+            return lambda: self._settle(lambda: self.history.add(entry, inspector))
+
+        self.start(activity, task)
+
+    def start(self, activity: str, task: Task) -> None:
+        """Run `task` in the background, in place of whatever is under way."""
+        with self._lock:
+            self._turn += 1
+            turn = self._turn
+            self._publish_status(activity)
+            self._worker.submit(lambda: self._attempt(turn, activity, task))
+
+    def stop(self) -> None:
+        with self._lock:
+            self._turn += 1
+            self._typed, self._source = {}, None
+            self._publish_status()
+            self._publish_controls()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        return self._worker.wait(timeout)
+
+    def close(self) -> None:
+        with self._lock:
+            self._listeners.clear()
+            self.stop()
+
+    def _rerun(self) -> None:
+        base, typed, source = self.history.current, dict(self._typed), self._source
+
+        def make(progress: Progress) -> Entry:
+            options = rerun_options(self.history.entry(1).run, base.run, typed)
+            if source is not None:
+                options["source"] = source
+            preset = options.get("preset", base.preset)
+            recipe = base.recipe.rerun(options)
+            if "preset" in options:
+                options["arguments"] = base.given.given()
+            words = [f"{name} = {text.strip() or 'default'}" for name, text in typed.items()]
+            change = ", ".join(words if source is None else [*words, "edited source"])
+            run = rerun(base.run, progress=progress, **options)
+            return Entry(run, change, recipe, base.given, preset, edited=source is not None)
+
+        self.open("Running", make)
+
+    def _attempt(self, turn: int, activity: str, task: Task) -> None:
+        def progress(share: float) -> None:
+            with self._lock:
+                if turn != self._turn:
+                    raise _SupersededError
+                self._publish_status(activity, round(share, 2))
+
+        try:
+            progress(0)
+            finish = task(progress)
+            with self._lock:
+                if turn == self._turn:
+                    finish()
+                    self._publish_status()
+        except _SupersededError:
+            pass
+        except Exception as error:  # The user's own reference and passes run here, and may raise anything.
+            with self._lock:
+                if turn == self._turn:
+                    failure, self._source = self._failure(error), None
+                    self._publish_status(error=failure)
+
+    def _failure(self, error: Exception) -> dict[str, Any]:
+        summary, log, line = str(error), "", None
+        if isinstance(error, CompileError):
+            summary, log = summary.partition("\n")[0], error.log
+            line = error.line if error.file == self.run.kernel.file else None
+        elif not isinstance(error, Error):
+            log = "".join(traceback.format_exception(error))
+        title = "Cannot run" if type(error) is Error else type(error).__name__
+        return {"title": title, "summary": summary, "log": log, "line": line, "source": self._source}
+
+    def _settle(self, move: Callable[[], None]) -> None:
+        move()
+        self._typed, self._source = {}, None
+        self.selection = opening_selection(self.run)
+        self._publish_run()
+
+    def _publish_run(self) -> None:
+        history = self.history
+        self.publish("history", [{"id": number, **entry.row()} for number, entry in history.entries.items()])
+        self.publish("run", {"id": history.number, **history.inspector(history.number).description})
+        self._publish_controls()
+
+    def _publish_controls(self) -> None:
+        self.publish("controls", [asdict(control) for control in self.controls()])
+
+    def _publish_status(
+        self, activity: str | None = None, share: float = 0, error: dict[str, Any] | None = None
+    ) -> None:
+        self.publish("status", {"activity": activity, "share": share, "error": error})

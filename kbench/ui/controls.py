@@ -1,0 +1,151 @@
+"""What the user can change about a run, as text that any host's widgets can hold."""
+
+import ast
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from kbench.compiler.attributes import ATTRIBUTES, Attribute
+from kbench.compiler.builder import BuiltKernel
+from kbench.core.errors import Error
+from kbench.core.run import Backend, Run
+from kbench.diagnosis.presets import PRESETS
+from kbench.ui.history import Entry
+
+PRIMARY_ATTRIBUTES = ("tile", "bind_block", "bind_thread", "unroll")
+PRIMARY_DEFINES = 3
+LAUNCH = {
+    "grid": "Blocks in the grid, 'x y z'.",
+    "block": "Threads in a block, 'x y z'.",
+    "shared": "Bytes of dynamic shared memory.",
+}
+TOLERANCES = {"rtol": "Relative tolerance.", "atol": "Absolute tolerance."}
+SPACE_MEANING = "Values to try, with commas between them and semicolons between attributes."
+OPTIONS = (*LAUNCH, *TOLERANCES, "backend", "preset")
+
+
+@dataclass(frozen=True, slots=True)
+class Control:
+    name: str
+    """An option of `kb.rerun`, or an attribute or define."""
+    meaning: str
+    value: str
+    """Empty for the default."""
+    default: str = ""
+    choices: tuple[str, ...] = ()
+    primary: bool = False
+
+    @property
+    def label(self) -> str:
+        return "inputs" if self.name == "preset" else self.name
+
+    @property
+    def menu(self) -> dict[str, str]:
+        """From what the user reads to the value."""
+        return {choice or self.default: choice for choice in self.choices}
+
+
+def controls_for(entry: Entry) -> list[Control]:
+    run = entry.run
+    own = _schedule(run.kernel) if isinstance(run.kernel, BuiltKernel) else _defines_and_launch(run)
+    return [
+        *own,
+        Control("preset", "Hostile but valid inputs.", entry.preset or "", "as given", ("", *PRESETS), True),
+        Control("backend", "Where the kernel runs.", run.settings.backend, "", get_args(Backend), True),
+        *(
+            Control(name, meaning, _text(getattr(run.settings, name)), "default")
+            for name, meaning in TOLERANCES.items()
+        ),
+    ]
+
+
+def _schedule(kernel: BuiltKernel) -> Iterator[Control]:
+    def control(attribute: Attribute, name: str, primary: bool) -> Control:
+        spellings = (name,) if "@" in name else (attribute.name, attribute.alias)
+        asked, chosen = (
+            _text(next((of[key] for key in spellings if key in of), None))
+            for of in (kernel.asked, kernel.attrs)
+        )
+        choices = ("True", "False") if attribute.kind == "flag" else tuple(map(str, attribute.choices))
+        if not choices:
+            return Control(name, attribute.help, asked, chosen, primary=primary)
+        return Control(
+            name, attribute.help, asked, "default", tuple(dict.fromkeys(("", *choices, asked))), primary
+        )
+
+    tiling = "dim" if "dim" in kernel.asked else "tile"
+    by_name = {attribute.name: attribute for attribute in ATTRIBUTES}
+    primary = [tiling if name == "tile" else name for name in PRIMARY_ATTRIBUTES]
+    yield from (control(by_name[name], name, True) for name in primary)
+    yield from (
+        control(each, each.alias or each.name, False) for each in ATTRIBUTES if each.name not in primary
+    )
+    yield from (control(by_name[name.partition("@")[0]], name, False) for name in kernel.attrs if "@" in name)
+
+
+def _defines_and_launch(run: Run) -> Iterator[Control]:
+    for position, (name, value) in enumerate(run.kernel.attrs.items()):
+        unique = f"-D{name}" if name in OPTIONS else name
+        yield Control(unique, f"The define {name}.", str(value), primary=position < PRIMARY_DEFINES)
+    for name, meaning in LAUNCH.items():
+        given, resolved = getattr(run.settings, name), _text(getattr(run.job.launches[0], name))
+        resolved = resolved.removesuffix(" 1").removesuffix(" 1")
+        follows = given is None or callable(given)
+        yield Control(name, meaning, "" if follows else resolved, resolved, primary=name != "shared")
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, tuple | list):
+        return " ".join(map(str, value))
+    return "" if value is None else value.__name__ if isinstance(value, type) else str(value)
+
+
+def literal(text: str) -> Any:
+    """A number or a flag, sizes from "32 4", None from nothing, and otherwise the text."""
+    words = text.strip("()[] ").replace(",", " ").split()
+    if len(words) > 1 and all(word.isdecimal() for word in words):
+        return tuple(map(int, words))
+    try:
+        value = ast.literal_eval(text.strip())
+    except (SyntaxError, ValueError, MemoryError, RecursionError):
+        value = None
+    return value if isinstance(value, int | float) else text.strip() or None
+
+
+def rerun_options(first: Run, run: Run, typed: Mapping[str, str]) -> dict[str, Any]:
+    """The options of `kb.rerun` for what was typed. An emptied launch size goes back to `first`'s."""
+    options: dict[str, Any] = {}
+    for name, text in typed.items():
+        value = literal(text)
+        if name in LAUNCH and value is None:
+            value = getattr(first.settings, name)
+        if name in OPTIONS:
+            options[name] = value
+        else:
+            options.setdefault("attrs", {})[name.removeprefix("-D")] = attribute_value(run, text)
+    return options
+
+
+def attribute_value(run: Run, text: str) -> Any:
+    value = literal(text)
+    # To C, "1, 2" is no pair of sizes, and 0x10u or 010 need not be what they are to Python.
+    is_verbatim = not isinstance(run.kernel, BuiltKernel) and str(value) != text.strip()
+    return text.strip() or None if is_verbatim else value
+
+
+def read_space(run: Run, text: str) -> dict[str, list[Any]]:
+    """A sweep's space, from "bind_thread = 32, 64 2; unroll = 1, 4"."""
+    space = {}
+    for clause in filter(str.strip, text.split(";")):
+        name, _, values = (part.strip() for part in clause.partition("="))
+        texts = [value for value in values.split(",") if value.strip()]
+        space[name] = [literal(each) if name in LAUNCH else attribute_value(run, each) for each in texts]
+    if not space or not all(space.values()):
+        raise Error(f"Write what to sweep as '{example_space(run)}', with ';' between attributes.")
+    return space
+
+
+def example_space(run: Run) -> str:
+    if isinstance(run.kernel, BuiltKernel):
+        return "bind_thread = 64, 128, 256; unroll = 1, 4"
+    return f"{next(iter(run.kernel.attrs), 'block')} = 64, 128, 256"

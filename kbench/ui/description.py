@@ -1,0 +1,134 @@
+"""What the views know of a run before they ask anything."""
+
+import platform
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+from kbench.core.comparison import Comparison
+from kbench.core.findings import Finding
+from kbench.core.run import Run
+from kbench.core.summary import counted, extents
+from kbench.ui.arrays import ShownArray
+from kbench.ui.documents import Document, source_origins
+from kbench.ui.launches import launch_of, thread_ids
+from kbench.ui.patches import SMALL
+
+MOST_PRINTED = 100_000
+
+
+def describe(run: Run, arrays: Sequence[ShownArray], documents: Sequence[Document]) -> dict[str, Any]:
+    kernel = run.kernel
+    before = ["", *(stage.text for stage in kernel.stages)]
+    return {
+        "name": kernel.name,
+        "ok": run.ok,
+        "tally": tally(arrays),
+        "setting": _setting(run),
+        "findings": [_finding(run, finding) for finding in run.findings],
+        "hints": [asdict(hint) for hint in run.hints],
+        "unchecked": run.unchecked,
+        "printed": _shortened(run.printed),
+        "launches": [{"grid": launch.grid, "block": launch.block} for launch in run.job.launches],
+        "arrays": [_array(number, array) for number, array in enumerate(arrays)],
+        "worstOutput": worst_output(run),
+        "file": kernel.file,
+        "source": kernel.source,
+        "origins": source_origins(kernel),
+        "documents": [
+            {key: getattr(each, key) for key in ("id", "title", "file", "included")} for each in documents
+        ],
+        "stages": [
+            {"name": stage.name, "seconds": stage.seconds, "changed": stage.text != earlier}
+            for stage, earlier in zip(kernel.stages, before, strict=False)
+        ],
+        "bisectable": not run.ok and any(stage.ir is not None for stage in kernel.stages),
+        "facts": _facts(run),
+    }
+
+
+def worst_output(run: Run) -> int | None:
+    """The output to open on: the first with a wrong element."""
+    numbers = range(len(run.comparisons))
+    return max(numbers, key=lambda number: run.comparisons[number].status.any(), default=None)
+
+
+def tally(arrays: Sequence[ShownArray]) -> str:
+    outputs = [array for array in arrays if array.is_output]
+    size = sum(array.size for array in outputs)
+    if wrong := size - sum(array.counts["ok"] for array in outputs):
+        return f"{wrong:,} of {counted(size, 'element')} wrong"
+    compared = sum(array.size for array in outputs if array.comparison.expected is not None)
+    return f"{compared:,} of {size:,} match the reference" if compared else "not compared with a reference"
+
+
+def _setting(run: Run) -> str:
+    launches = run.job.launches
+    shapes = [f"grid {extents(launch.grid)} · block {extents(launch.block)}" for launch in launches]
+    time = [] if run.seconds is None else [f"{run.seconds * 1e6:,.1f} µs"]
+    return " · ".join([run.device, shapes[0] if len(shapes) == 1 else f"{len(shapes)} launches", *time])
+
+
+def _finding(run: Run, finding: Finding) -> dict[str, Any]:
+    thread = None
+    if finding.block and finding.thread:
+        thread = thread_ids(run, int(launch_of(run, finding.line or 0)), finding.block, finding.thread)
+    return {**asdict(finding), "thread": thread}
+
+
+def _shortened(printed: str) -> str:
+    if len(printed) <= MOST_PRINTED:
+        return printed
+    return f"{printed[:MOST_PRINTED]}\n... and {len(printed) - MOST_PRINTED:,} more characters in run.printed"
+
+
+def _array(number: int, array: ShownArray) -> dict[str, Any]:
+    return {
+        "id": number,
+        "name": array.comparison.name,
+        "output": array.is_output,
+        "scalar": array.is_scalar,
+        "shape": array.shape,
+        "size": array.size,
+        "small": array.size <= SMALL,
+        "fields": array.fields,
+        "worst": array.comparison.worst if array.is_output else None,
+    }
+
+
+def _facts(run: Run) -> list[tuple[str, list[tuple[str, str]]]]:
+    launches = [
+        (
+            launch.entry,
+            f"grid {extents(launch.grid)}, block {extents(launch.block)}, {launch.shared:,} bytes shared",
+        )
+        for launch in run.job.launches
+    ]
+    tolerances = [(each.name, _tolerance(each)) for each in run.comparisons if each.expected is not None]
+    groups = {
+        "Run": [
+            ("backend", run.settings.backend),
+            ("device", run.device),
+            ("file", run.kernel.file),
+            *launches,
+        ],
+        "Attributes": [(name, str(value)) for name, value in run.kernel.attrs.items()],
+        "Arrays": [(view.name, f"{view.dtype}{list(view.shape)}") for view in run.job.views],
+        "Tolerances": tolerances,
+        "Versions": _versions(),
+    }
+    return [(title, rows) for title, rows in groups.items() if rows]
+
+
+def _tolerance(comparison: Comparison) -> str:
+    tolerance = comparison.tolerance
+    rounding = "" if tolerance.rounding is None else ", plus what rounding can do to each element"
+    return f"rtol {tolerance.rtol:.3g}, atol {tolerance.atol:.3g}{rounding}"
+
+
+@cache
+def _versions() -> list[tuple[str, str]]:
+    packages = [(name, version(name)) for name in ("kernel-workbench", "numpy", "llvmlite", "cuda-toolkit")]
+    return [*packages, ("Python", platform.python_version()), ("system", platform.platform(terse=True))]

@@ -1,0 +1,144 @@
+"""A kernel's texts, as lines of highlighted tokens that know where they came from (web/links.js)."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from functools import cached_property, partial
+from pathlib import PurePath
+from typing import Any
+
+from pygments.lexers import get_lexer_by_name
+from pygments.token import Token
+
+from kbench.core.findings import Origin
+from kbench.core.kernel import Kernel, Language, Stage
+from kbench.core.run import Run
+from kbench.loaders.listing import ptx_stage
+from kbench.loaders.toolchain import compile_ptx
+
+MOST_LINES = 20_000
+TITLES = {"python": "Python", "ir": "IR", "cuda": "CUDA", "opencl": "OpenCL", "ptx": "PTX"}
+LEXERS = {"python": "python", "ir": "python", "cuda": "cuda", "opencl": "c", "ptx": "ptx"}
+# The first that fits a token wins.
+KINDS: tuple[tuple[Any, str], ...] = (
+    (Token.Comment.Preproc, "meta"),
+    (Token.Comment.PreprocFile, "string"),
+    (Token.Comment, "comment"),
+    (Token.Keyword.Type, "type"),
+    (Token.Keyword, "keyword"),
+    (Token.Operator.Word, "keyword"),
+    (Token.Number, "number"),
+    (Token.String, "string"),
+    (Token.Name.Function, "function"),
+    (Token.Name.Builtin, "type"),
+    (Token.Name.Decorator, "meta"),
+)
+
+
+@dataclass(frozen=True)
+class Document:
+    id: str
+    title: str
+    file: str | None
+    """What findings call it. None for an excerpt of the user's Python, which its origins number."""
+    load: Callable[[], Stage]
+    included: bool = False
+
+    @cached_property
+    def stage(self) -> Stage:
+        return self.load()
+
+    @property
+    def lines(self) -> list[str]:
+        return self.stage.text.removesuffix("\n").split("\n")[:MOST_LINES]
+
+
+def place(origin: Origin) -> str:
+    return f"{origin.line}:{origin.file}"
+
+
+def source_stage(kernel: Kernel) -> Stage:
+    same = (stage for stage in reversed(kernel.stages) if stage.text == kernel.source)
+    return next(same, Stage("source", kernel.source, 0.0, kernel.language))
+
+
+def source_origins(kernel: Kernel) -> list[str | None]:
+    """For each line of a generated source, the place of the Python that it came from."""
+    return [place(at) if at and at.file != kernel.file else None for at in source_stage(kernel).origins]
+
+
+def stage_documents(kernel: Kernel) -> list[Document]:
+    def file_of(number: int, stage: Stage) -> str | None:
+        if stage.text == kernel.source:
+            return kernel.file
+        return None if number == 0 and stage.language == "python" else f"<{stage.name}>"
+
+    return [
+        Document(f"stage {number}", TITLES[stage.language], file_of(number, stage), _given(stage))
+        for number, stage in enumerate(kernel.stages)
+    ]
+
+
+def main_documents(run: Run) -> list[Document]:
+    """One text in each language, from the user's own down to PTX, then the user's headers."""
+    kernel = run.kernel
+    chosen: dict[Language, Document] = {}
+    for document in stage_documents(kernel):
+        if document.stage.language != "python" or "python" not in chosen:
+            chosen[document.stage.language] = document
+    chosen[kernel.language] = Document(
+        "source", TITLES[kernel.language], kernel.file, partial(source_stage, kernel)
+    )
+    if kernel.language != "cuda":
+        return list(chosen.values())
+    ptx = partial(compile_ptx, kernel, optimized=run.settings.optimized)
+    chosen["ptx"] = Document("ptx", "PTX", "<ptx>", lambda: ptx_stage(ptx(), 0.0))
+    headers = [] if kernel.plan else [item for item in ptx().sources.items() if item[0] != kernel.file]
+    return [
+        *chosen.values(),
+        *(
+            Document(f"file {name}", PurePath(name).name, name, _given(Stage(name, text, 0.0, "cuda")), True)
+            for name, text in headers
+        ),
+    ]
+
+
+def _given(stage: Stage) -> Callable[[], Stage]:
+    return lambda: stage
+
+
+def listing(document: Document, kernel: Kernel) -> dict[str, Any]:
+    stage, ancestors, texts = document.stage, source_origins(kernel), document.lines
+    lines = []
+    for number, tokens in enumerate(_highlighted("\n".join(texts), stage.language), 1):
+        origin = stage.origins[number - 1] if number <= len(stage.origins) else None
+        own = origin if origin and document.file is None else Origin(document.file or "<python>", number)
+        places = [place(own), origin and place(origin)]
+        if origin and origin.file == kernel.file:
+            places += ancestors[origin.line - 1 : origin.line]
+        lines.append(
+            {"number": own.line, "places": list(dict.fromkeys(filter(None, places))), "tokens": tokens}
+        )
+    return {"lines": lines, "omitted": stage.text.removesuffix("\n").count("\n") + 1 - len(texts)}
+
+
+def _highlighted(text: str, language: Language) -> Iterator[list[tuple[str, str]]]:
+    line: list[tuple[str, str]] = []
+    for _, token, value in get_lexer_by_name(LEXERS[language]).get_tokens_unprocessed(text + "\n"):
+        kind = next((name for family, name in KINDS if token in family), "")
+        for position, piece in enumerate(value.split("\n")):
+            if position:
+                yield line
+                line = []
+            if line and line[-1][0] == "keyword" and line[-1][1].isalpha() and piece[:1].isalpha():
+                # Pygments takes the start of PTX's "retval0" for the keyword "ret".
+                piece = line.pop()[1] + piece
+            if line and line[-1][0] == kind:
+                piece = line.pop()[1] + piece
+            if piece:
+                line.append((kind, piece))
+
+
+def changes(old: Document, new: Document) -> list[Any]:
+    """As `difflib` gives them: what to do, the lines of `old` and the lines of `new`."""
+    return list(SequenceMatcher(None, old.lines, new.lines).get_opcodes())

@@ -1,0 +1,86 @@
+"""Probes and sweeps from the workbench, whose results open as runs."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from kbench.core.job import Progress
+from kbench.core.summary import counted
+from kbench.diagnosis.compare import compare
+from kbench.diagnosis.running import rerun
+from kbench.diagnosis.sweep import sweep
+from kbench.diagnosis.trials import Trial
+from kbench.ui.controller import Controller
+from kbench.ui.controls import LAUNCH, read_space
+from kbench.ui.history import Entry
+
+Opener = Callable[[Progress], Entry]
+
+
+class Experiments:
+    def __init__(self, controller: Controller) -> None:
+        self._controller = controller
+        self._openers: Sequence[Opener] = ()
+        self._shown = 0
+
+    def sweep(self, space: str) -> None:
+        base, number = self._controller.history.current, self._controller.history.number
+
+        def task(progress: Progress) -> Callable[[], None]:
+            result = sweep(base.run, read_space(base.run, space), progress=progress)
+            measures = list(dict.fromkeys(name for trial in result for name in _measures(trial)))
+            rows = [
+                _row(trial.label, trial.status, trial.message, trial is result.best)
+                | {"figures": [_measures(trial).get(name, "") for name in measures]}
+                for trial in result
+            ]
+            passed = sum(trial.status == "ok" for trial in result)
+            title = f"Sweep of run {number}: {passed:,} of {counted(len(result), 'configuration')} passed"
+            openers = [partial(_reopen, base, trial) for trial in result]
+            return partial(self._show, title, ["Configuration", "Verdict", *measures, ""], rows, openers)
+
+        self._controller.start("Sweeping", task)
+
+    def compare(self, number: int) -> None:
+        """Check the current outputs against those of an earlier run."""
+        history = self._controller.history
+        base, other = history.current, history.entry(number)
+        recipe = base.recipe.compared_with(other.recipe)
+        change = f"outputs of run {history.number} against run {number}"
+        self._controller.open(
+            "Comparing",
+            lambda _: Entry(compare(base.run, other.run), change, recipe, base.given, base.preset),
+        )
+
+    def open(self, trial: int) -> None:
+        self._controller.open("Opening", self._openers[trial])
+
+    def _show(
+        self, title: str, columns: list[str], rows: list[dict[str, Any]], openers: Sequence[Opener]
+    ) -> None:
+        self._openers = openers
+        # The count makes a repeat of the same experiment a change that the views hear of.
+        self._shown += 1
+        self._controller.publish(
+            "trials", {"id": self._shown, "title": title, "columns": columns, "rows": rows}
+        )
+
+
+def _row(label: str, status: str, message: str, best: bool = False) -> dict[str, Any]:
+    return {"label": label, "status": status, "message": message, "best": best, "figures": []}
+
+
+def _measures(trial: Trial) -> dict[str, str]:
+    if trial.seconds is not None:
+        return {"Time": f"{trial.seconds * 1e6:,.1f} µs"}
+    return {
+        name: f"{count:,.0f}" if count >= 1000 else f"{count:.3g}" for name, count in trial.counts.items()
+    }
+
+
+def _reopen(base: Entry, trial: Trial, progress: Progress) -> Entry:
+    attrs = dict(trial.attrs)
+    launch = {name: attrs.pop(name) for name in LAUNCH if name in attrs and name not in base.run.kernel.attrs}
+    options: dict[str, Any] = launch | ({"attrs": attrs} if attrs else {})
+    run = rerun(base.run, progress=progress, **options)
+    return Entry(run, trial.label, base.recipe.rerun(options), base.given, base.preset)

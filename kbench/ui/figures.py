@@ -1,0 +1,176 @@
+"""The heatmap and the thread map as matplotlib figures, with no pyplot and so no global state."""
+
+import io
+import textwrap
+from dataclasses import dataclass
+from math import ceil, log2, sqrt
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import FuncNorm, ListedColormap, LogNorm, Normalize, to_rgba
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+from numpy.typing import NDArray
+
+from kbench.core.comparison import Status
+from kbench.core.errors import Error
+from kbench.core.summary import verdict
+from kbench.ui.arrays import ShownArray
+from kbench.ui.inspector import Inspector
+from kbench.ui.palette import palettes
+from kbench.ui.patches import sample_region
+from kbench.ui.scales import Scale, field_of, scale_of
+
+SIZE = (8.0, 3.2)
+CELLS = (64, 160)
+WARP = 32
+LABELS = {
+    "ratio": "error / tolerance",
+    "absolute": "absolute error",
+    "relative": "relative error",
+    "ulp": "error in ULP",
+    "value": "value",
+    "reference": "reference",
+}
+SPECIALS = {Status.NAN: "NaN", Status.INF: "Inf", Status.UNWRITTEN: "unwritten"}
+
+
+@dataclass(frozen=True)
+class _Plane:
+    """The slice that holds the worst element, laid out as web/plane.js does by default."""
+
+    array: ShownArray
+    index: tuple[NDArray[np.intp], ...]
+    region: dict[str, Any]
+    size: tuple[int, int]
+
+    def draw(self, colours: NDArray[Any], title: str) -> tuple[Figure, Axes]:
+        row, column, fold, step, count = (
+            self.region[key] for key in ("row", "column", "fold", "step", "count")
+        )
+        y, x = np.divmod(self.index[column], fold) if row is None else (self.index[row], self.index[column])
+        image = np.zeros((*count, 4))
+        image[y // step[0], x // step[1]] = colours
+        figure = Figure(figsize=SIZE, layout="constrained")
+        axes = figure.add_subplot()
+        extent = (-0.5, count[1] * step[1] - 0.5, count[0] * step[0] - 0.5, -0.5)
+        axes.imshow(image, aspect="auto", interpolation="nearest", extent=extent)
+        axes.set(xlim=(-0.5, self.size[1] - 0.5), ylim=(self.size[0] - 0.5, -0.5))
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+        if row is None:
+            axes.yaxis.set_major_formatter(FuncFormatter(lambda tick, _: f"{tick * fold:,.0f}"))
+        axes.spines[:].set_visible(False)
+        where = ", ".join(
+            ":" if axis in (row, column) else str(at) for axis, at in enumerate(self.region["at"])
+        )
+        axes.set_title(
+            f"{self.array.comparison.name}[{where}]: {title}", loc="left", size=10, parse_math=False
+        )
+        return figure, axes
+
+
+def _plane(inspector: Inspector, output: int) -> _Plane:
+    if output not in range(len(inspector.run.outputs)) or not inspector.arrays[output].size:
+        raise Error(f"This run has no output {output!r} with elements to draw. Outputs are numbered from 0.")
+    array = inspector.arrays[output]
+    long = [axis for axis, extent in enumerate(array.shape) if extent > 1] or [len(array.shape) - 1]
+    row, length = (long[-2] if len(long) > 1 else None), array.shape[long[-1]]
+    fold = length if length <= WARP else max(WARP, 2 ** ceil(log2(sqrt(2 * length))))
+    size = (ceil(length / fold), fold) if row is None else (array.shape[row], length)
+    step = [ceil(extent / cells) for extent, cells in zip(size, CELLS, strict=True)]
+    count = [ceil(extent / each) for extent, each in zip(size, step, strict=True)]
+    layout = {"row": row, "column": long[-1], "at": array.comparison.worst, "fold": fold}
+    region = {**layout, "start": (0, 0), "step": step, "count": count}
+    return _Plane(array, sample_region(array, region).index, region, size)
+
+
+def _colouring(scale: Scale) -> ScalarMappable:
+    palette = palettes()["light"]
+    if scale.field != "ratio":
+        return ScalarMappable((LogNorm if scale.log else Normalize)(scale.low, scale.high), "viridis")
+    knots, shares = np.log10([scale.low, 1.0000005, scale.high]), (0, 0.5, 1)
+    there_and_back = (
+        lambda ratio: np.interp(np.log10(np.maximum(ratio, scale.low)), knots, shares),
+        lambda share: 10 ** np.interp(share, shares, knots),
+    )
+    return ScalarMappable(
+        FuncNorm(there_and_back, scale.low, scale.high), ListedColormap(palette["within"] + palette["beyond"])
+    )
+
+
+def heatmap(inspector: Inspector, output: int, field: str | None) -> Figure:
+    plane = _plane(inspector, output)
+    array = plane.array
+    field = field or array.fields[0]
+    if field not in array.fields:
+        raise Error(
+            f"The heatmap of {array.comparison.name} can show {', '.join(array.fields)}, but not {field!r}."
+        )
+    scale = scale_of(array, field)
+    colouring = _colouring(scale)
+    values = (
+        array.badness[plane.index] if field == "ratio" else field_of(array.comparison[plane.index], field)
+    )
+    colours = colouring.to_rgba(np.clip(np.nan_to_num(values), scale.low, scale.high))
+    keys = []
+    for state, word in SPECIALS.items():
+        if field != "reference" and (struck := array.comparison.status[plane.index] == state).any():
+            colours[struck] = colour = to_rgba(palettes()["light"][word.lower()])
+            keys.append(Patch(color=colour, label=word))
+    figure, axes = plane.draw(colours, LABELS[field])
+    bar = figure.colorbar(colouring, ax=axes, pad=0.015)
+    if field == "ratio":
+        bar.set_ticks([scale.low, 1, scale.high], labels=[f"{scale.low:g}", "tolerance", f"{scale.high:g}"])
+    for limit in scale.tolerance or ():
+        bar.ax.axhline(limit, color="black", linewidth=1)
+    _legend(figure, keys)
+    return figure
+
+
+def thread_map(inspector: Inspector, output: int, by: str) -> Figure:
+    plane = _plane(inspector, output)
+    writers = inspector.authors(output).columns(plane.index)
+    groups = {**writers, "warp": writers["thread"] // WARP, "lane": writers["thread"] % WARP}
+    if by not in (choices := ("block", "warp", "lane", "line")):
+        raise Error(f"The thread map is coloured by one of {', '.join(choices)}, not by {by!r}.")
+    palette, written = palettes()["light"], writers["block"] >= 0
+    present, ranks = np.unique(groups[by][written], return_inverse=True)
+    colours = np.tile(to_rgba(palette["unwritten"]), (written.size, 1))
+    if by == "lane":
+        shades = ScalarMappable(Normalize(0, WARP - 1), "viridis").to_rgba(present)
+    else:
+        shades = ListedColormap(palette["groups"])(np.arange(present.size) % len(palette["groups"]))
+    colours[written] = shades[ranks]
+    figure, _ = plane.draw(colours, f"the {by} that wrote each element")
+    keys = [
+        Patch(color=shade, label=f"{by} {group}") for group, shade in zip(present[:6], shades, strict=False)
+    ]
+    _legend(figure, keys if written.all() else [*keys, Patch(color=palette["unwritten"], label="unwritten")])
+    return figure
+
+
+def _legend(figure: Figure, keys: list[Patch]) -> None:
+    if keys:
+        figure.legend(handles=keys, loc="outside lower left", ncols=len(keys), frameon=False, fontsize=9)
+
+
+def still(inspector: Inspector) -> bytes:
+    """A PNG of the verdict and the heatmap, which a saved notebook shows when it has no kernel."""
+    run, output = inspector.run, inspector.description["worstOutput"]
+    drawable = output is not None and run.outputs[output].size > 0
+    figure = (
+        heatmap(inspector, output, None) if drawable else Figure(figsize=(SIZE[0], 1), layout="constrained")
+    )
+    cause = textwrap.wrap(str(run.findings[0]), 105, max_lines=3) if run.findings else []
+    figure.suptitle("\n".join([verdict(run), *cause]), x=0.01, ha="left", size=10, parse_math=False)
+    return png(figure)
+
+
+def png(figure: Figure) -> bytes:
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi=100)
+    return picture.getvalue()

@@ -1,0 +1,76 @@
+"""The runs that a workbench has made."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from kbench.core.arguments import Arguments
+from kbench.core.errors import Error
+from kbench.core.run import Run
+from kbench.ui.inspector import Inspector
+from kbench.ui.recipes import Recipe
+
+MOST_RUNS = 100
+MOST_BYTES = 1 << 29
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    run: Run
+    change: str
+    """How it differs from the run that it was made from."""
+    recipe: Recipe
+    given: Arguments
+    """The arguments from before any preset."""
+    preset: str | None = None
+    edited: bool = False
+    seconds: float | None = None
+    clock: float = field(default_factory=time.time)
+
+    def row(self) -> dict[str, Any]:
+        return {
+            "ok": self.run.ok,
+            "verdict": self.run.findings[0].kind if self.run.findings else "ok",
+            "change": self.change,
+            "seconds": self.seconds,
+            "kernelSeconds": self.run.seconds,
+            "clock": self.clock,
+        }
+
+
+class History:
+    """Numbers runs from 1. When it is full it forgets the oldest, but never the first or an edit."""
+
+    def __init__(self, first: Run) -> None:
+        self.entries = {1: Entry(first, "as given", Recipe(), first.arguments)}
+        self.number = 1
+        self._inspector = Inspector(first)
+
+    @property
+    def current(self) -> Entry:
+        return self.entries[self.number]
+
+    def entry(self, number: int) -> Entry:
+        if number not in self.entries:
+            raise Error(f"Run {number} is no longer in the history.")
+        return self.entries[number]
+
+    def inspector(self, number: int) -> Inspector:
+        """Only the current run keeps its inspector, which is several times the size of the outputs."""
+        run, kept = self.entry(number).run, self._inspector
+        return kept if kept.run is run else Inspector(run)
+
+    def restore(self, number: int) -> None:
+        self._inspector, self.number = self.inspector(number), number
+
+    def add(self, entry: Entry, inspector: Inspector) -> None:
+        number = max(self.entries) + 1
+        entries = self.entries | {number: entry}
+        spare = [old for old, kept in self.entries.items() if old != 1 and not kept.edited]
+        while spare and (len(entries) > MOST_RUNS or sum(map(_size, entries.values())) > MOST_BYTES):
+            del entries[spare.pop(0)]
+        self.entries, self._inspector, self.number = entries, inspector, number
+
+
+def _size(entry: Entry) -> int:
+    return sum(output.nbytes for output in entry.run.outputs)

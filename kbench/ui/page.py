@@ -1,0 +1,102 @@
+"""The workbench as a Panel page, for one browser tab."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import panel
+import param
+from panel.custom import JSComponent
+
+from kbench.core.run import Run
+from kbench.ui.assets import asset, views_module
+from kbench.ui.controller import STATE, Controller
+from kbench.ui.controls import Control, example_space
+from kbench.ui.experiments import Experiments
+from kbench.ui.messages import Switchboard
+
+
+class _Views(JSComponent):
+    _esm = views_module("renderInPanel")
+
+    run_json = param.String()
+    status_json = param.String()
+    history_json = param.String()
+    trials_json = param.String()
+    palettes_json = param.String()
+    draft_json = param.String()
+
+
+class Page:
+    """Make one while Panel sets up a session. It lives as long as that session."""
+
+    def __init__(self, run: Run) -> None:
+        document = panel.state.curdoc
+        assert document is not None
+        # Only this is safe to call from other threads.
+        self._later: Callable[[Callable[[], None]], Any] = document.add_next_tick_callback
+        self._controller = controller = Controller(run)
+        self._views = _Views(  # type: ignore[no-untyped-call]
+            sizing_mode="stretch_width", margin=0, **{f"{key}_json": controller.state[key] for key in STATE}
+        )
+        experiments = Experiments(controller)
+        switchboard = Switchboard(
+            controller, experiments, lambda text: self._later(partial(self._views._send_msg, text))
+        )
+        self._views.on_msg(lambda event: switchboard.receive(event.data))
+        self._fields: dict[str, Any] = {}
+        self._showing = False
+        self._more = self._widget(panel.widgets.Toggle, "More", 70)
+        self._rows = [panel.FlexBox(gap="6px 8px", align_items="end", margin=(0, 0, 10, 0)) for _ in range(2)]  # type: ignore[no-untyped-call]
+        self._rows[1].visible = False
+        self._more.link(self._rows[1], value="visible")
+        space = self._widget(panel.widgets.TextInput, "sweep over", 400, placeholder=example_space(run))
+        sweep = self._widget(panel.widgets.Button, "Sweep", 70)
+        sweep.on_click(lambda _: experiments.sweep(space.value_input or space.placeholder))
+        self._experiments = [space, sweep]
+        self._refresh()
+        self.layout = panel.Column(*self._rows, self._views, sizing_mode="stretch_width")
+        controller.observe(lambda key, text: self._later(partial(self._mirror, key, text)))
+        document.on_session_destroyed(lambda _: controller.close())
+
+    def _mirror(self, key: str, text: str) -> None:
+        if key in STATE:
+            setattr(self._views, f"{key}_json", text)
+        else:
+            self._refresh()
+
+    def _refresh(self) -> None:
+        controls = self._controller.controls()
+        self._showing = True
+        try:
+            for control in controls:
+                if control.name not in self._fields:
+                    self._fields[control.name] = self._field(control)
+                field = self._fields[control.name]
+                if not control.choices:
+                    field.placeholder = control.default
+                field.value = control.value
+        finally:
+            self._showing = False
+        first = [*(self._fields[each.name] for each in controls if each.primary), self._more]
+        second = [self._fields[each.name] for each in controls if not each.primary] + self._experiments
+        for row, fields in zip(self._rows, (first, second), strict=True):
+            if row.objects != fields:
+                row.objects = fields
+
+    def _field(self, control: Control) -> Any:
+        if control.choices:
+            field = self._widget(
+                panel.widgets.Select, control.label, options=control.menu, value=control.value
+            )
+        else:
+            field = self._widget(panel.widgets.TextInput, control.label)
+        field.param.watch(partial(self._changed, control.name), "value")
+        return field
+
+    def _changed(self, control: str, event: Any) -> None:
+        if not self._showing:
+            self._controller.change(control, event.new)
+
+    def _widget(self, kind: Callable[..., Any], label: str, width: int = 130, **options: Any) -> Any:
+        return kind(label=label, margin=0, width=width, stylesheets=[asset("panel.css")], **options)

@@ -1,0 +1,91 @@
+"""Picks the elements of an array that a map has room for, and packs them for the browser (web/patch.js)."""
+
+import base64
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kbench.core.comparison import is_floating
+from kbench.ui.arrays import ShownArray
+from kbench.ui.pooling import box_for, worst_in_boxes
+
+SMALL = 1 << 14
+"""An array of up to this many elements is sent whole, and then zooms without Python."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Sample:
+    index: tuple[NDArray[np.intp], ...]
+    box: tuple[int, ...] | None = None
+    """How many elements each one stands for, along the array's axes."""
+    step: tuple[int, ...] | None = None
+    """The same, along the map's rows and columns."""
+
+
+def sample_all(array: ShownArray, cells: int) -> Sample:
+    box = box_for(array.shape, cells)
+    return Sample(tuple(at.ravel() for at in worst_in_boxes(array.badness, box)), box=box)
+
+
+def sample_region(array: ShownArray, region: Mapping[str, Any]) -> Sample:
+    """`region` is one `index`, or a layout (web/plane.js) with its cells' `start`, `step` and `count`."""
+    if "index" in region:
+        return Sample(tuple(np.array([at]) for at in region["index"]))
+    row, column, fold, step = region["row"], region["column"], region["fold"], region["step"]
+    top, left = region["start"]
+    bottom, right = np.add(region["start"], np.multiply(region["count"], step))
+    plane = array.badness[
+        tuple(slice(None) if axis in (row, column) else at for axis, at in enumerate(region["at"]))
+    ]
+    if row is None:
+        rows = _folded(plane[top * fold : bottom * fold], fold)
+    else:
+        rows = (plane if row < column else plane.T)[top:bottom]
+    y, x = (at.ravel() for at in worst_in_boxes(rows[:, left:right], step))
+    y, x = y + top, x + left
+    along = {column: y * fold + x} if row is None else {row: y, column: x}
+    real = along[column] < array.shape[column]
+    index = (along.get(axis, np.full_like(y, at))[real] for axis, at in enumerate(region["at"]))
+    return Sample(tuple(index), step=tuple(step))
+
+
+def _folded(line: NDArray[np.float32], width: int) -> NDArray[np.float32]:
+    if spare := -line.size % width:
+        line = np.pad(line, (0, spare), constant_values=-1)
+    return line.reshape(-1, width)
+
+
+def value_columns(array: ShownArray, sample: Sample) -> dict[str, NDArray[Any]]:
+    part = array.comparison[sample.index]
+    columns = {"state": array.comparison.status[sample.index], **_exact("value", part.output)}
+    if part.expected is not None:
+        columns |= _exact("reference", part.expected)
+        wide = part.output.dtype.itemsize > 4
+        with np.errstate(all="ignore"):
+            for name in ("absolute", "relative", "ulp", "allowed"):
+                columns[name] = getattr(part, name).astype(np.float64 if wide else np.float32)
+    return columns
+
+
+def _exact(name: str, values: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    """`values` in a type that JavaScript has and that loses nothing."""
+    if values.dtype.kind == "c":
+        return {name: values.real, f"{name}Imaginary": values.imag}
+    if is_floating(values.dtype):
+        return {name: values.astype(np.float32 if values.dtype.itemsize <= 4 else np.float64)}
+    return {name: values.astype(np.uint64 if values.dtype.kind == "u" else np.int64)}
+
+
+def patch(array: ShownArray, sample: Sample, columns: Mapping[str, NDArray[Any]]) -> dict[str, Any]:
+    flat = np.ravel_multi_index(sample.index, array.shape).astype(
+        np.uint32 if array.size < 1 << 32 else np.float64
+    )
+    every = {"index": flat, "ratio": array.badness[sample.index], **columns}
+    return {"box": sample.box, "step": sample.step, "columns": {name: packed(every[name]) for name in every}}
+
+
+def packed(column: NDArray[Any]) -> dict[str, str]:
+    return {"dtype": column.dtype.name, "data": base64.b64encode(column.tobytes()).decode()}

@@ -1,0 +1,57 @@
+"""The Python that makes a run of the workbench again, from the `run` that the workbench was opened on."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    steps: tuple["dict[str, Any] | int | Recipe", ...] = ()
+    """The options of `kb.rerun`, a position among `kb.probe`'s results, or `kb.compare`'s other side."""
+
+    def probed(self, position: int) -> "Recipe":
+        return Recipe((*self.steps, position))
+
+    def compared_with(self, other: "Recipe") -> "Recipe":
+        return Recipe((*self.steps, other))
+
+    def rerun(self, options: dict[str, Any]) -> "Recipe":
+        steps = list(self.steps)
+        # A preset applies to the inputs as they were given, so it displaces the one before it.
+        for position in reversed(range(len(steps)) if "preset" in options else ()):
+            if isinstance(step := steps[position], int):
+                break
+            if isinstance(step, dict):
+                steps[position] = {name: value for name, value in step.items() if name != "preset"}
+        # New attributes print a built kernel's source afresh, so the order of those two matters.
+        if steps and isinstance(last := steps[-1], dict) and not _is_mixed(last, options):
+            attrs = last.get("attrs", {}) | options.get("attrs", {})
+            options = last | options | ({"attrs": attrs} if attrs else {})
+            steps.pop()
+        return Recipe((*steps, options))
+
+    def python(self, name: str = "again") -> str:
+        lines: list[str] = []
+        for step in self.steps:
+            start = name if lines else "run"
+            if isinstance(step, int):
+                lines.append(f"{name} = kb.probe({start})[{step}]")
+            elif isinstance(step, Recipe):
+                lines += [step.python(f"{name}_other"), f"{name} = kb.compare({start}, {name}_other)"]
+            else:
+                listed = [f"{option}={_literal(option, value)}" for option, value in step.items()]
+                lines.append(f"{name} = kb.rerun({', '.join([start, *listed])})")
+        return "\n".join(lines) or f"{name} = run"
+
+
+def _is_mixed(one: dict[str, Any], other: dict[str, Any]) -> bool:
+    return ("source" in one and "attrs" in other) or ("attrs" in one and "source" in other)
+
+
+def _literal(option: str, value: Any) -> str:
+    if callable(value):
+        return f"run.settings.{option}"
+    if not (isinstance(value, str) and "\n" in value):
+        return repr(value)
+    escaped = value.replace("\\", "\\\\").replace("'", "\\'").replace("\r", "\\r")
+    return f"'''\\\n{escaped}'''"

@@ -1,0 +1,61 @@
+"""A run as one HTML file that works offline."""
+
+import base64
+import hashlib
+import html
+import os
+from pathlib import Path
+
+from kbench.core.errors import Error
+from kbench.core.run import Run
+from kbench.core.summary import verdict
+from kbench.ui.assets import asset
+from kbench.ui.snapshot import take_snapshot
+
+PAGE_STYLE = """
+:root { color-scheme: light dark; background: #f3f5f8; }
+@media (prefers-color-scheme: dark) { :root { background: #0f1115; } }
+body { max-width: 1400px; margin: 0 auto; padding: 16px; }
+"""
+
+_START = """
+const bytes = Uint8Array.from(atob(document.getElementById("snapshot").text), (c) => c.charCodeAt(0));
+const summary = document.getElementById("summary");
+kbench.mountSnapshot(summary.parentElement, bytes).then(() => summary.remove());
+"""
+
+_PAGE = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+      content="default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{digest}'">
+<title>{title}</title>
+<link rel="icon" href="data:,">
+<style>{style}</style>
+<main><pre id="summary">{summary}</pre></main>
+<script id="snapshot" type="text/plain">{snapshot}</script>
+<script>{script}</script>
+</html>
+"""
+
+
+def report(run: Run, path: str | os.PathLike[str]) -> Path:
+    """Write the workbench's read-only views of `run` to one HTML file, and return its path."""
+    if not isinstance(run, Run):
+        raise Error(f"kb.report takes what kb.run returns, not a {type(run).__name__}.")
+    script = asset("views.js") + _START
+    page = _PAGE.format(
+        digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        title=html.escape(verdict(run)),
+        style=PAGE_STYLE,
+        summary=html.escape(str(run)),
+        snapshot=base64.b64encode(take_snapshot(run)).decode(),
+        script=script,
+    )
+    target = Path(path)
+    try:
+        target.write_text(page, encoding="utf-8", newline="\n")
+    except OSError as error:
+        raise Error(f"Cannot write the report to {target}: {error.strerror}. Choose another path.") from error
+    return target

@@ -1,0 +1,77 @@
+"""The range of a quantity over a whole array, with its histogram, for a map's colours and legend."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kbench.core.comparison import Comparison, Status, regions, widened
+from kbench.ui.arrays import ERRORS, WORST_FINITE, ShownArray
+
+BINS = 48
+DECADES = 12
+LOWEST_RATIO = 1e-4
+HUGE = 1e300
+
+
+@dataclass(frozen=True, slots=True)
+class Scale:
+    field: str
+    low: float
+    high: float
+    log: bool
+    counts: list[int]
+    tolerance: tuple[float, float] | None
+    """The least and the most that the tolerance allows an element, in the field's unit."""
+
+
+def field_of(part: Comparison, field: str) -> NDArray[Any]:
+    """Any field but the ratio. Of a complex value, the real part."""
+    if field == "value":
+        return np.where(part.unwritten, np.nan, widened(part.output).real)
+    return widened(getattr(part, "expected" if field == "reference" else field)).real
+
+
+def scale_of(array: ShownArray, field: str) -> Scale:
+    with np.errstate(all="ignore"):
+        if field == "ratio":
+            return _ratio_scale(array)
+        values = np.empty(array.shape)
+        for region in regions(array.shape):
+            values[region] = field_of(array.comparison[region], field)
+        finite = np.isfinite(values)
+        if field not in ERRORS:
+            low, high = np.clip(_span(values, finite) or (0.0, 1.0), -HUGE, HUGE).tolist()
+            if high - low <= (margin := 1e-12 * abs(high)):
+                low, high = low - (margin * 5e11 or 1), high + (margin * 5e11 or 1)
+            return Scale(field, low, high, False, _histogram(values[finite], low, high), None)
+        erring = finite & (values > 0)
+        tolerance = _span(
+            values / array.badness, erring & (array.badness > 0) & (array.badness < WORST_FINITE)
+        )
+        ends = np.log10(np.clip([*(_span(values, erring) or (1.0,)), *(tolerance or ())], 1 / HUGE, HUGE))
+        top = np.floor(ends.max()) + 1
+        bottom = max(np.floor(ends.min()), top - DECADES)
+        counts = _histogram(np.log10(values[finite]), bottom, top)
+        return Scale(field, float(10**bottom), float(10**top), True, counts, tolerance)
+
+
+def _ratio_scale(array: ShownArray) -> Scale:
+    ratios = np.log10(array.badness[array.comparison.status <= Status.MISMATCH.value])
+    # The tolerance falls on the edge of a bin, so that no bar mixes right elements with wrong ones.
+    bottom = np.log10(LOWEST_RATIO)
+    top = next((decades for decades in (2, 4) if ratios.max(initial=0) <= decades), 8)
+    return Scale("ratio", LOWEST_RATIO, 10.0**top, True, _histogram(ratios, bottom, top), (1.0, 1.0))
+
+
+def _span(values: NDArray[Any], chosen: NDArray[np.bool_]) -> tuple[float, float] | None:
+    if not chosen.any():
+        return None
+    return float(values.min(where=chosen, initial=HUGE)), float(values.max(where=chosen, initial=-HUGE))
+
+
+def _histogram(values: NDArray[Any], low: float, high: float) -> list[int]:
+    """Bins include their upper edge, as the tolerance does. Values beyond the ends go in the end bins."""
+    bins = np.clip(np.ceil((values - low) / (high - low) * BINS) - 1, 0, BINS - 1).astype(np.uint8)
+    return [int(count) for count in np.bincount(bins, minlength=BINS)]

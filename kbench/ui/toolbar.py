@@ -1,0 +1,82 @@
+"""The controls, as ipywidgets."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import ipywidgets
+
+from kbench.ui.controller import Controller
+from kbench.ui.controls import SPACE_MEANING, Control, example_space
+from kbench.ui.experiments import Experiments
+
+
+class Toolbar:
+    def __init__(self, controller: Controller, experiments: Experiments) -> None:
+        self._controller = controller
+        self._made: list[Any] = []
+        self._showing = False
+        self.fields: dict[str, Any] = {}
+        self._more = self._make(ipywidgets.ToggleButton, description="More", tooltip="Show all controls")
+        self._rows = [self._make(ipywidgets.Box) for _ in range(2)]
+        for row in self._rows:
+            row.add_class("kbench-controls")
+        space = self._make(
+            ipywidgets.Text,
+            description="sweep over",
+            placeholder=example_space(controller.run),
+            tooltip=SPACE_MEANING,
+        )
+        space.add_class("kbench-wide")
+        sweep = self._make(ipywidgets.Button, description="Sweep", tooltip="Check and time every combination")
+        sweep.on_click(lambda _: experiments.sweep(space.value or space.placeholder))
+        self._experiments = [space, sweep]
+        self._more.observe(self._fold, "value")
+        self._fold(None)
+        self.box = self._make(ipywidgets.VBox, children=self._rows)
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Make the widgets say what the controller does."""
+        controls = self._controller.controls()
+        self._showing = True
+        try:
+            for control in controls:
+                if control.name not in self.fields:
+                    self.fields[control.name] = self._field(control)
+                field = self.fields[control.name]
+                if not control.choices:
+                    field.placeholder = control.default
+                field.value = control.value
+        finally:
+            self._showing = False
+        self._rows[0].children = [*(self.fields[each.name] for each in controls if each.primary), self._more]
+        self._rows[1].children = [
+            *(self.fields[each.name] for each in controls if not each.primary),
+            *self._experiments,
+        ]
+
+    def close(self) -> None:
+        for widget in self._made:
+            for part in (widget.layout, getattr(widget, "style", widget), widget):
+                part.close()
+
+    def _fold(self, _: Any) -> None:
+        self._rows[1].layout.display = None if self._more.value else "none"
+
+    def _field(self, control: Control) -> Any:
+        common = {"description": control.label, "tooltip": control.meaning, "value": control.value}
+        if control.choices:
+            field = self._make(ipywidgets.Dropdown, options=control.menu, **common)
+        else:
+            field = self._make(ipywidgets.Text, continuous_update=False, **common)
+        field.observe(partial(self._changed, control.name), "value")
+        return field
+
+    def _changed(self, control: str, change: Any) -> None:
+        if not self._showing:
+            self._controller.change(control, change.new)
+
+    def _make(self, kind: Callable[..., Any], **options: Any) -> Any:
+        self._made.append(widget := kind(**options))
+        return widget

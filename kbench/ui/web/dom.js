@@ -1,0 +1,102 @@
+// All elements are made here, and strings only ever become text nodes: users' text stays text.
+
+/** `h("p.note", {title: "…", onclick}, "text", child)`. Children that are null or false are skipped. */
+export function h(selector, attributes = {}, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const element = document.createElement(tag);
+  element.classList.add(...classes);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (name === "style") Object.assign(element.style, value);
+    else if (name.startsWith("aria-")) element.setAttribute(name, value);
+    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+  }
+  return fill(element, ...children);
+}
+
+export function fill(element, ...children) {
+  // Redrawing a control must not take the keyboard away from it.
+  const root = element.getRootNode();
+  const focused = element.contains(root.activeElement) && root.activeElement.dataset.key;
+  const fragment = new DocumentFragment();
+  for (const child of children.flat(Infinity)) if (child != null && child !== false) fragment.append(child);
+  element.replaceChildren(fragment);
+  if (focused) element.querySelector(`[data-key="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
+  return element;
+}
+
+export function button(label, onclick, attributes = {}) {
+  return h("button.button", { type: "button", "data-key": label, onclick, ...attributes }, label);
+}
+
+/** A drop-down list of `[value, text]` pairs. */
+export function menu(label, options, chosen, choose) {
+  return h(
+    "select",
+    {
+      "aria-label": label,
+      title: label,
+      "data-key": label,
+      onchange: (event) => choose(options[event.target.selectedIndex][0]),
+    },
+    options.map(([value, text]) => h("option", { selected: value === chosen }, text)),
+  );
+}
+
+/** A row of tabs from `[value, text]` pairs, with the arrow keys that tabs should have. */
+export function tabs(label, options, chosen, choose) {
+  const position = options.findIndex(([value]) => value === chosen);
+  const onkeydown = (event) => {
+    const move = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    if (!move) return;
+    event.preventDefault();
+    const next = event.currentTarget.children[(position + move + options.length) % options.length];
+    next.focus();
+    next.click();
+  };
+  const tab = ([value, text]) =>
+    h(
+      "button",
+      {
+        role: "tab",
+        "aria-selected": value === chosen,
+        tabindex: value === chosen ? 0 : -1,
+        "data-key": `${label} ${value}`,
+        onclick: () => choose(value),
+      },
+      text,
+    );
+  return h("div.tabs", { role: "tablist", "aria-label": label, onkeydown }, options.map(tab));
+}
+
+export function note(text) {
+  return h("p.note", {}, text);
+}
+
+/** Scrolls `pane` alone to show `child`; scrollIntoView would move the notebook too. */
+export function reveal(pane, child) {
+  const outer = pane.getBoundingClientRect();
+  const inner = child.getBoundingClientRect();
+  if (inner.top < outer.top || inner.bottom > outer.bottom - 24) {
+    pane.scrollTop += inner.top - outer.top - outer.height / 3;
+  }
+}
+
+/**
+ * A function that redraws `element` from `load()`, which may be slow. Only the latest call gets to `show`,
+ * the old content stays meanwhile, and a failure goes to `fail`.
+ */
+export function refresher(element, load, show, fail = (error) => fill(element, note(error.message))) {
+  let latest = 0;
+  return async () => {
+    const turn = ++latest;
+    element.ariaBusy = "true";
+    const finish = await load().then(
+      (loaded) => () => show(loaded),
+      (error) => () => fail(error),
+    );
+    if (turn !== latest) return;
+    element.ariaBusy = "false";
+    finish();
+  };
+}

@@ -1,0 +1,20 @@
+// Which lines correspond. A place is "line:file". A line's places are its own, then those that it came from:
+// a line of PTX has three (PTX, CUDA, Python), and a line of Python one.
+
+export function placesOf(run, file, line) {
+  if (!(line > 0)) return [];
+  const origin = file === run.file ? run.origins[line - 1] : null;
+  return origin ? [`${line}:${file}`, origin] : [`${line}:${file}`];
+}
+
+export const lineOf = (place) => Number.parseInt(place, 10);
+
+export const fileOf = (place) => place.slice(place.indexOf(":") + 1);
+
+/** The positions in `lines` that correspond to `places`: ancestors and descendants, or failing those, cousins. */
+export function linked(lines, places) {
+  if (places.length === 0) return [];
+  const where = (test) => lines.flatMap((line, at) => (test(line.places) ? [at] : []));
+  const direct = where((own) => own.includes(places[0]) || places.includes(own[0]));
+  return direct.length > 0 ? direct : where((own) => own.at(-1) === places.at(-1));
+}

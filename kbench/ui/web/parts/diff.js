@@ -1,0 +1,59 @@
+// The difference between two documents, with long unchanged stretches folded.
+import { button, h, note } from "../dom.js";
+import { plural } from "../format.js";
+import { chunked, tokens } from "./listing.js";
+
+const CONTEXT = 3;
+
+/** Each side is {run, document}. */
+export async function loadDiff(session, before, after) {
+  const [changes, older, newer] = await Promise.all([
+    session.ask("diff", {
+      run: after.run,
+      document: after.document,
+      old_run: before.run,
+      old_document: before.document,
+    }),
+    session.ask("document", before),
+    session.ask("document", after),
+  ]);
+  return { changes, older, newer };
+}
+
+export function diff({ changes, older, newer }) {
+  if (changes.every(([kind]) => kind === "equal")) return note("The two texts are the same.");
+  const row = (kind, sign) => (line) =>
+    h(
+      `div.row.${kind}`,
+      {},
+      h(
+        "div.line",
+        {},
+        h("span.gutter", {}, h("span.number", {}, String(line.number)), h("span.sign", {}, sign)),
+        h("code", {}, tokens(line)),
+      ),
+    );
+  const same = row("same", " ");
+
+  function unchanged(lines) {
+    if (lines.length <= 2 * CONTEXT + 2) return lines.map(same);
+    const hidden = lines.slice(CONTEXT, -CONTEXT);
+    const open = () => fold.replaceWith(...chunked(hidden.map(same)));
+    const fold = h("div.fold", {}, button(plural(hidden.length, "unchanged line"), open));
+    return [lines.slice(0, CONTEXT).map(same), fold, lines.slice(-CONTEXT).map(same)];
+  }
+
+  const rows = changes.map(([kind, oldFrom, oldTo, from, to]) =>
+    kind === "equal"
+      ? unchanged(newer.lines.slice(from, to))
+      : [
+          older.lines.slice(oldFrom, oldTo).map(row("removed", "−")),
+          newer.lines.slice(from, to).map(row("added", "+")),
+        ],
+  );
+  return h(
+    "div.code",
+    { tabindex: 0, role: "group", "aria-label": "Differences" },
+    h("div.sheet", {}, chunked(rows.flat(3))),
+  );
+}

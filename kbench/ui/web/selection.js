@@ -1,0 +1,103 @@
+// Choosing an element, a thread, a line or a finding, and working out the rest of the selection from it.
+// A selection is {by, output, index, launch, block, thread, places, finding}. Ids are linear; see links.js for places.
+import { placesOf } from "./links.js";
+import { inSlice, planeSize, positionOf, shifted, unravel } from "./plane.js";
+
+function update(session, change) {
+  const selection = { ...session.selection, ...change };
+  session.set("selection", selection);
+  const { output, index, launch, block, thread, places, finding } = selection;
+  const [place = null] = places;
+  session.command("select", { run: session.run.id, output, index, launch, block, thread, place, finding });
+}
+
+function bringIntoView(session, { shape }, index) {
+  const { layout, viewport } = session.camera(shape);
+  const position = positionOf(layout, index);
+  const offsets = viewport.map(([from, to], axis) =>
+    position[axis] >= from && position[axis] + 1 <= to ? 0 : position[axis] + 0.5 - (from + to) / 2,
+  );
+  if (offsets.some(Boolean) || !inSlice(layout, shape, index)) {
+    const moved = shifted(viewport, offsets, planeSize(layout, shape));
+    session.moveCamera(shape, { layout: { ...layout, at: index }, viewport: moved });
+  }
+}
+
+/** Who wrote an element: null if nothing did, undefined if that cannot be known. */
+export async function writerOf(session, array, index) {
+  const { run } = session;
+  // The thread map is the one to say why a run has no writers.
+  const found = await session.element("writers", array, index).catch(() => null);
+  if (!found) return undefined;
+  const { patch, at } = found;
+  if (patch.block[at] < 0) return null;
+  const places = placesOf(run, run.file, patch.line[at]);
+  return { launch: patch.launch[at], block: patch.block[at], thread: patch.thread[at], places };
+}
+
+const NOBODY = { launch: null, block: null, thread: null };
+
+/** `kept` is the part of the selection that should not follow from the element. */
+export async function selectElement(session, output, index, kept = {}) {
+  const array = session.run.arrays[output];
+  update(session, { by: "element", output, index, finding: null, ...kept });
+  if (!index) return;
+  bringIntoView(session, array, index);
+  const chosen = session.selection;
+  const writer = await writerOf(session, array, index);
+  if (session.selection === chosen) update(session, { ...NOBODY, places: [], ...writer, ...kept });
+}
+
+/** Also moves to the worst element that the thread wrote, if it wrote any. */
+export async function selectThread(session, { launch, block, thread }, kept = {}) {
+  const { output } = session;
+  const choice = { by: "thread", launch, block, thread, finding: null, ...kept };
+  update(session, choice);
+  if (!output) return;
+  const chosen = session.selection;
+  const threads = await session.ask("block", { array: output.id, launch, block }).catch(() => null);
+  const worst = threads?.worst[thread];
+  if (worst >= 0 && session.selection === chosen)
+    selectElement(session, output.id, unravel(worst, output.shape), choice);
+}
+
+export function selectLine(session, places) {
+  const finding = session.run.findings.findIndex(({ file, line }) => `${line}:${file}` === places[0]);
+  update(session, { by: "line", places, finding: finding < 0 ? null : finding });
+}
+
+/** Follows a step of an explanation or of a thread, and leaves the element that is being explained alone. */
+export function selectStep(session, { file, line }, thread = {}) {
+  update(session, { by: "step", places: placesOf(session.run, file, line), ...thread });
+}
+
+export function selectFinding(session, number) {
+  const { file, line, thread } = session.run.findings[number];
+  const kept = { by: "finding", finding: number, ...(line && { places: placesOf(session.run, file, line) }) };
+  if (thread) selectThread(session, thread, kept);
+  else if (session.output) selectWorst(session, session.run.worstOutput, kept);
+  else update(session, kept);
+}
+
+export function selectWorst(session, output, kept) {
+  selectElement(session, output, session.run.arrays[output].worst, kept);
+}
+
+/** Opens each run on its answer, unless the user is watching an element that the new run has too. */
+export function followRuns(session) {
+  let shapes;
+  session.watch(["run"], () => {
+    const { run, selection } = session;
+    const before = shapes;
+    shapes = JSON.stringify(run.arrays.map((array) => array.shape));
+    const [cause] = run.findings;
+    const places = placesOf(run, cause?.file, cause?.line);
+    const kept = { finding: cause ? 0 : null, ...(places.length > 0 && { places }) };
+    session.set("selection", { output: 0, index: null, ...NOBODY, places, finding: null });
+    if (selection?.by === "element" && shapes === before) {
+      selectElement(session, selection.output, selection.index, kept);
+    } else if (run.worstOutput !== null) {
+      selectWorst(session, run.worstOutput, { by: "run", ...kept });
+    }
+  });
+}

@@ -1,0 +1,109 @@
+// What the views of one workbench share: the host, the current run, the selection, and the answers so far.
+import { packPalette } from "./colours.js";
+import { decodePatch, find } from "./patch.js";
+import { defaultLayout, wholePlane } from "./plane.js";
+
+const HOST_KEYS = ["run", "status", "history", "trials"];
+const KEPT_ANSWERS = 200;
+
+export class Session {
+  #values = new Map();
+  #listeners = [];
+  #answers = new Map();
+  #patches = new WeakMap();
+  #due = new Set();
+  #closing = new AbortController();
+
+  constructor(host) {
+    this.host = host;
+    this.signal = this.#closing.signal;
+    for (const key of HOST_KEYS) {
+      this.#values.set(key, host.get(key));
+      host.on(key, () => this.set(key, host.get(key)));
+    }
+  }
+
+  close() {
+    this.#closing.abort();
+    this.#listeners = [];
+  }
+
+  get(key) {
+    return this.#values.get(key);
+  }
+
+  /** Listeners run once after all the changes of this turn, in the order in which they were added. */
+  set(key, value) {
+    this.#values.set(key, value);
+    if (this.#due.size === 0) queueMicrotask(() => this.#notify());
+    for (const { keys, listener } of this.#listeners) if (keys.includes(key)) this.#due.add(listener);
+  }
+
+  #notify() {
+    for (const { listener } of this.#listeners) if (this.#due.delete(listener)) listener();
+    if (this.#due.size > 0 && !this.signal.aborted) this.#notify();
+  }
+
+  /** Calls `listener` now, and whenever one of `keys` changes. */
+  watch(keys, listener) {
+    this.#listeners.push({ keys, listener });
+    listener();
+  }
+
+  get run() {
+    return this.get("run");
+  }
+
+  get selection() {
+    return this.get("selection");
+  }
+
+  get output() {
+    return this.run.arrays.find(({ id, output }) => output && id === this.selection.output);
+  }
+
+  setTheme(theme) {
+    this.set("palette", packPalette(this.host.get("palettes")[theme]));
+  }
+
+  /** Asks about the current run, unless the request names another. Runs never change, so answers are kept. */
+  ask(type, details = {}) {
+    const request = { type, run: this.run.id, ...details };
+    const key = JSON.stringify(request);
+    const answer = this.#answers.get(key) ?? this.host.send(request);
+    answer.catch(() => this.#answers.delete(key));
+    this.#answers.delete(key);
+    this.#answers.set(key, answer);
+    if (this.#answers.size > KEPT_ANSWERS) this.#answers.delete(this.#answers.keys().next().value);
+    return answer;
+  }
+
+  /** Has Python do something. It reports what comes of that, failure too, through its state. */
+  command(type, details = {}) {
+    if (this.host.live) this.host.send({ type, ...details });
+  }
+
+  /** The "values" or the "writers" of a region of an array. A small array always comes whole. */
+  async patch(type, array, region) {
+    const answer = await this.ask(type, { array: array.id, region: array.small ? null : region });
+    if (!this.#patches.has(answer)) this.#patches.set(answer, decodePatch(answer));
+    return this.#patches.get(answer);
+  }
+
+  /** One element, as a patch and a position in it; null where a snapshot has left it out. */
+  async element(type, array, index) {
+    const patch = await this.patch(type, array, { index });
+    const at = find(patch, index, array.shape);
+    return at < 0 ? null : { patch, at };
+  }
+
+  /** The layout and viewport, which arrays of one shape share so that their maps move together. */
+  camera(shape) {
+    const layout = defaultLayout(shape);
+    return this.get("cameras")?.[shape] ?? { layout, viewport: wholePlane(layout, shape) };
+  }
+
+  moveCamera(shape, change) {
+    this.set("cameras", { ...this.get("cameras"), [shape]: { ...this.camera(shape), ...change } });
+  }
+}

@@ -1,0 +1,99 @@
+// The threads of the selected block, one mark each, so that the idle ones show.
+import { fill, h, refresher } from "../dom.js";
+import { coordinates, count, plural } from "../format.js";
+import { product } from "../plane.js";
+import { selectThread } from "../selection.js";
+
+export function blockView(session) {
+  const caption = h("div.caption");
+  const threads = h("div.threads", { tabindex: 0, role: "listbox", "aria-label": "The block's threads" });
+  const element = h("div.block", {}, caption, threads);
+  let shown = null;
+  let across = 32;
+
+  const choose = (thread) => selectThread(session, { launch: shown.number, block: shown.block, thread });
+
+  function markSelected() {
+    const { block, thread } = session.selection;
+    threads.querySelector("[aria-selected]")?.removeAttribute("aria-selected");
+    if (block === shown?.block) threads.children[thread]?.setAttribute("aria-selected", "true");
+  }
+
+  function draw(loaded) {
+    shown = loaded;
+    element.hidden = !loaded;
+    if (!loaded) return;
+    const { block, output, launch, written, wrong } = loaded;
+    const blocks = product(launch.grid);
+    const mark = (elements, thread) => {
+      const wrote = elements
+        ? `wrote ${plural(elements, "element")}, ${count(wrong[thread])} wrong`
+        : "wrote none";
+      return h(wrong[thread] ? "i.wrong" : elements ? "i.wrote" : "i", {
+        role: "option",
+        title: `thread ${coordinates(thread, launch.block)}: ${wrote}`,
+      });
+    };
+    const picker = h("input", {
+      type: "number",
+      min: 0,
+      max: blocks - 1,
+      value: block,
+      "aria-label": "Block",
+      "data-key": "block",
+      onchange: ({ target }) => {
+        const picked = Math.max(0, Math.min(blocks - 1, Math.round(target.valueAsNumber) || 0));
+        selectThread(session, {
+          launch: loaded.number,
+          block: picked,
+          thread: session.selection.thread ?? 0,
+        });
+      },
+    });
+    const writers = written.filter(Boolean).length;
+    fill(
+      caption,
+      h("label", {}, "Block", picker, `of ${count(blocks)}`),
+      h("span.grow"),
+      h("span", {}, `${count(writers)} of ${plural(written.length, "thread")} wrote to ${output.name}`),
+    );
+    across = written.length > 512 ? 128 : written.length > 192 ? 64 : 32;
+    threads.style.setProperty("--across", across);
+    fill(threads, written.map(mark));
+    markSelected();
+  }
+
+  const refresh = refresher(
+    element,
+    async () => {
+      const { output, run, selection } = session;
+      if (!output) return null;
+      const [number, block] = [selection.launch ?? run.launches.length - 1, selection.block ?? 0];
+      const answer = await session.ask("block", { array: output.id, launch: number, block });
+      return { ...answer, block, output, number, launch: run.launches[number] };
+    },
+    draw,
+    () => draw(null),
+  );
+
+  threads.addEventListener("click", ({ target }) => {
+    if (target !== threads) choose([...threads.children].indexOf(target));
+  });
+  threads.addEventListener("keydown", (event) => {
+    const move = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -across, ArrowDown: across }[event.key];
+    if (!move) return;
+    event.preventDefault();
+    const thread = (session.selection.thread ?? 0) + move;
+    if (threads.children[thread]) choose(thread);
+  });
+
+  let showing;
+  session.watch(["run", "selection"], () => {
+    const { output, launch, block } = session.selection;
+    const now = `${session.run.id} ${output} ${launch} ${block}`;
+    if (now !== showing) refresh();
+    showing = now;
+    markSelected();
+  });
+  return element;
+}

@@ -1,0 +1,54 @@
+// The tabs under the maps. The source stays on the left of those that refer to it.
+import { fill, h, tabs } from "../dom.js";
+import { detailsView } from "./details.js";
+import { editableSourceView } from "./editing.js";
+import { passesView } from "./passes.js";
+import { runsView } from "./runs.js";
+import { sideBySideView } from "./sidebyside.js";
+import { trialsView } from "./trials.js";
+
+// A view is a function of the session and `shown`, which is `session.watch` for as long as its tab is open.
+const TABS = [
+  { name: "Side by side", view: sideBySideView, source: true },
+  { name: "Passes", view: passesView },
+  { name: "Runs", view: runsView, live: true },
+  { name: "Trials", view: trialsView, live: true },
+  { name: "Details", view: detailsView },
+];
+
+export function deckView(session) {
+  const offered = TABS.filter(({ live }) => session.host.live || !live);
+  const source = editableSourceView(session);
+  const strip = h("nav");
+  const body = h("div.panes", { role: "tabpanel" }, source.element);
+  const built = new Map();
+
+  function build({ name, view }) {
+    const shown = (keys, listener) =>
+      session.watch([...keys, "tab"], () => session.get("tab") === name && listener());
+    built.set(name, body.appendChild(view(session, shown)));
+  }
+
+  session.set("tab", TABS[0].name);
+  let trials = session.get("trials");
+  session.watch(["trials"], () => {
+    if (session.get("trials") !== trials) session.set("tab", "Trials");
+    trials = session.get("trials");
+  });
+  session.watch(["tab", "history"], () => {
+    const tab = offered.find(({ name }) => name === session.get("tab"));
+    const runs = session.get("history").length;
+    const label = (name) => [name, name === "Runs" && runs > 1 && h("span.tally", {}, String(runs))];
+    const options = offered.map(({ name }) => [name, label(name)]);
+    fill(
+      strip,
+      tabs("Views", options, tab.name, (name) => session.set("tab", name)),
+    );
+    const returning = source.element.hidden && tab.source;
+    source.element.hidden = !tab.source;
+    if (!built.has(tab.name)) build(tab);
+    for (const [name, element] of built) element.hidden = name !== tab.name;
+    if (returning) source.follow();
+  });
+  return h("section.card.deck", {}, strip, body);
+}

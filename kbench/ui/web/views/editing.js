@@ -1,0 +1,107 @@
+// The main source pane, which turns into an editor. The draft outlives errors, controls and page reloads.
+import { button, fill, h, note } from "../dom.js";
+import { lineOf } from "../links.js";
+import { remarksOf } from "../parts/remarks.js";
+import { sourceView } from "./source.js";
+
+const SAVE_AFTER = 300;
+
+let editorModule;
+async function loadEditor(host) {
+  const code = await host.send({ type: "editor" });
+  const url = URL.createObjectURL(new Blob([code], { type: "text/javascript" }));
+  return import(url).finally(() => URL.revokeObjectURL(url));
+}
+
+export function editableSourceView(session) {
+  const { host } = session;
+  const edit = button("Edit", open, { title: "Edit the source and run it again" });
+  const source = sourceView(session, "Source", () => "source", host.live ? [edit] : []);
+  if (!host.live) return source;
+
+  const bar = h("div.draft", { role: "status" });
+  const header = h("header");
+  const body = h("div.editor");
+  const pane = h("div.pane", { hidden: true }, header, body);
+  let editor = null;
+  let draft = host.get("draft");
+  let saving;
+
+  const text = () => draft ?? session.run.source;
+  const unrun = () => text() !== session.run.source;
+
+  function keep(typed) {
+    draft = typed;
+    clearTimeout(saving);
+    saving = setTimeout(() => session.command("draft", { text: draft }), SAVE_AFTER);
+    draw();
+  }
+
+  const runEdit = () => session.command("edit", { text: text() });
+
+  function discard() {
+    keep(null);
+    editor?.setText(text());
+  }
+
+  function show(editing) {
+    pane.hidden = !editing;
+    source.element.hidden = editing;
+    draw();
+    if (editing) return;
+    source.follow();
+    edit.focus({ preventScroll: true });
+  }
+
+  async function open() {
+    show(true);
+    try {
+      editorModule ??= await loadEditor(host);
+    } catch (error) {
+      fill(body, note(error.message));
+      return;
+    }
+    editor ??= editorModule.createEditor(fill(body), { text: text(), onChange: keep, onRun: runEdit });
+    annotate();
+    const own = session.selection.places.find((place) => place.endsWith(`:${session.run.file}`));
+    editor.focus(own && lineOf(own));
+  }
+
+  function annotate() {
+    const { run } = session;
+    const { error } = session.get("status");
+    if (error?.source === text()) {
+      editor?.annotate(
+        error.line ? [{ line: error.line, tone: "bad", label: "error", text: error.summary }] : [],
+      );
+    } else if (!unrun()) {
+      const own = remarksOf(run).filter(({ place }) => place.endsWith(`:${run.file}`));
+      editor?.annotate(own.map((remark) => ({ ...remark, line: lineOf(remark.place) })));
+    }
+  }
+
+  function draw() {
+    fill(
+      header,
+      h("span.title", {}, `Editing ${session.run.documents.find(({ id }) => id === "source").title}`),
+      h("span.grow"),
+      button("Run", runEdit, { class: "button primary", title: "Build and run this text (Ctrl+Enter)" }),
+      button("Close", () => show(false), { title: "Back to the linked view. Your edit is kept." }),
+    );
+    bar.hidden = !unrun();
+    fill(
+      bar,
+      h("span.grow", {}, "Your edit is not part of this run."),
+      pane.hidden && button("Show edit", open),
+      button("Discard", discard),
+    );
+  }
+
+  session.watch(["run"], () => {
+    editor?.setText(text());
+    draw();
+  });
+  session.watch(["run", "status"], annotate);
+  session.signal.addEventListener("abort", () => editor?.destroy());
+  return { element: h("div.pane", {}, source.element, pane, bar), follow: source.follow };
+}

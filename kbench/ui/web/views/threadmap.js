@@ -1,0 +1,114 @@
+// Who wrote each element.
+import { css, faded } from "../colours.js";
+import { fill, h, tabs } from "../dom.js";
+import { coordinates } from "../format.js";
+import { placesOf } from "../links.js";
+import { arrayMap } from "../parts/map.js";
+import { selectElement } from "../selection.js";
+import { blockView } from "./block.js";
+import { swatch } from "./legend.js";
+
+const WARP = 32;
+const GROUPS = {
+  block: (patch, at) => patch.block[at],
+  warp: (patch, at) => Math.floor(patch.thread[at] / WARP),
+  lane: (patch, at) => patch.thread[at] % WARP,
+  line: (patch, at) => patch.line[at],
+};
+const KEYED = 5;
+
+export function threadMapView(session) {
+  let chosen = null;
+  const grouping = () =>
+    chosen ?? (session.run.launches.at(-1).grid.some((extent) => extent > 1) ? "block" : "warp");
+
+  /** What stays bright: the elements of the thread or the line that the user picked. */
+  function spotlight(patch) {
+    const { by, launch, block, thread, places } = session.selection;
+    if (by === "thread")
+      return (at) => patch.launch[at] === launch && patch.block[at] === block && patch.thread[at] === thread;
+    if (by !== "line") return () => true;
+    const related = (line) => {
+      const own = placesOf(session.run, session.run.file, line);
+      return own.includes(places[0]) || places.includes(own[0]);
+    };
+    const lines = new Set([...new Set(patch.line)].filter(related));
+    return (at) => lines.size === 0 || lines.has(patch.line[at]);
+  }
+
+  const key = h("div.key");
+  const map = arrayMap(session, "Thread map", {
+    array: () => session.output,
+    load: async (fetch) => ({ patch: await fetch("writers") }),
+    paint(painter, raster, { patch }) {
+      const palette = session.get("palette");
+      const by = grouping();
+      const groupOf = GROUPS[by];
+      const lit = spotlight(patch);
+      const visible = raster.picked.filter((at) => at >= 0);
+      const written = visible.filter((at) => patch.block[at] >= 0);
+      const groups = [...new Set(written.map((at) => groupOf(patch, at)))].sort((a, b) => a - b);
+      const colourOf = (group) => {
+        if (by === "lane") return palette.values[Math.floor(((group + 0.5) * palette.values.length) / WARP)];
+        return palette.groups[(by === "line" ? groups.indexOf(group) : group) % palette.groups.length];
+      };
+      painter.cells(raster, (_, at) => {
+        const colour = patch.block[at] < 0 ? palette.unwritten : colourOf(groupOf(patch, at));
+        return lit(at) ? colour : faded(colour);
+      });
+      const keyed = groups.length > KEYED + 1 ? [...groups.slice(0, KEYED), null, groups.at(-1)] : groups;
+      fill(
+        key,
+        groups.length > 0 && h("span", {}, by),
+        keyed.map((group) =>
+          group === null ? h("span", {}, "…") : swatch(css(colourOf(group)), String(group)),
+        ),
+        written.length < visible.length && swatch(css(palette.unwritten), "unwritten"),
+      );
+    },
+    describe(patch, at) {
+      if (patch.block[at] < 0) return [["writer", "none"]];
+      const launch = session.run.launches[patch.launch[at]];
+      return [
+        ["block", coordinates(patch.block[at], launch.grid)],
+        ["thread", coordinates(patch.thread[at], launch.block)],
+        ["warp, lane", `${GROUPS.warp(patch, at)}, ${GROUPS.lane(patch, at)}`],
+        ["line", String(patch.line[at])],
+      ];
+    },
+    choose: (index) => selectElement(session, session.selection.output, index),
+  });
+
+  const header = h("header");
+  function drawHeader() {
+    const options = Object.keys(GROUPS).map((name) => [name, name[0].toUpperCase() + name.slice(1)]);
+    const choose = (name) => {
+      chosen = name;
+      drawHeader();
+      map.draw();
+    };
+    fill(
+      header,
+      h("h3", {}, "Threads"),
+      h("span.grow"),
+      session.output && tabs("Colour by", options, grouping(), choose),
+    );
+  }
+
+  let showing;
+  session.watch(["run", "selection"], () => {
+    const now = `${session.run.id} ${session.selection.output}`;
+    if (now === showing) return;
+    showing = now;
+    drawHeader();
+    map.reload();
+  });
+  return h(
+    "section.card.threadmap",
+    { "aria-label": "Threads" },
+    header,
+    map.element,
+    key,
+    blockView(session),
+  );
+}
