@@ -48,13 +48,18 @@ def _compare_and_swap(opcode: Opcode) -> Semantics:
     return Semantics((word,), (word,) * 3, lambda old, expected, new: select(old == expected, new, old))
 
 
+def _float_sum(opcode: Opcode) -> Semantics:
+    return Operands.of(opcode, *FLOATS).semantics(2, operator.add)
+
+
 def _float_extreme(opcode: Opcode) -> Semantics:
     return Operands.of(opcode, *HALVES).semantics(2, lambda a, b: extreme(opcode.name, a, b))
 
 
 INTEGER_ROWS = dict.fromkeys(_OPERATIONS, _integer) | {"cas": _compare_and_swap}
 FLOAT_ROWS = {
-    "add": lambda opcode: Operands.of(opcode, *FLOATS).semantics(2, operator.add),
+    "add": _float_sum,
+    "add_unflushed": _float_sum,
     "min": _float_extreme,
     "max": _float_extreme,
 }

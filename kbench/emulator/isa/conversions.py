@@ -15,6 +15,7 @@ from kbench.emulator.isa.formats import (
     decode,
     encode,
     flush,
+    flush_early,
     is_nan,
     magnitude,
 )
@@ -109,8 +110,10 @@ def _between_floats(opcode: Opcode, target: Format, source: Format) -> Semantics
         if target is DOUBLE:
             return x.to(F64)
         result = _narrow(x, target, rounding, finite=finite)
-        if flushes and target is SINGLE:
-            result = flush(result, target)
+        if flushes and target is SINGLE and source is DOUBLE:
+            result = flush(flush_early(result, to_single(2 * x, rounding), SINGLE), SINGLE)
+        elif flushes and target is SINGLE:
+            result = flush(result, SINGLE)
         return select(is_nan(x), _narrow_nan(x, target), result) if source is DOUBLE else result
 
     return Semantics((target.scalar,), (source.scalar,), compute)

@@ -4,10 +4,27 @@ from collections.abc import Callable, Mapping
 
 from kbench.emulator.isa import asynchronous, matrix_accesses
 from kbench.emulator.isa.opcode import MismatchError, Opcode, require
-from kbench.emulator.isa.rewriting import Fresh, Rewriter, Written, displaced, expect, items
+from kbench.emulator.isa.rewriting import Fresh, Rewriter, Written, displaced, expect, items, take_space
 from kbench.emulator.ptx.syntax import Group, Instruction, Operand, Register
 
 _ELEMENT_BYTES = {"f16": 2, "bf16": 2, "f16x2": 4, "bf16x2": 4, "f32": 4}
+
+
+def _atomic(opcode: Opcode, code: Rewriter) -> None:
+    (_vector_atomic if {"v2", "v4", "v8"} & set(opcode.modifiers) else _generic_float_sum)(opcode, code)
+
+
+def _generic_float_sum(opcode: Opcode, code: Rewriter) -> None:
+    """It flushes subnormal numbers in global memory but not in shared, and only the address says which."""
+    require(not take_space(opcode, "global", "shared::cluster"))
+    opcode.take("add")
+    opcode.take("f32")
+    prefix, operands = ".".join([opcode.name, *opcode.modifiers]), code.operands(2, 4)
+    opcode.modifiers.clear()
+    is_shared = code.fresh("pred")
+    code.emit("isspacep.shared", is_shared, code.pointer(operands[opcode.name == "atom"], ""))
+    code.emit(f"{prefix}.add_unflushed.f32", *operands, guard=is_shared)
+    code.emit(f"{prefix}.global.add.f32", *operands, guard=is_shared._replace(negated=True))
 
 
 def _vector_atomic(opcode: Opcode, code: Rewriter) -> None:
@@ -53,8 +70,8 @@ def _wide_word(opcode: Opcode, code: Rewriter) -> None:
 _ROWS: dict[str, Callable[[Opcode, Rewriter], None]] = {
     **asynchronous.ROWS,
     **matrix_accesses.ROWS,
-    "atom": _vector_atomic,
-    "red": _vector_atomic,
+    "atom": _atomic,
+    "red": _atomic,
 }
 
 

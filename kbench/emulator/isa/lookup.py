@@ -41,5 +41,5 @@ def lookup(opcode: str, results: int, sources: int) -> Semantics | None:
 @cache
 def atomic(operation: str, type: str, shared: bool) -> Semantics | None:
     """The new value in memory, from the old one and the instruction's operands."""
-    flushes = type == "f32" and not shared
+    flushes = (operation, type) == ("add", "f32") and not shared
     return first_match((atomics.INTEGER_ROWS, atomics.FLOAT_ROWS), f"{operation}.{type}" + ".ftz" * flushes)

@@ -78,6 +78,7 @@ class _Product:
             lambda *registers: self._apply(registers, _number, accumulate),
             Flow.WARP,
             spread=lambda *registers: self._apply(registers, is_spoilt, spoil),
+            fragments=(self.a, self.b, self.c, self.d),
         )
 
     def _apply(
@@ -177,7 +178,14 @@ def _rearrangement(source: Fragment, target: Fragment) -> Semantics:
         gather = Gatherer(source.slots, _elements(source, registers))
         return _registers(target, [gather(slot) for slot in target.slots])
 
-    return Semantics((U32,) * target.registers, (U32,) * source.registers, move, Flow.WARP, spread=move)
+    return Semantics(
+        (U32,) * target.registers,
+        (U32,) * source.registers,
+        move,
+        Flow.WARP,
+        spread=move,
+        fragments=(source, target),
+    )
 
 
 def _tiles(count: int, transposed: bool) -> Fragment:

@@ -3,8 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import TYPE_CHECKING
 
 from kbench.emulator.native.values import Scalar, Value
+
+if TYPE_CHECKING:
+    from kbench.emulator.isa.fragments import Fragment
 
 WARP_SIZE = 32
 
@@ -50,3 +54,5 @@ class Semantics:
     carry_in: bool = False
     carry_out: bool = False
     """The carry flag is the last of `sources`, or of `results`, though the instruction does not name it."""
+    fragments: "tuple[Fragment, ...]" = ()
+    """Under Flow.WARP, the matrices in its operands: A, B, C and D, or a source and a target."""
