@@ -3,7 +3,8 @@
 import json
 import re
 import zlib
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from pathlib import Path
 
 from kbench.core.cache import cached
@@ -19,8 +20,8 @@ _FORMAT = 2
 _ERROR = re.compile(r"^(.+?)(?:\((\d+)\)|:(\d+)(?::\d+)?): (?:\w+ )?error(?: #[\w-]+)?: (.*)", re.MULTILINE)
 _INSTANTIATED_AT = re.compile(r" at line (\d+) of (.+)")
 _NEEDS_NVCC = (
-    "This looks like host code, which only nvcc compiles, and no nvcc is on the PATH. Install the CUDA "
-    "toolkit, or put main, the <<<>>> launches and other host code between #ifndef __CUDACC_RTC__ and #endif."
+    "This looks like host code or a host header, which needs nvcc, and no nvcc is on the PATH. Install the "
+    "CUDA toolkit, or put main, the <<<>>> launches and the like between #ifndef __CUDACC_RTC__ and #endif."
 )
 
 
@@ -41,23 +42,20 @@ def compile_program(program: Program, options: tuple[str, ...], instances: tuple
 
 def _compile(program: Program, options: tuple[str, ...], instances: tuple[str, ...]) -> Output:
     nvcc = find_nvcc()
-    if nvcc and has_host_code(program):
-        by_nvcc = run_nvcc(nvcc, program, options, instances)
-        if by_nvcc.ptx:
-            return by_nvcc
-        # nvcc may merely lack a host compiler, and the host code may be fenced off from NVRTC.
-        output = run_nvrtc(program, options, instances)
-        if not output.ptx:
-            raise _refusal(program, by_nvcc.log, instances)
-        return output
-    output = run_nvrtc(program, options, instances)
-    if not output.ptx and (has_host_code(program) or complains_of_host_code(output.log)):
-        if not nvcc:
-            raise _refusal(program, output.log, instances, _NEEDS_NVCC)
-        output = run_nvcc(nvcc, program, options, instances)
-    if not output.ptx:
-        raise _refusal(program, output.log, instances)
-    return output
+    compilers: list[Callable[..., Output]] = [run_nvrtc, partial(run_nvcc, nvcc)] if nvcc else [run_nvrtc]
+    is_for_host = has_host_code(program)
+    logs = []
+    # Each gets its turn: nvcc may lack a host compiler, and NVRTC's standard library is far from whole.
+    for compiler in reversed(compilers) if is_for_host else compilers:
+        output = compiler(program, options, instances)
+        if output.ptx:
+            return output
+        logs.append(output.log)
+    if not nvcc and (is_for_host or complains_of_host_code(logs[0])):
+        raise _refusal(program, logs[0], instances, _NEEDS_NVCC)
+    raise _refusal(
+        program, logs[-1] if complains_of_host_code(logs[0]) and not is_for_host else logs[0], instances
+    )
 
 
 def _refusal(program: Program, log: str, instances: tuple[str, ...], advice: str = "") -> CompileError:

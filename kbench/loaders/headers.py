@@ -9,17 +9,47 @@ from cuda import pathfinder
 OWN_FOLDER = Path(__file__).parent / "include"
 
 _IN_PRELUDE = """
-    algorithm assert.h cassert cinttypes climits cmath cstddef cstdint cstdio cstdlib cstring ctime cuda.h
-    inttypes.h limits.h math.h memory.h new stdbool.h stddef.h stdint.h stdio.h stdlib.h string.h sys/types.h
-    time.h initializer_list
+    algorithm assert.h cassert cinttypes climits cmath cstddef cstdint cstdio cstdlib cstring ctime
+    initializer_list inttypes.h limits.h math.h memory.h new stdbool.h stddef.h stdint.h stdio.h stdlib.h
+    string.h sys/types.h time.h
 """
-_IN_LIBCUDACXX = (
-    "array bit complex concepts functional limits numeric optional span tuple type_traits utility"
-)
+_PREDICATES = """
+    conjunction disjunction negation alignment_of extent rank is_arithmetic is_array is_assignable is_base_of
+    is_class is_const is_constructible is_convertible is_copy_constructible is_default_constructible is_empty
+    is_enum is_floating_point is_function is_fundamental is_integral is_invocable is_lvalue_reference is_pointer
+    is_reference is_rvalue_reference is_same is_scalar is_signed is_standard_layout is_trivial
+    is_trivially_copyable is_trivially_destructible is_union is_unsigned is_void is_volatile
+"""
+_TRANSFORMATIONS = """
+    add_const add_cv add_lvalue_reference add_pointer add_rvalue_reference aligned_storage common_type
+    conditional decay enable_if invoke_result make_signed make_unsigned remove_all_extents remove_const
+    remove_cv remove_cvref remove_extent remove_pointer remove_reference remove_volatile underlying_type
+"""
+# What each header takes from its twin in cuda::std. A using-directive would also bring in second copies of
+# exp, move and the like, and so make them ambiguous wherever the user writes `using namespace std`.
+_FROM_LIBCUDACXX = {
+    "array": "array get",
+    "bit": "bit_cast bit_ceil bit_floor bit_width countl_zero countr_zero has_single_bit popcount rotl rotr",
+    "complex": "complex abs arg conj imag norm polar real",
+    "functional": "divides equal_to greater greater_equal invoke less less_equal minus multiplies plus",
+    "numeric": "accumulate gcd inner_product iota lcm",
+    "optional": "make_optional nullopt optional",
+    "span": "dynamic_extent span",
+    "tuple": "apply get ignore make_tuple tie tuple tuple_element tuple_element_t tuple_size tuple_size_v",
+    "type_traits": " ".join(
+        [
+            "bool_constant declval false_type integral_constant true_type void_t",
+            *(f"{name} {name}_v" for name in _PREDICATES.split()),
+            *(f"{name} {name}_t" for name in _TRANSFORMATIONS.split()),
+        ]
+    ),
+    "utility": "declval exchange get index_sequence index_sequence_for integer_sequence make_index_sequence "
+    "make_integer_sequence make_pair pair",
+}
 # Often included and seldom used. Code that does use them is host code, which goes to nvcc.
 _HOST_ONLY = """
-    chrono fstream iomanip iostream map memory random set sstream stdexcept string sys/time.h unistd.h
-    unordered_map vector
+    atomic chrono fstream iomanip iostream iterator map memory mutex random set sstream stdexcept string
+    sys/time.h thread unistd.h unordered_map vector
 """
 
 # nvcc reads these two for every file, so people leave them out. They are too slow to read always.
@@ -35,16 +65,22 @@ _IMPLICIT = {
 @cache
 def standard_headers() -> dict[str, str]:
     """The text of each header that kbench supplies, by the name that includes it."""
-    own = ("prelude.h", "float.h", "cub/cub.cuh")
+    own = ("prelude.h", "float.h", "limits.h", "cub/cub.cuh")
     prelude = "#include <kbench/prelude.h>\n"
     return {
         **{f"kbench/{name}": (OWN_FOLDER / name).read_text("utf-8") for name in own},
         **dict.fromkeys(_IN_PRELUDE.split(), prelude),
-        **{name: f"{prelude}#include <cuda/std/{name}>\n" for name in _IN_LIBCUDACXX.split()},
+        **{header: prelude + _borrowed(header, names.split()) for header, names in _FROM_LIBCUDACXX.items()},
         **dict.fromkeys(_HOST_ONLY.split(), prelude),
         **dict.fromkeys(("cfloat", "float.h"), "#include <kbench/float.h>\n"),
+        "limits": f"{prelude}#include <kbench/limits.h>\n",
         "cub/cub.cuh": "#include <kbench/cub/cub.cuh>\n",
     }
+
+
+def _borrowed(header: str, names: list[str]) -> str:
+    declarations = " ".join(f"using ::cuda::std::{name};" for name in names)
+    return f"#include <cuda/std/{header}>\nnamespace std {{ {declarations} }}\n"
 
 
 def implicit_headers(text: str) -> list[str]:

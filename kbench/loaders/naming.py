@@ -7,7 +7,7 @@ from kbench.core.errors import Error
 _COMMENT = re.compile(r'"[^"\n]*"|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
 _ENTRY = re.compile(r"\.entry\s+([\w$%]+)")
 _VARIABLE = re.compile(
-    r"(?<![\w.])\.(?:const|global)\s+(?:\.(?:align\s+\d+|attribute\(.*?\)|\w+)\s+)+([\w$%]+)"
+    r"(?<![\w.])\.(?:const|global)\s+(?:\.(?:align\s+\d+|attribute\(.{0,80}?\)|\w+)\s+){1,4}([\w$%]+)"
 )
 _MANGLED_PART = re.compile(r"L?(\d{1,4})")
 

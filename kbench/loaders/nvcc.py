@@ -13,7 +13,7 @@ from kbench.loaders.options import split_macros
 from kbench.loaders.program import Program
 
 _COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"?', re.DOTALL)
-_HOST_CODE = re.compile(r"<<<|\bint\s+main\s*\(|\b(?:cuda|cublas|curand)[A-Z]\w*\s*\(")
+_HOST_CODE = re.compile(r"<<<|\bint\s+main\s*\(|\b(?:cu(?:da|blas|rand)[A-Z]\w*|s?rand|fprintf|exit)\s*\(")
 _HOST_COMPLAINT = re.compile(r'JIT mode|namespace "std" has no member|#include <.*>\n +\^\n\n1 catastrophic')
 _INSTANCE = re.compile(r"^.*\.u64 kbench_instance_(\d+) = (?:generic\()?([\w$]+)", re.MULTILINE)
 

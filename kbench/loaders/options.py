@@ -22,6 +22,7 @@ _ARCHITECTURE = re.compile(
 # kbench chooses the target and the debug level, and no option for the host or the assembler changes the PTX.
 _DROPPED = re.compile(
     r"-O\d|-g|-G|--device-debug|-lineinfo|--generate-line-info|--?(?:expt-)?(?:relaxed-constexpr|extended-lambda)"
+    r"|--?std=c\+\+(?:03|11|14)"  # libcu++ needs C++17, which is the default.
     r"|(?:-arch|--gpu-architecture|-gencode|--generate-code|-code|--gpu-code"
     r"|-Xcompiler|--compiler-options|-Xptxas|--ptxas-options)=.*"
 )

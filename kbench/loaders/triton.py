@@ -30,7 +30,7 @@ class Specialization(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class TritonKernel(LoadedKernel):
-    """Triton compiles for the types and alignments of the arguments, so there is no PTX before `specialized`."""
+    """Triton compiles for the arguments' types and alignments, so only `specialized` gives it PTX."""
 
     function: Any
     heuristics: Mapping[str, Callable[[dict[str, Any]], Any]]

@@ -106,7 +106,7 @@ def _ir_stage(name: str, text: str) -> Stage:
 def redefine(function: Any, text: str, file: str) -> Any:
     """`function` as the edited `text` of its file defines it.
 
-    Only imports, `tl.constexpr` globals and jit functions are executed, since the rest may well launch kernels.
+    Only imports, `tl.constexpr` globals and jit functions are executed, since the rest may launch kernels.
     """
     namespace = {
         name: value for name, value in function.get_capture_scope().items() if name != function.__name__

@@ -15,7 +15,10 @@ _TYPES = {
     **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
     **{f"uint{bits}": f"u{bits}" for bits in (8, 16, 32, 64)},
     **{f"float{bits}": f"fp{bits}" for bits in (16, 32, 64)},
-    "bool": "u1", "bfloat16": "bf16", "float8_e4m3fn": "fp8e4nv", "float8_e5m2": "fp8e5",
+    "bool": "u1",
+    "bfloat16": "bf16",
+    "float8_e4m3fn": "fp8e4nv",
+    "float8_e5m2": "fp8e5",
 }
 _DTYPES = {name: dtype for dtype, name in _TYPES.items()}
 _ALIGNMENT = 16
@@ -37,9 +40,8 @@ def check_attrs(function: Any, attrs: Mapping[str, Any]) -> None:
     for name in attrs:
         if name not in known:
             constants = [parameter.name for parameter in function.params if parameter.is_constexpr]
-            raise Error(
-                f"{function.__name__} has no parameter {name!r}. Define any of {', '.join([*constants, *OPTIONS])}."
-            )
+            choices = ", ".join([*constants, *OPTIONS])
+            raise Error(f"{function.__name__} has no parameter {name!r}. Define any of {choices}.")
 
 
 def bind(
@@ -80,9 +82,8 @@ def _match(
     missing = [p for p in open_[len(arguments) :] if not p.has_default]
     if len(arguments) > len(open_) or any(not p.is_constexpr for p in missing):
         wanted = [p.name for p in open_ if not p.is_constexpr]
-        raise Error(
-            f"{function.__name__} takes {len(wanted)} arguments ({', '.join(wanted)}), but got {len(arguments)}."
-        )
+        takes = f"{len(wanted)} arguments ({', '.join(wanted)})"
+        raise Error(f"{function.__name__} takes {takes}, but got {len(arguments)}.")
     if missing:
         example = ", ".join(f"{p.name!r}: ..." for p in missing)
         raise Error(

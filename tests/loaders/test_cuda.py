@@ -150,10 +150,10 @@ def test_headers_are_followed_and_a_change_to_one_is_seen(tmp_path):
     folder = tmp_path / "my kernels é"
     for name, text in {
         "main.cu": '#include "a/outer.h"\n#include "a/outer.h"\n#include <far.h>\n' + FILL,
-        "a/outer.h": '#pragma once\n#include "inner.h"\n#include "../inner.h"\nconstexpr int VALUE_0 = A + B;',
+        "a/outer.h": '#pragma once\n#include "inner.h"\n#include "../inner.h"\nconstexpr int SUM = A + B;',
         "a/inner.h": "#define A 1",
         "inner.h": "#define B 10",
-        "include/far.h": "#define VALUE (VALUE_0 + 100)",
+        "include/far.h": "#define VALUE (SUM + 100)",
     }.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
@@ -216,10 +216,21 @@ def test_what_is_too_large_or_not_text_is_refused(tmp_path):
         ("#include <cmath>", "std::sqrt(16) + std::fmax(1.f, 2.0) + std::pow(2, 3) + std::abs(-.5f)", 14.5),
         ("#include <cmath>", "sizeof(std::exp(1.f)) + 10 * sizeof(std::exp(1))", 84),
         ("#include <algorithm>\nusing namespace std;", "max(1, 2) + std::min(3.f, 4.f) + clamp(9, 0, 5)", 10),
+        ("#include <cstdint>", "max(int64_t(1), 0L) + min(uint64_t(1), sizeof(int))", 2),
+        ("#include <cuda.h>", "CUDA_VERSION >= 12000", 1),
+        (
+            "#include <utility>\nusing namespace std;",
+            "move(1) + make_pair(2, 3).first + std::max({1, 5, 2})",
+            8,
+        ),
         ("#include <cstdint>", "std::uint8_t(257) + INT8_MAX", 128),
         ("#include <type_traits>", "sizeof(std::conditional_t<std::is_same_v<int, int>, double, char>)", 8),
         ("typedef unsigned long uint64_t;\nconstexpr float INFINITY = 9;", "INFINITY + uint64_t(1)", 10),
-        ("int rounded_up(int n) { return n + 1; }\n__host__ __device__ int two() { return 2; }", "two()", 2),
+        (
+            "__host__ int one() { return 1; }\nint rounded_up(int n) { return n + 1; }\n__host__ __device__ int two() { return 2; }",
+            "two()",
+            2,
+        ),
     ],
 )
 def test_what_nvcc_provides_is_there(no_nvcc, before, expression, expected):
@@ -239,12 +250,16 @@ def test_short_defines_do_not_break_the_supplied_headers():
 
 def test_all_the_standard_headers_go_together(no_nvcc):
     names = [*standard_headers(), "cuda_runtime.h", "cuda_fp16.h", "cooperative_groups.h", "mma.h"]
+    names += ["cuda/barrier", "cuda/pipeline", "cuda_pipeline.h", "cuda_bf16.h", "cuda_fp8.h"]
     includes = "".join(f"#include <{name}>\n" for name in names)
     assert evaluate("std::get<1>(std::make_tuple(1, std::array<int, 2>{2, 3}))[1]", includes) == 3
 
 
 def test_an_odd_shared_declaration_still_compiles():
-    source = "#define SHARED __shared__ float\n__global__ void k(float* o) { SHARED s; if (1) __shared__ int t; s = 3; *o = s; }"
+    source = """
+        #define SHARED __shared__ float
+        __global__ void k(float* out) { SHARED s; if (1) __shared__ int t; s = 3; *out = s; }
+    """
     assert first_output(kb.from_cuda(source)) == 3
 
 
@@ -259,6 +274,11 @@ def test_a_whole_file_goes_through_nvcc(tmp_path):
     with pytest.raises(kb.CompileError) as caught:
         kernel.revised(source=WHOLE_FILE.replace("host[0]", "nothing"))
     assert (caught.value.file, caught.value.line) == (kernel.file, 14)
+
+
+@needs_nvcc
+def test_nvcc_takes_what_the_supplied_headers_lack():
+    assert evaluate("RAND_MAX > 0", "#include <cstdlib>") == 1
 
 
 def test_without_nvcc_a_whole_file_says_so_and_the_cure_works(no_nvcc):

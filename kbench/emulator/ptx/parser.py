@@ -1,6 +1,7 @@
 """PTX text to a `Module`."""
 
 import re
+from collections import defaultdict
 from functools import lru_cache
 
 from kbench.core.errors import CompileError, UnsupportedError
@@ -22,7 +23,7 @@ from kbench.loaders.file_table import file_table
 MAX_PTX_BYTES = 256 << 20
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"'
-_COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)")
+_COMMENT = re.compile(rf"{_STRING}?|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)")
 _SPACE = re.compile(r"\s*+")
 _PLACE = r"(\d{1,9})[ \t]+(\d{1,9})[ \t]+(\d{1,9})"
 _IGNORED = rf"\.file\s+\d+\s+{_STRING}(?:\s*,\s*\d+)*|\.pragma\s+{_STRING}(?:\s*,\s*{_STRING})*\s*;"
@@ -85,6 +86,7 @@ class _Parser:
         self._module = Module("", files=file_table(text))
         self._outside_names: list[tuple[int, str]] = []
         self._initial_bytes = 0
+        self._sections: dict[str, list[str]] = defaultdict(list)
 
     def _next(self, statement: re.Pattern[str]) -> re.Match[str] | None:
         start = _SPACE.match(self.text, self._end).end()  # type: ignore[union-attr]
@@ -123,13 +125,14 @@ class _Parser:
             if name not in module.functions and name not in module.variables:
                 self.line = line
                 raise PtxSyntaxError(f"{name} is not a declared register, variable, function or label")
+        module.sections = {name: "".join(parts) for name, parts in self._sections.items()}
         return module
 
     def _read_section(self, name: str) -> None:
         end = self.text.find("}", self._end)
         if end < 0:
             raise PtxSyntaxError("this section lacks its '}'")
-        self._module.sections[name] = self._module.sections.get(name, "") + self.text[self._end : end]
+        self._sections[name].append(self.text[self._end : end])
         self._end = end + 1
 
     def _declarations(self, text: str) -> list[Declaration]:

@@ -3,7 +3,32 @@
 #pragma once
 
 #include <cuda/std/climits>
+
+// libcu++ makes these `long long`, where the host's library has them agree with size_t, as overloads expect.
+#define int64_t kbench_int64_t
+#define uint64_t kbench_uint64_t
+#define intptr_t kbench_intptr_t
+#define uintptr_t kbench_uintptr_t
 #include <cuda/std/cstdint>
+#undef int64_t
+#undef uint64_t
+#undef intptr_t
+#undef uintptr_t
+typedef ptrdiff_t int64_t, intptr_t;
+typedef size_t uint64_t, uintptr_t;
+#ifdef _CCCL_BEGIN_NAMESPACE_CUDA_STD
+_CCCL_BEGIN_NAMESPACE_CUDA_STD
+using ::int64_t; using ::uint64_t; using ::intptr_t; using ::uintptr_t;
+_CCCL_END_NAMESPACE_CUDA_STD
+#else  // Before CCCL 3.1.
+_LIBCUDACXX_BEGIN_NAMESPACE_STD
+using ::int64_t; using ::uint64_t; using ::intptr_t; using ::uintptr_t;
+_LIBCUDACXX_END_NAMESPACE_STD
+#endif
+
+// NVRTC refuses a host function even if nothing calls it. Unmarked, it is compiled as a device function.
+#undef __host__
+#define __host__
 
 typedef unsigned short ushort;
 typedef unsigned int uint;
@@ -14,6 +39,7 @@ typedef long ssize_t;
 #define NAN (__builtin_bit_cast(float, 0x7fc00000))
 #define HUGE_VALF (__builtin_bit_cast(float, 0x7f800000))
 #define HUGE_VAL (__builtin_bit_cast(double, 0x7ff0000000000000))
+#define MAXFLOAT 3.40282347e+38F
 #define M_E 2.7182818284590452354
 #define M_LOG2E 1.4426950408889634074
 #define M_LOG10E 0.43429448190325182765
@@ -27,6 +53,9 @@ typedef long ssize_t;
 #define M_2_SQRTPI 1.12837916709551257390
 #define M_SQRT2 1.41421356237309504880
 #define M_SQRT1_2 0.70710678118654752440
+#define PRId64 "lld"
+#define PRIu64 "llu"
+#define PRIx64 "llx"
 #define offsetof(type, member) ((size_t)__INTADDR__(&((type*)0)->member))
 
 namespace kbench_prelude {
@@ -75,12 +104,22 @@ using ::abs; using ::labs; using ::llabs; using ::isfinite; using ::isinf; using
 using ::free; using ::malloc; using ::memcpy; using ::memset; using ::printf;
 using ::size_t; using ::ptrdiff_t;
 using nullptr_t = decltype(nullptr);
-
-// The integer types, and whatever later headers add to cuda::std, such as numeric_limits.
-using namespace ::cuda::std;
+enum class byte : unsigned char {};
+using ::int8_t; using ::int16_t; using ::int32_t; using ::int64_t; using ::intptr_t; using ::intmax_t;
+using ::uint8_t; using ::uint16_t; using ::uint32_t; using ::uint64_t; using ::uintptr_t; using ::uintmax_t;
 
 template <class T> __device__ constexpr const T& min(const T& a, const T& b) { return b < a ? b : a; }
 template <class T> __device__ constexpr const T& max(const T& a, const T& b) { return a < b ? b : a; }
+template <class T> __device__ constexpr T min(initializer_list<T> all) {
+  T least = *all.begin();
+  for (const T& x : all) least = std::min(least, x);
+  return least;
+}
+template <class T> __device__ constexpr T max(initializer_list<T> all) {
+  T most = *all.begin();
+  for (const T& x : all) most = std::max(most, x);
+  return most;
+}
 template <class T> __device__ constexpr const T& clamp(const T& x, const T& low, const T& high) {
   return x < low ? low : high < x ? high : x;
 }

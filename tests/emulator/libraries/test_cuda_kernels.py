@@ -1,4 +1,4 @@
-"""Correct kernels in the styles of well-known libraries: each must match NumPy, and none may raise a finding."""
+"""Correct kernels in the styles of well-known libraries: each must match NumPy, with no finding."""
 
 from pathlib import Path
 

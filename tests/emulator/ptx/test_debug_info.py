@@ -9,7 +9,7 @@ from kbench.loaders.toolchain import compile_ptx
 SOURCE = """\
 #include <cuda_fp16.h>
 struct Base { short id; };
-template <class T, int N> struct Tensor : Base { T* data; int size[N]; Tensor* next; union { int i; float f; }; };
+template <class T, int N> struct Tensor : Base { T* data; int size[N]; Tensor* next; union{int i; T f;}; };
 __constant__ double taps[3];
 __device__ __forceinline__ float staged(float x) {
     __shared__ float stage[2][5];
@@ -17,7 +17,7 @@ __device__ __forceinline__ float staged(float x) {
     stage[0][threadIdx.x] = doubled;
     return stage[1][0];
 }
-template <int N> __global__ void k(Tensor<float, 2> t, const half* __restrict__ h, unsigned long long n, bool) {
+template <int N> __global__ void k(Tensor<float, 2> t, const half* __restrict__ h, unsigned long n, bool) {
     __shared__ __align__(16) half2 tile[N][300], other[N + 1];
     extern __shared__ int dynamic[];
     float before[2], local[3][70000 / N];
@@ -51,7 +51,7 @@ def test_parameters_have_their_cpp_types(names):
     assert [(p.name, p.type.name, p.type.kind, p.type.size) for p in names.parameters] == [
         ("t", "Tensor<float,2>", "struct", 40),
         ("h", "const __half*", "pointer", 8),
-        ("n", "unsigned long long", "unsigned", 8),
+        ("n", "unsigned long", "unsigned", 8),
         ("", "bool", "bool", 1),
     ]
 
