@@ -14,11 +14,12 @@ _IN_PRELUDE = """
     string.h sys/types.h time.h
 """
 _PREDICATES = """
-    conjunction disjunction negation alignment_of extent rank is_arithmetic is_array is_assignable is_base_of
-    is_class is_const is_constructible is_convertible is_copy_constructible is_default_constructible is_empty
-    is_enum is_floating_point is_function is_fundamental is_integral is_invocable is_lvalue_reference is_pointer
-    is_reference is_rvalue_reference is_same is_scalar is_signed is_standard_layout is_trivial
-    is_trivially_copyable is_trivially_destructible is_union is_unsigned is_void is_volatile
+    conjunction disjunction negation alignment_of extent rank is_arithmetic is_array is_assignable
+    is_base_of is_class is_const is_constructible is_convertible is_copy_constructible
+    is_default_constructible is_empty is_enum is_floating_point is_function is_fundamental is_integral
+    is_invocable is_lvalue_reference is_pointer is_reference is_rvalue_reference is_same is_scalar is_signed
+    is_standard_layout is_trivial is_trivially_copyable is_trivially_destructible is_union is_unsigned
+    is_void is_volatile
 """
 _TRANSFORMATIONS = """
     add_const add_cv add_lvalue_reference add_pointer add_rvalue_reference aligned_storage common_type
@@ -35,7 +36,7 @@ _FROM_LIBCUDACXX = {
     "numeric": "accumulate gcd inner_product iota lcm",
     "optional": "make_optional nullopt optional",
     "span": "dynamic_extent span",
-    "tuple": "apply get ignore make_tuple tie tuple tuple_element tuple_element_t tuple_size tuple_size_v",
+    "tuple": "apply get ignore make_tuple tie tuple tuple_element_t tuple_size_v",
     "type_traits": " ".join(
         [
             "bool_constant declval false_type integral_constant true_type void_t",
@@ -74,6 +75,7 @@ def standard_headers() -> dict[str, str]:
         **dict.fromkeys(_HOST_ONLY.split(), prelude),
         **dict.fromkeys(("cfloat", "float.h"), "#include <kbench/float.h>\n"),
         "limits": f"{prelude}#include <kbench/limits.h>\n",
+        **_using_stdint("cuda_awbarrier_helpers.h", "cuda_pipeline_helpers.h"),
         "cub/cub.cuh": "#include <kbench/cub/cub.cuh>\n",
     }
 
@@ -83,6 +85,20 @@ def _borrowed(header: str, names: list[str]) -> str:
     return f"#include <cuda/std/{header}>\nnamespace std {{ {declarations} }}\n"
 
 
+def _using_stdint(*names: str) -> dict[str, str]:
+    """These headers of the toolkit declare a uint64_t of their own under NVRTC, which clashes with ours."""
+    paths = [
+        path
+        for folder in reversed(toolkit_folders())
+        for name in names
+        if (path := Path(folder, name)).exists()
+    ]
+    return {
+        path.name: path.read_text("utf-8").replace("defined(__CUDACC_RTC__)\ntypedef", "0\ntypedef")
+        for path in paths
+    }
+
+
 def implicit_headers(text: str) -> list[str]:
     """What to include ahead of `text`, so that it has the names that it would have under nvcc."""
     return ["kbench/prelude.h", *(name for name, use in _IMPLICIT.items() if use.search(text))]
@@ -90,7 +106,9 @@ def implicit_headers(text: str) -> list[str]:
 
 @cache
 def toolkit_folders() -> tuple[str, ...]:
-    found = (pathfinder.find_nvidia_header_directory(library) for library in ("cudart", "cccl"))
+    found = [pathfinder.find_nvidia_header_directory(library) for library in ("cudart", "cccl")]
+    if found[0] and not Path(found[0], "crt").exists():
+        found.append(pathfinder.find_nvidia_header_directory("nvcc"))  # In CUDA 12, that wheel has crt/.
     return tuple(dict.fromkeys(folder for folder in found if folder))
 
 

@@ -227,8 +227,8 @@ def test_what_is_too_large_or_not_text_is_refused(tmp_path):
         ("#include <type_traits>", "sizeof(std::conditional_t<std::is_same_v<int, int>, double, char>)", 8),
         ("typedef unsigned long uint64_t;\nconstexpr float INFINITY = 9;", "INFINITY + uint64_t(1)", 10),
         (
-            "__host__ int one() { return 1; }\nint rounded_up(int n) { return n + 1; }\n__host__ __device__ int two() { return 2; }",
-            "two()",
+            "__host__ int a() { return 1; }\nint b() { return 1; }\n__host__ __device__ int c() { return 2; }",
+            "c()",
             2,
         ),
     ],
@@ -249,8 +249,21 @@ def test_short_defines_do_not_break_the_supplied_headers():
 
 
 def test_all_the_standard_headers_go_together(no_nvcc):
-    names = [*standard_headers(), "cuda_runtime.h", "cuda_fp16.h", "cooperative_groups.h", "mma.h"]
-    names += ["cuda/barrier", "cuda/pipeline", "cuda_pipeline.h", "cuda_bf16.h", "cuda_fp8.h"]
+    names = [
+        *(name for name in standard_headers() if "helpers" not in name),
+        "cuda_runtime.h",
+        "cuda_fp16.h",
+        "cooperative_groups.h",
+        "mma.h",
+    ]
+    names += [
+        "cuda/barrier",
+        "cuda/pipeline",
+        "cuda_pipeline.h",
+        "cuda_awbarrier.h",
+        "cuda_bf16.h",
+        "cuda_fp8.h",
+    ]
     includes = "".join(f"#include <{name}>\n" for name in names)
     assert evaluate("std::get<1>(std::make_tuple(1, std::array<int, 2>{2, 3}))[1]", includes) == 3
 
