@@ -1,0 +1,189 @@
+"""The schedule attributes: their table, and how what the user wrote is checked and read."""
+
+import difflib
+import operator
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from kbench.compiler.dtypes import FLOATS, DType
+from kbench.core.errors import ScheduleError
+from kbench.core.findings import Origin
+
+MAX_UNROLL = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Attribute:
+    name: str
+    kind: Literal["sizes", "count", "flag", "choice"]
+    help: str
+    choices: tuple[Any, ...] = ()
+    per_launch: bool = False
+    """Whether `name@N` sets it for launch N alone."""
+    alias: str | None = None
+
+
+ATTRIBUTES = (
+    Attribute("tile", "sizes", "Tile size for each axis of the nest, outermost first.", per_launch=True),
+    Attribute("dim", "sizes", "Another spelling of tile: groups of 'launch axis tile inner_tile'."),
+    Attribute(
+        "bind_thread", "sizes", "Threads in a block, 'x y z', x on the innermost axis.", per_launch=True
+    ),
+    Attribute(
+        "bind_block", "sizes", "Blocks in the grid, 'x y z', x on the innermost axis.", per_launch=True
+    ),
+    Attribute("unroll", "count", "Steps that a thread takes under one bounds check.", per_launch=True),
+    Attribute("vector", "choice", "Elements per load and store.", (1, 2, 4, 8, 16), per_launch=True),
+    Attribute(
+        "cache", "choice", "Where reused values live.", ("registers", "shared", "none"), per_launch=True
+    ),
+    Attribute(
+        "enable_akg_reduce_lib", "flag", "A reduction may spread over threads.", alias="thread_reduction"
+    ),
+    Attribute("enable_atomic_add", "flag", "Blocks may add up a sum with atomics.", alias="atomic_reduction"),
+    Attribute(
+        "accumulate", "choice", "The type that sums are kept in.", tuple(dtype.name for dtype in FLOATS)
+    ),
+    Attribute("fast_math", "flag", "Use approximate float32 division, exp, log, sin and cos."),
+    Attribute("target", "choice", "The language to print.", ("cuda", "opencl")),
+)
+_BY_NAME = {name: each for each in ATTRIBUTES for name in (each.name, each.alias) if name}
+_FLAGS = {"true": True, "false": False, "1": True, "0": False}
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """What the user asked of one launch. None leaves the choice to the compiler."""
+
+    tile: tuple[int, ...] | None = None
+    dim: Mapping[int, int] = field(default_factory=dict)
+    """Tile sizes by axis."""
+    bind_thread: tuple[int, ...] | None = None
+    bind_block: tuple[int, ...] | None = None
+    unroll: int | None = None
+    vector: int | None = None
+    cache: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """The attributes, checked. They travel with the IR, so that a pass needs no other argument."""
+
+    common: Mapping[str, Any] = field(default_factory=dict)
+    by_launch: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)
+    thread_reduction: bool = True
+    atomic_reduction: bool = False
+    accumulate: DType | None = None
+    fast_math: bool = False
+    target: str = "cuda"
+
+    def key(self, name: str, launch: int) -> str:
+        """How the user spelled the attribute that holds for this launch."""
+        return f"{name}@{launch}" if name in self.by_launch.get(launch, {}) else name
+
+
+def impossible(origin: Origin, cause: str, cure: Mapping[str, Any]) -> ScheduleError:
+    """`cure` is the change of attributes that removes the cause. As in `kb.rerun`, None removes one."""
+    return ScheduleError(f"{origin}: {cause}. Try attrs={dict(cure)!r}.")
+
+
+def read_options(attrs: Mapping[str, Any]) -> Options:
+    values: dict[tuple[str, int | None], Any] = {}
+    for key, given in attrs.items():
+        attribute, launch = _look_up(key)
+        value = _read(attribute, key, given)
+        if values.setdefault((attribute.name, launch), value) != value:
+            raise ScheduleError(
+                f"{attribute.name} is given twice, once as {key}, and the two differ. Remove one."
+            )
+    plain = {name: value for (name, launch), value in values.items() if launch is None}
+    by_launch: dict[int, dict[str, Any]] = {}
+    for (name, launch), value in values.items():
+        if launch is not None:
+            by_launch.setdefault(launch, {})[name] = value
+    groups = plain.get("dim", ())
+    for launch, axis, size in zip(groups[::4], groups[1::4], groups[2::4], strict=True):
+        by_launch.setdefault(launch, {}).setdefault("dim", {})[axis] = size
+    return Options(
+        common={name: value for name, value in plain.items() if _BY_NAME[name].per_launch},
+        by_launch=by_launch,
+        thread_reduction=plain.get("enable_akg_reduce_lib", True),
+        atomic_reduction=plain.get("enable_atomic_add", False),
+        accumulate=np.dtype(plain["accumulate"]) if "accumulate" in plain else None,
+        fast_math=plain.get("fast_math", False),
+        target=plain.get("target", "cuda"),
+    )
+
+
+def merged(asked: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`asked` with `changes`, where None removes. A change also displaces its attribute's other spelling."""
+
+    def meaning(key: str) -> tuple[str, int | None]:
+        attribute, launch = _look_up(key)
+        return "tile" if attribute.name == "dim" else attribute.name, launch
+
+    changed = {meaning(key) for key in changes}
+    kept = {key: value for key, value in asked.items() if meaning(key) not in changed}
+    return kept | {key: value for key, value in changes.items() if value is not None}
+
+
+def spelled_out(attrs: Iterable[str]) -> set[str]:
+    """The keys in `attrs`, with each alias under its attribute's name."""
+    return {_BY_NAME[key].name if key in _BY_NAME else key for key in attrs}
+
+
+def _look_up(key: str) -> tuple[Attribute, int | None]:
+    name, at, launch = str(key).partition("@")
+    if name not in _BY_NAME:
+        nearest = difflib.get_close_matches(name.lower(), _BY_NAME, n=1, cutoff=0.5)
+        cure = f"Did you mean {nearest[0]!r}?" if nearest else f"The attributes are {', '.join(_BY_NAME)}."
+        raise ScheduleError(f"Unknown attribute {key!r}. {cure}")
+    if not at:
+        return _BY_NAME[name], None
+    if not _BY_NAME[name].per_launch:
+        raise ScheduleError(f"{key!r}: {name} holds for the whole kernel. Write {name!r}.")
+    if not launch.isdecimal():
+        raise ScheduleError(f"{key!r}: a launch's number must follow the @, as in '{name}@1'.")
+    return _BY_NAME[name], int(launch)
+
+
+def _read(attribute: Attribute, key: str, value: Any) -> Any:
+    def refuse(expected: str) -> ScheduleError:
+        return ScheduleError(f"{key}={value!r} is not valid. Give {expected}.")
+
+    if attribute.kind == "flag":
+        if str(value).lower() not in _FLAGS:
+            raise refuse("True or False")
+        return _FLAGS[str(value).lower()]
+    if attribute.kind == "choice":
+        spelled = value.__name__ if isinstance(value, type) else str(value)
+        for choice in attribute.choices:
+            if str(choice) == spelled:
+                return choice
+        raise refuse(f"one of {', '.join(map(repr, attribute.choices))}")
+    numbers = _whole_numbers(value)
+    if attribute.kind == "count":
+        if len(numbers) != 1 or not 1 <= numbers[0] <= MAX_UNROLL:
+            raise refuse(f"a whole number from 1 to {MAX_UNROLL}")
+        return numbers[0]
+    if attribute.name == "dim":
+        if not numbers or len(numbers) % 4 or min(numbers) < 0 or 0 in numbers[2::4] + numbers[3::4]:
+            raise refuse("groups of 'launch axis tile inner_tile' with positive tiles, such as '0 0 32 1'")
+    elif not numbers or min(numbers) < 1:
+        raise refuse("positive whole numbers, such as (32, 4) or '32 4'")
+    elif attribute.name != "tile" and len(numbers) > 3:
+        raise refuse("at most three sizes, 'x y z'")
+    return numbers
+
+
+def _whole_numbers(value: Any) -> tuple[int, ...]:
+    """The numbers in `value`, or none if it holds anything else."""
+    try:
+        if isinstance(value, str):
+            return tuple(int(word) for word in value.strip("()[] ").replace(",", " ").split())
+        return tuple(map(operator.index, value if isinstance(value, Iterable) else [value]))
+    except (TypeError, ValueError):
+        return ()

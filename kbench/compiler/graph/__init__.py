@@ -1,0 +1,1 @@
+"""The graph IR: operations on whole arrays."""

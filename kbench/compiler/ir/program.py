@@ -1,0 +1,151 @@
+"""A program is a list of nests, and each nest becomes one launch."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from kbench.compiler.attributes import Options
+from kbench.compiler.ir.expressions import Buffer, Expr, Var
+from kbench.compiler.ir.statements import Body, Each, Statement
+from kbench.core.findings import Dim3, Hint, Origin
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+@dataclass(frozen=True, slots=True)
+class Axis:
+    """One axis of a nest, and its share of the schedule.
+
+    A point's position is `tile_number * tile + (step * threads + thread) * vector + lane - skew`,
+    and tiles are dealt to the blocks in turn.
+    """
+
+    var: Var
+    extent: int
+    role: Literal["parallel", "swept", "contracted", "idle"] = "parallel"
+    """The parallel axes pick a row, and loops within the row sweep the others. `contracted` is the swept axis
+    of a matrix product. An `idle` axis has one point, and holds threads that no other axis takes."""
+    tile: int = 1
+    threads: int = 1
+    blocks: int = 1
+    vector: int = 1
+    skew: Expr | None = None
+    """How far before the row's start its first vector begins, so that every vector is aligned."""
+
+    @property
+    def inner(self) -> bool:
+        return self.role in ("swept", "contracted")
+
+    @property
+    def span(self) -> int:
+        """The positions that tiles must cover."""
+        return self.extent + (0 if self.skew is None else self.vector - 1)
+
+    @property
+    def tiles(self) -> int:
+        return ceil_div(self.span, self.tile)
+
+    @property
+    def steps(self) -> int:
+        return ceil_div(self.tile, self.threads * self.vector)
+
+
+@dataclass(frozen=True, slots=True)
+class Nest:
+    """Loops over `axes`, outermost first, whose body starts as one `Each` over the parallel ones."""
+
+    axes: tuple[Axis, ...]
+    body: Body
+    origin: Origin
+    scheduled: bool = False
+    unroll: int = 1
+    cache: str = "none"
+    wide: bool = False
+    """Its indices need 64 bits."""
+    auxiliary: bool = False
+    """The compiler added it, so only attributes that carry its number apply."""
+
+    @property
+    def outer(self) -> tuple[Axis, ...]:
+        return tuple(axis for axis in self.axes if not axis.inner)
+
+    @property
+    def inner(self) -> tuple[Axis, ...]:
+        return tuple(axis for axis in self.axes if axis.inner)
+
+    @property
+    def binding_order(self) -> tuple[Axis, ...]:
+        """The axis on x, the axis on y, then those that share z."""
+        return tuple(sorted(reversed(self.axes), key=lambda axis: axis.role == "contracted"))
+
+    @property
+    def block(self) -> Dim3:
+        return _dimensions([axis.threads for axis in self.binding_order])
+
+    @property
+    def grid(self) -> Dim3:
+        return _dimensions([axis.blocks for axis in self.binding_order])
+
+    @property
+    def unrolling_order(self) -> tuple[Axis, ...]:
+        """`unroll` is for the first of these along which a thread takes several steps."""
+        return tuple(sorted(self.binding_order, key=lambda axis: not axis.inner))
+
+    @property
+    def row(self) -> Body:
+        """Before tiling, what happens for each point of the parallel axes. Each `Each` in it is a sweep."""
+        (each,) = self.body
+        assert isinstance(each, Each)
+        return each.body
+
+    @property
+    def sweeps(self) -> list[Each]:
+        return [statement for statement in self.row if isinstance(statement, Each)]
+
+    def with_row(self, row: Sequence[Statement], axes: Sequence[Axis] | None = None) -> "Nest":
+        nest = replace(self, axes=self.axes if axes is None else tuple(axes))
+        body = tuple(replace(s, axes=axis_vars(nest.inner)) if isinstance(s, Each) else s for s in row)
+        return replace(nest, body=(Each(axis_vars(nest.outer), body, origin=self.origin),))
+
+    @property
+    def tiled(self) -> bool:
+        return not (len(self.body) == 1 and isinstance(self.body[0], Each))
+
+    def axis(self, var: Expr) -> Axis:
+        return next(axis for axis in self.axes if axis.var == var)
+
+    def with_axes(self, change: Callable[[Axis], Axis]) -> "Nest":
+        return replace(self, axes=tuple(map(change, self.axes)))
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    name: str
+    inputs: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...]
+    scratch: tuple[Buffer, ...]
+    nests: tuple[Nest, ...]
+    options: Options
+    hints: tuple[Hint, ...] = ()
+
+    @property
+    def buffers(self) -> tuple[Buffer, ...]:
+        return self.inputs + self.outputs + self.scratch
+
+    def with_bodies(self, change: Callable[[Nest], Body]) -> "Program":
+        return replace(self, nests=tuple(replace(nest, body=change(nest)) for nest in self.nests))
+
+
+def axis_vars(axes: Sequence[Axis]) -> tuple[Var, ...]:
+    return tuple(axis.var for axis in axes)
+
+
+def points(axes: Sequence[Axis]) -> int:
+    return math.prod(axis.extent for axis in axes)
+
+
+def _dimensions(sizes: list[int]) -> Dim3:
+    return math.prod(sizes[:1]), math.prod(sizes[1:2]), math.prod(sizes[2:])

@@ -1,0 +1,138 @@
+"""Statements. Each knows the Python line that it came from."""
+
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from kbench.compiler.ir.expressions import Buffer, Expr, Load, Var
+from kbench.core.findings import Origin
+
+
+@dataclass(frozen=True, slots=True)
+class Statement:
+    origin: Origin = field(kw_only=True, compare=False)
+
+
+Body: TypeAlias = tuple[Statement, ...]
+Place: TypeAlias = Var | Load
+
+
+@dataclass(frozen=True, slots=True)
+class Let(Statement):
+    """Bring a scalar into being, until the end of the enclosing body.
+
+    It may take the name of an earlier variable only if that one is never used again.
+    """
+
+    var: Var
+    value: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Declare(Statement):
+    """Bring an uninitialised buffer into being, in registers or shared memory."""
+
+    buffer: Buffer
+
+
+@dataclass(frozen=True, slots=True)
+class Assign(Statement):
+    target: Place
+    value: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class AtomicAdd(Statement):
+    target: Load
+    value: Expr
+
+
+@dataclass(frozen=True, slots=True)
+class Copy(Statement):
+    """Move `count` consecutive elements in one access. Both ends are aligned to its size, 16 bytes at most."""
+
+    target: Load
+    source: Load
+    count: int
+
+
+@dataclass(frozen=True, slots=True)
+class Reduce(Statement):
+    """Fold `values` into `targets`, in any order. `kind` is a key of `reducers.REDUCERS`."""
+
+    kind: str
+    targets: tuple[Place, ...]
+    values: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Combine(Statement):
+    """Give every thread of a row the reduction of all their `targets`. The whole block must take part."""
+
+    kind: str
+    targets: tuple[Place, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Tiles(Statement):
+    """Run `body` once for each tile of these axes of the nest."""
+
+    axes: tuple[Var, ...]
+    body: Body
+
+
+@dataclass(frozen=True, slots=True)
+class Each(Statement):
+    """Run `body` for each point of these axes, in any order. Within `Tiles`, for the points of that tile."""
+
+    axes: tuple[Var, ...]
+    body: Body
+    cooperative: bool = False
+    """All threads of the block share the points, the last axis fastest, whatever the axes are bound to.
+    The body fills a shared buffer, which gets zeros where the tile overhangs."""
+
+
+@dataclass(frozen=True, slots=True)
+class For(Statement):
+    """A serial loop over `range(start, stop, step)`. The body must not change what the bounds read."""
+
+    var: Var
+    start: Expr
+    stop: Expr
+    step: int
+    body: Body
+    kind: Literal["serial", "lanes", "unrollable", "unrolled"] = "serial"
+    """`lanes` and `unrollable` mark the loops that the attributes `vector` and `unroll` are for."""
+
+
+@dataclass(frozen=True, slots=True)
+class While(Statement):
+    condition: Expr
+    body: Body
+
+
+@dataclass(frozen=True, slots=True)
+class If(Statement):
+    condition: Expr
+    body: Body
+    orelse: Body = ()
+    kind: Literal["branch", "guard", "fast path"] = "branch"
+    """A `guard` keeps a thread inside its tile and array. A `fast path` has guards only in `orelse`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Jump(Statement):
+    """Leave the innermost `For` or `While`, or go on to its next iteration."""
+
+    keyword: Literal["break", "continue"]
+
+
+@dataclass(frozen=True, slots=True)
+class Print(Statement):
+    """Print text and values with nothing between them."""
+
+    parts: tuple[str | Expr, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Barrier(Statement):
+    """Wait for all threads of the block."""

@@ -1,0 +1,1 @@
+"""Turns a group of graph nodes into one nest of loops."""

@@ -1,0 +1,182 @@
+"""Lays out the loops that compute and store a group of nodes."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from kbench.compiler.dtypes import widened
+from kbench.compiler.graph.nodes import Node
+from kbench.compiler.ir.expressions import Expr, Var, cast, flatten, subexpressions, substitute, variables
+from kbench.compiler.ir.indices import simplified
+from kbench.compiler.ir.program import Nest, axis_vars
+from kbench.compiler.ir.reducers import REDUCERS
+from kbench.compiler.ir.statements import Assign, AtomicAdd, Each, Let, Reduce, Statement
+from kbench.compiler.ir.traversal import expressions, mentioned, with_expressions
+from kbench.compiler.lowering.elements import Elements, Index, Memory, spread_over, without_units
+from kbench.compiler.lowering.frame import domain, find_frame, reduced_extents, row_axes
+from kbench.compiler.names import Names
+from kbench.core.findings import Origin
+
+MAX_INLINED = 24
+"""The size of an expression past which it gets a line of its own."""
+
+
+class NestBuilder(Elements):
+    """The first root decides the axes. Others can join if their shape is the root's, a row's or the nest's."""
+
+    def __init__(self, root: Node, memory: Memory, names: Names) -> None:
+        self._root, self._names = root, names
+        self._frame = find_frame(root, memory, names)
+        super().__init__(memory, {axis.var: (0, axis.extent - 1) for axis in self._frame.axes})
+        self._outer = [axis for axis in self._frame.axes if not axis.inner and axis.extent > 1]
+        self._inner = [axis for axis in self._frame.axes if axis.inner]
+        self._effects: list[Statement] = []
+        self.reductions: set[Node] = set()
+        self.store(root)
+
+    def index_for(self, node: Node) -> Index | None:
+        if "scatter_add" in (node.op, self._root.op):
+            return self._frame.index if node is self._root else None
+        if node.shape == self._root.shape:
+            return self._frame.index
+        for axes in (self._outer, [axis for axis in self._frame.axes if axis.extent > 1]):
+            if without_units(node.shape) == [axis.extent for axis in axes]:
+                return spread_over(node.shape, axis_vars(axes))
+        return None
+
+    def store(self, node: Node) -> None:
+        index, buffer, origin = self.index_for(node), self.memory.buffer(node), node.origin
+        assert index is not None
+        if node.op == "scatter_add":
+            target = buffer[self.gathered(node.args[1:], node.shape, index, origin)]
+            self._effects.append(AtomicAdd(target, self.element(node.args[0], index, origin), origin=origin))
+            return
+        value = self.compute(node, index, origin) if node is self._root else self.element(node, index, origin)
+        assert value is not None
+        if isinstance(value, Var) and self.definitions[value].name == buffer.name:
+            self.definitions[value] = replace(
+                self.definitions[value], name=f"{buffer.name}_value", named=False
+            )
+        self._effects.append(Assign(buffer[index], value, origin=origin))
+
+    def reduction(self, node: Node, index: Index) -> Expr | None:
+        rows = row_axes(node, index, self._outer)
+        if (
+            rows is None
+            or len(rows) < len(self._outer)
+            or reduced_extents(node) != [a.extent for a in self._inner]
+        ):
+            return None
+        self.reductions.add(node)
+        shape, reduced = domain(node)
+        sweep = iter(spread_over([shape[position] for position in reduced], axis_vars(self._inner)))
+        point = [next(sweep) if position in reduced else index[position] for position in range(len(shape))]
+        if node.op == "matmul":
+            *batch, row, column, k = point
+            left = self.element(node.args[0], (*batch, row, k), node.origin)
+            value = left * self.element(node.args[1], (*batch, k, column), node.origin)
+        else:
+            value = self.element(node.args[0], point, node.origin)
+        kind = "sum" if node.op == "matmul" else node.op
+        source = node.args[0].viewed().name
+        name = node.name or (
+            f"{source}_{kind}"
+            if source and node.op != "matmul"
+            else "total"
+            if kind == "sum"
+            else f"running_{kind}"
+        )
+        if kind.startswith("arg"):
+            position = simplified(
+                flatten(axis_vars(self._inner), [a.extent for a in self._inner]), self.ranges
+            )
+            values, labels = [value, cast(position, node.dtype)], ["best", name]
+        else:
+            values, labels = [cast(value, widened(node.dtype))], [name]
+        state = [*values[:-1], Var(name, node.dtype)]
+        starts = zip(REDUCERS[kind].identity(state), labels, strict=True)
+        targets = tuple(self.define(start, node.origin, label, named=True) for start, label in starts)
+        self._effects.append(Reduce(kind, targets, tuple(values), origin=node.origin))
+        return targets[-1]
+
+    def nest(self) -> Nest:
+        lets, effects = self._named(*self._inlined())
+        sweeps: dict[int, list[Statement]] = defaultdict(list)
+        swept = self._swept(lets)
+        for effect, level in zip(effects, _levels(lets, effects), strict=True):
+            sweeps[level if isinstance(effect, Reduce) or mentioned([effect]) & swept else -1].append(effect)
+        last = sweeps.pop(-1, [])
+        row: list[Statement] = []
+        for _, members in sorted(sweeps.items()):
+            needed = _needed(members, lets)
+            row += [let for let in needed if let.var not in swept and let not in row]
+            body = (*(let for let in needed if let.var in swept), *members)
+            row.append(Each((), body, origin=members[0].origin))
+        row += [let for let in _needed(last, lets) if let not in row] + last
+        return Nest(self._frame.axes, (), self._root.origin).with_row(row)
+
+    def _swept(self, lets: Iterable[Let]) -> set[Var]:
+        """The variables that change along a row."""
+        swept = set(axis_vars(self._inner))
+        for let in lets:
+            if variables(let.value) & swept:
+                swept.add(let.var)
+        return swept
+
+    def _inlined(self) -> tuple[list[Let], list[Statement]]:
+        """Write each nameless value into its only user, if that is on its line and in its loop."""
+        lets = [Let(var, each.value, origin=each.origin) for var, each in self.definitions.items()]
+        swept = self._swept(lets)
+        users: dict[Expr, list[tuple[Origin, bool]]] = defaultdict(list)
+        for statement in (*lets, *self._effects):
+            in_sweep = isinstance(statement, Reduce) or bool(mentioned([statement]) & swept)
+            for each in (each for expr in expressions(statement) for each in subexpressions(expr)):
+                if isinstance(each, Var):
+                    users[each].append((statement.origin, in_sweep))
+        inlined: dict[Var, Expr] = {}
+        kept = []
+        for let in lets:
+            value = substitute(let.value, inlined)
+            alone = users[let.var] == [(let.origin, let.var in swept)]
+            if (
+                alone
+                and not self.definitions[let.var].named
+                and len(list(subexpressions(value))) <= MAX_INLINED
+            ):
+                inlined[let.var] = value
+            else:
+                kept.append(replace(let, value=value))
+        return kept, [_substituted(effect, inlined) for effect in self._effects]
+
+    def _named(self, lets: list[Let], effects: list[Statement]) -> tuple[list[Let], list[Statement]]:
+        real = {
+            let.var: Var(self._names.fresh(self.definitions[let.var].name), let.var.dtype) for let in lets
+        }
+        values: dict[Var, Expr] = dict(real)
+        renamed = [Let(real[let.var], substitute(let.value, values), origin=let.origin) for let in lets]
+        return renamed, [_substituted(effect, values) for effect in effects]
+
+
+def _substituted(statement: Statement, values: dict[Var, Expr]) -> Statement:
+    return with_expressions(statement, lambda expr: substitute(expr, values))
+
+
+def _levels(lets: Sequence[Let], effects: Sequence[Statement]) -> list[int]:
+    """For each effect, how many sweeps must come before it."""
+    makers = {t: effect for effect in effects if isinstance(effect, Reduce) for t in effect.targets}
+    ready: dict[Var, int] = {}
+
+    def level(exprs: Iterable[Expr]) -> int:
+        return max((ready.get(var, 0) for expr in exprs for var in variables(expr)), default=0)
+
+    for let in lets:
+        ready[let.var] = level(makers[let.var].values) + 1 if let.var in makers else level([let.value])
+    return [level(effect.values if isinstance(effect, Reduce) else expressions(effect)) for effect in effects]
+
+
+def _needed(statements: Sequence[Statement], lets: Sequence[Let]) -> list[Let]:
+    wanted = mentioned(statements)
+    for let in reversed(lets):
+        if let.var in wanted:
+            wanted |= variables(let.value)
+    return [let for let in lets if let.var in wanted]

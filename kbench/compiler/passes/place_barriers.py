@@ -1,0 +1,53 @@
+from dataclasses import dataclass, replace
+
+from kbench.compiler.ir.expressions import Buffer, Load
+from kbench.compiler.ir.program import Program
+from kbench.compiler.ir.statements import Barrier, Body, For, Statement
+from kbench.compiler.ir.traversal import find, reads, writes
+
+
+def place_barriers(program: Program) -> Program:
+    """Keep a barrier only where a thread could otherwise meet another's access to shared memory.
+
+    Earlier passes put one on each side of whatever they share, so that every stage is free of races.
+    """
+    return program.with_bodies(lambda nest: _place(nest.body, _Traffic())[0])
+
+
+@dataclass(frozen=True, slots=True)
+class _Traffic:
+    """The shared buffers that were used since the last barrier."""
+
+    read: frozenset[Buffer] = frozenset()
+    written: frozenset[Buffer] = frozenset()
+
+    def __or__(self, other: "_Traffic") -> "_Traffic":
+        return _Traffic(self.read | other.read, self.written | other.written)
+
+    def conflicts(self, later: "_Traffic") -> bool:
+        return bool(self.written & (later.read | later.written) or self.read & later.written)
+
+
+def _shared(loads: list[Load]) -> frozenset[Buffer]:
+    return frozenset(load.buffer for load in loads if load.buffer.space == "shared" and not load.buffer.owned)
+
+
+def _place(body: Body, pending: _Traffic) -> tuple[Body, _Traffic]:
+    placed: list[Statement] = []
+    for statement in body:
+        if isinstance(statement, Barrier):
+            continue
+        if isinstance(statement, For) and find(statement.body, Barrier):  # So all threads take it together.
+            inner, after = _place(statement.body, pending)
+            while pending | after != pending:  # The end of one iteration comes before the start of the next.
+                pending |= after
+                inner, after = _place(statement.body, pending)
+            placed.append(replace(statement, body=inner))
+            continue
+        traffic = _Traffic(_shared(reads([statement])), _shared(writes([statement])))
+        if pending.conflicts(traffic):
+            placed.append(Barrier(origin=statement.origin))
+            pending = _Traffic()
+        pending |= traffic
+        placed.append(statement)
+    return tuple(placed), pending

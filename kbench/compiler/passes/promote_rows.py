@@ -1,0 +1,69 @@
+from dataclasses import replace
+
+from kbench.compiler.ir.cleanup import without_dead_code
+from kbench.compiler.ir.expressions import Buffer, Call, Expr, Load, Var, cast, variables
+from kbench.compiler.ir.program import Nest, Program, axis_vars
+from kbench.compiler.ir.statements import Assign, Declare, Each, Let, Statement
+from kbench.compiler.ir.traversal import mentioned, substituted
+
+
+def promote_rows(program: Program) -> Program:
+    """Keep what one sweep of a row computes and a later one needs, in registers or shared memory.
+
+    Loads get a sweep of their own, so that all of a thread's are in flight before it waits for the first.
+    """
+    nests = (
+        _promote(nest) if nest.cache != "none" and len(nest.sweeps) > 1 else nest for nest in program.nests
+    )
+    return replace(program, nests=tuple(nests))
+
+
+def _promote(nest: Nest) -> Nest:
+    axes = axis_vars(nest.axes)
+    declarations: list[Statement] = []
+    loads: list[Statement] = []
+    keeping: dict[Var, Assign] = {}
+    kept: dict[Var, Expr] = {}
+    for let in _reused(nest):
+        source = let.value.args[0] if isinstance(let.value, Call) and let.value.op == "cast" else let.value
+        early = isinstance(source, Load) and variables(source) <= set(axes)
+        value = source if early else let.value
+        shape = tuple(axis.span if axis.inner else axis.tile for axis in nest.axes)
+        name = f"{source.buffer.name}.row" if isinstance(source, Load) else let.var.name
+        name += f".{len(declarations)}" * any(
+            isinstance(d, Declare) and d.buffer.name == name for d in declarations
+        )
+        space = "shared" if nest.cache == "shared" else "register"
+        buffer = Buffer(name, value.dtype, shape, space, axes=axes, owned=True)
+        declarations.append(Declare(buffer, origin=let.origin))
+        kept[let.var] = cast(buffer[axes], let.var.dtype)
+        store = Assign(buffer[axes], value, origin=let.origin)
+        if early:
+            loads.append(store)
+        else:
+            keeping[let.var] = store
+
+    def without_repeats(sweep: Each) -> Each:
+        body: list[Statement] = []
+        for statement in sweep.body:
+            if not isinstance(statement, Let) or statement.var not in kept:
+                body.append(statement)
+            elif statement.var in keeping:
+                body.append(keeping.pop(statement.var))
+        return replace(sweep, body=substituted(tuple(body), kept))
+
+    row = [without_repeats(each) if isinstance(each, Each) else each for each in nest.row]
+    loading = [Each((), tuple(loads), origin=loads[0].origin)] if loads else []
+    return nest.with_row(without_dead_code((*declarations, *loading, *row)))
+
+
+def _reused(nest: Nest) -> list[Let]:
+    """The values that a sweep computes again, and that its new statements use directly."""
+    earlier: dict[Var, Let] = {}
+    reused: dict[Var, Let] = {}
+    for sweep in nest.sweeps:
+        new = [each for each in sweep.body if not (isinstance(each, Let) and each.var in earlier)]
+        used = mentioned(new)
+        reused |= {var: let for var, let in earlier.items() if var in used}
+        earlier |= {each.var: each for each in new if isinstance(each, Let)}
+    return list(reused.values())

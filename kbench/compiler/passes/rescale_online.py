@@ -1,0 +1,55 @@
+from dataclasses import replace
+
+from kbench.compiler.ir.cleanup import without_dead_code
+from kbench.compiler.ir.expressions import Call, Const, Expr, Var, cast
+from kbench.compiler.ir.program import Nest, Program
+from kbench.compiler.ir.statements import Assign, Each, Let, Reduce, Statement
+from kbench.compiler.ir.traversal import find, rewrite_statements
+from kbench.compiler.schedule.reuse import row_fits_on_chip
+
+
+def rescale_online(program: Program) -> Program:
+    """Where a row must be read again for each sweep, find `m = max(f)` and `sum(exp(f - m))` in one.
+
+    The sum is kept relative to the maximum so far, and scaled down whenever that rises.
+    """
+    uncached = program.options.common.get("cache") == "none"
+    nests = [_rescale(nest) if uncached or not row_fits_on_chip(nest) else nest for nest in program.nests]
+    return replace(program, nests=tuple(nests))
+
+
+def _rescale(nest: Nest) -> Nest:
+    values = {let.var: let.value for let in find(nest.sweeps, Let)}
+
+    def resolved(expr: Expr) -> Expr:
+        return resolved(values[expr]) if isinstance(expr, Var) and expr in values else expr
+
+    reductions = find(nest.body, Reduce)
+    peaks = {(each.values[0], each.targets[0]): each for each in reductions if each.kind == "max"}
+    for total in reductions:
+        term = resolved(total.values[0])
+        if isinstance(term, Call) and term.op == "cast":
+            term = resolved(term.args[0])
+        if total.kind != "sum" or total.targets[0].dtype.itemsize < term.dtype.itemsize:
+            continue
+        match resolved(term.args[0]) if isinstance(term, Call) and term.op == "exp" else None:
+            case Call("subtract", (value, Var() as peak)) if (value, peak) in peaks and total.targets[
+                0
+            ].dtype.kind == "f":
+                return _rescale(_join(nest, peaks[value, peak], total))
+    return nest
+
+
+def _join(nest: Nest, peak: Reduce, total: Reduce) -> Nest:
+    (m,), (s,) = peak.targets, total.targets
+    both = Reduce("max_and_sum_exp", (m, s), (*peak.values, Const(1, s.dtype)), origin=total.origin)
+    start = next(let for let in find(nest.row, Let) if let.var == s)
+    # An infinite maximum must make the sum NaN, as exp(inf - inf) would have.
+    poison = Assign(s, s + cast(m - m, s.dtype), origin=total.origin)
+
+    def rule(statement: Statement) -> list[Statement]:
+        if isinstance(statement, Each) and both in statement.body:
+            return [start, statement, poison]
+        return [both] if statement == peak else [] if statement in (total, start) else [statement]
+
+    return nest.with_row(without_dead_code(rewrite_statements(nest.row, rule)))

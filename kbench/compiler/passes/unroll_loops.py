@@ -1,0 +1,54 @@
+from dataclasses import replace
+
+from kbench.compiler.ir.expressions import TRUE, ZERO, Const, Var, call, variables
+from kbench.compiler.ir.guards import unguarded
+from kbench.compiler.ir.program import Nest, Program, ceil_div
+from kbench.compiler.ir.statements import Body, For, If, Statement
+from kbench.compiler.ir.traversal import accesses, rewrite_statements, substituted
+from kbench.compiler.schedule.limits import MAX_REGISTER_ELEMENTS
+
+
+def unroll_loops(program: Program) -> Program:
+    """Take `unroll` steps at a time, with no guards if one test shows that every access stays in bounds.
+
+    Loops that index registers are unrolled in any case, as registers have no addresses.
+    """
+
+    def unroll(nest: Nest) -> Body:
+        body = rewrite_statements(nest.body, lambda statement: [_with_fast_path(statement, nest.unroll)])
+        return rewrite_statements(body, lambda statement: [_for_registers(statement)])
+
+    return program.with_bodies(unroll)
+
+
+def _with_fast_path(loop: Statement, factor: int) -> Statement:
+    if not isinstance(loop, For) or loop.kind != "unrollable":
+        return loop
+    assert isinstance(loop.stop, Const)
+    steps, origin = int(loop.stop.value), loop.origin
+    if factor == 1:
+        return replace(loop, kind="serial")
+    if steps > factor:
+        turn = Var(f"{loop.var.name}.turn")
+        step = turn * factor + loop.var
+        body = substituted(loop.body, {loop.var: step})
+        if steps % factor:
+            body = (If(call("less", step, steps), body, (), "guard", origin=origin),)
+        inner = _with_fast_path(replace(loop, stop=Const(factor), body=body), factor)
+        return For(turn, ZERO, Const(ceil_div(steps, factor)), 1, (inner,), origin=origin)
+    safe, bare = unguarded(loop)
+    fast = replace(bare, kind="unrolled")
+    return (
+        fast
+        if safe == TRUE
+        else If(safe, (fast,), (replace(loop, kind="serial"),), "fast path", origin=origin)
+    )
+
+
+def _for_registers(loop: Statement) -> Statement:
+    if not isinstance(loop, For) or not isinstance(loop.start, Const) or not isinstance(loop.stop, Const):
+        return loop
+    registers = [load for load in accesses(loop.body) if load.buffer.space == "register"]
+    if any(loop.var in variables(load) and load.buffer.size <= MAX_REGISTER_ELEMENTS for load in registers):
+        return replace(loop, kind="unrolled")
+    return loop

@@ -1,0 +1,1 @@
+"""Turn a bound program into source text."""

@@ -1,0 +1,28 @@
+"""The user's names as identifiers that C will take."""
+
+import re
+import unicodedata
+
+from kbench.compiler.printers.operations import CLASSIFIERS, FLOAT_FUNCTIONS
+
+_KEYWORDS = """
+    alignas alignof asm auto bitand bitor bool case catch char compl concept const constexpr decltype default
+    delete do double enum explicit export extern false float friend goto inline int long mutable namespace new
+    noexcept not_eq and_eq or_eq xor_eq nullptr operator private protected public register requires restrict
+    short signed sizeof static struct switch template this throw true typedef typeid typename typeof union
+    unsigned using virtual void volatile xor linux unix errno stdin stdout stderr printf
+    threadIdx blockIdx blockDim gridDim warpSize atomicAdd
+    half uchar ushort uint ulong kernel global local constant barrier
+"""
+_FUNCTIONS = [*FLOAT_FUNCTIONS.values(), *CLASSIFIERS]
+RESERVED = frozenset([*_KEYWORDS.split(), *_FUNCTIONS, *(f"{name}f" for name in _FUNCTIONS)])
+
+
+def identifier(name: str) -> str:
+    letters = (c if c.isascii() else unicodedata.name(c, "u").split()[-1].lower() for c in name)
+    plain = re.sub(r"[\W_]+", "_", "".join(letters), flags=re.ASCII).strip("_") or "unnamed"
+    # Headers define macros in capitals, and types such as float4.
+    risky = plain in RESERVED or re.fullmatch(
+        r"[A-Z][A-Z0-9_]{2,}|u?(char|short|int|long|float|double)\d+", plain
+    )
+    return f"{plain}_" if risky else plain

@@ -1,0 +1,43 @@
+"""From a bound program to source text and the plan that runs it."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from kbench.compiler.attributes import impossible
+from kbench.compiler.ir.expressions import Buffer
+from kbench.compiler.ir.program import Program
+from kbench.compiler.ir.statements import Declare
+from kbench.compiler.ir.traversal import find
+from kbench.compiler.printers.c import CPrinter
+from kbench.compiler.printers.cuda import CudaPrinter
+from kbench.compiler.schedule.limits import ACCESS_BYTES, LIMITS, WARP
+from kbench.core.kernel import Plan, Slot
+
+PRINTERS: dict[str, type[CPrinter]] = {"cuda": CudaPrinter}
+
+
+def print_program(program: Program, reference: Callable[..., Any]) -> tuple[CPrinter, Plan]:
+    _check_shared_memory(program)
+    printer = PRINTERS[program.options.target](program)
+    inputs, outputs, scratch = (
+        tuple(map(_slot, each)) for each in (program.inputs, program.outputs, program.scratch)
+    )
+    return printer, Plan(inputs, outputs, scratch, printer.launches, reference)
+
+
+def _slot(buffer: Buffer) -> Slot:
+    return Slot(buffer.name, buffer.shape, buffer.dtype, buffer.space == "scalar", buffer.zeroed)
+
+
+def _check_shared_memory(program: Program) -> None:
+    options, limit = program.options, LIMITS[program.options.target].shared_bytes
+    for number, nest in enumerate(program.nests):
+        shared = {each.buffer for each in find(nest.body, Declare) if each.buffer.space == "shared"}
+        size = sum(
+            math.ceil(each.size * each.dtype.itemsize / ACCESS_BYTES) * ACCESS_BYTES for each in shared
+        )
+        if size > limit:
+            name, value = ("cache", "none") if nest.cache == "shared" else ("bind_thread", (WARP,))
+            cause = f"launch {number} needs {size} bytes of shared memory, and a block has {limit}"
+            raise impossible(nest.origin, cause, {options.key(name, number): value})

@@ -1,0 +1,1 @@
+"""Decides how a nest is spread over blocks and threads."""

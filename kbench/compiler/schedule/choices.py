@@ -1,0 +1,41 @@
+"""The schedule that a program ended up with, as attributes that would give it again."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from kbench.compiler.attributes import spelled_out
+from kbench.compiler.dtypes import FLOAT64
+from kbench.compiler.ir.program import Program
+from kbench.compiler.ir.statements import Reduce
+from kbench.compiler.ir.traversal import find
+from kbench.compiler.schedule.scheduling import real_axes
+
+
+def chosen_attributes(lowered: Program, final: Program, asked: Mapping[str, Any]) -> dict[str, Any]:
+    """What the user gave stands as they gave it."""
+    options = final.options
+    chosen: dict[str, Any] = {}
+    for number, nest in enumerate(final.nests):
+        by_dim = options.by_launch.get(number, {}).get("dim", {})
+        rank = min(len(nest.axes), 3)
+        own = {
+            "tile": tuple(by_dim.get(at, axis.tile) for at, axis in enumerate(real_axes(nest))),
+            "bind_thread": nest.block[:rank],
+            "bind_block": nest.grid[:rank],
+            "unroll": nest.unroll,
+            "vector": nest.binding_order[0].vector,
+            "cache": nest.cache,
+        }
+        chosen |= {f"{name}@{number}" if number else name: value for name, value in own.items() if value}
+    sums = [
+        each for nest in lowered.nests for each in find(nest.body, Reduce) if each.kind in ("sum", "prod")
+    ]
+    chosen |= {
+        "enable_akg_reduce_lib": options.thread_reduction,
+        "enable_atomic_add": options.atomic_reduction,
+        "accumulate": "float64" if any(each.targets[0].dtype == FLOAT64 for each in sums) else "float32",
+        "fast_math": options.fast_math,
+        "target": options.target,
+    }
+    aliased = spelled_out(asked) - set(asked)
+    return {key: value for key, value in chosen.items() if key not in aliased} | dict(asked)

@@ -1,0 +1,208 @@
+"""Default threads, tiles and blocks, reasoned from a nest's shape and how it walks through memory.
+
+There are four kinds of nest: a matrix product, one without reductions, one that reduces along memory (rows),
+and one that reduces across it (columns). Each function here takes a nest whose earlier choices are made.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from kbench.compiler.ir.expressions import Var
+from kbench.compiler.ir.program import Axis, Nest, ceil_div, points
+from kbench.compiler.ir.statements import Reduce
+from kbench.compiler.ir.traversal import find
+from kbench.compiler.schedule.limits import MULTIPROCESSORS, WARP, Limits
+from kbench.compiler.schedule.reuse import (
+    ON_CHIP_BYTES,
+    is_product,
+    is_straight,
+    row_fits_on_chip,
+    stageable,
+    value_bytes,
+)
+
+BLOCK = 256
+FULL_GPU = MULTIPROCESSORS * 2048
+"""The threads that can run at once."""
+ROW_ELEMENTS = 32
+"""What a thread can hold of a row and still leave registers for other blocks."""
+STAGED_BYTES = 32 * 1024
+MIN_SPLIT_ROUNDS = 16
+"""A further launch costs about as much as this many rounds of loads, one after another."""
+
+
+def choose_threads(nest: Nest, tiles: Mapping[Var, int], limits: Limits, thread_reduction: bool) -> Nest:
+    threads = _Threads(nest, tiles, limits)
+    order = nest.binding_order
+    x = order[0]
+    outer = [axis for axis in order if not axis.inner]
+    inner = [axis for axis in order if axis.inner]
+    if is_product(nest):
+        threads.spread(outer[1:2], 16)
+        threads.spread(outer[:1], min(BLOCK // threads.total, 2 * WARP))
+    elif not inner and (staged := stageable(nest)):
+        threads.spread([x], min(WARP, 64 // x.vector))
+        threads.spread([staged[0].contiguous_axis(outer) or x], BLOCK // threads.total)
+    elif not inner or not thread_reduction:
+        threads.spread(outer, BLOCK)
+    elif x.inner:
+        threads.spread(inner, _threads_along_row(nest, threads.work(inner)))
+        threads.spread(outer, BLOCK // 2 // threads.total)
+    else:
+        across = _threads_down_column(nest, threads.work(outer), threads.work(inner))
+        threads.spread([x], max(BLOCK // across, min(2 * 4 // x.vector, limits.threads // across)))
+        threads.spread(inner, across)
+        threads.spread(outer[1:], BLOCK // threads.total)
+    return nest.with_axes(lambda axis: replace(axis, threads=threads.chosen.get(axis.var, 1)))
+
+
+class _Threads:
+    """Deals out threads in powers of two, within the device's limits."""
+
+    def __init__(self, nest: Nest, tiles: Mapping[Var, int], limits: Limits) -> None:
+        self._order, self._tiles, self._limits = nest.binding_order, tiles, limits
+        self.chosen: dict[Var, int] = {}
+
+    @property
+    def total(self) -> int:
+        return math.prod(self.chosen.values())
+
+    def work(self, axes: Sequence[Axis]) -> int:
+        """The most threads that these axes could keep busy."""
+        return math.prod(ceil_div(min(self._tiles.get(a.var, a.span), a.span), a.vector) for a in axes)
+
+    def spread(self, axes: Sequence[Axis], budget: int) -> None:
+        for axis in axes:
+            dimension = min(self._order.index(axis), 2)
+            on_z = (
+                math.prod(self.chosen.get(other.var, 1) for other in self._order[2:]) if dimension == 2 else 1
+            )
+            room = min(self._limits.block[dimension] // on_z, self._limits.threads // self.total)
+            self.chosen[axis.var] = max(min(_power_of_two(self.work([axis])), budget, room), 1)
+            budget //= self.chosen[axis.var]
+
+
+def _threads_along_row(nest: Nest, vectors: int) -> int:
+    vector = nest.binding_order[0].vector
+    steps = 4 if vector > 1 else 8  # Enough loads in flight, and few enough shuffles for each.
+    threads = max(_power_of_two(ceil_div(vectors, steps)), 8 if vector > 1 else WARP)
+    # With few rows, latency is all that counts.
+    while points(nest.outer) * threads < FULL_GPU // 4 and threads * 4 < vectors * vector:
+        threads *= 2
+    return min(threads, 1024 if _stays_on_chip(nest) else BLOCK)
+
+
+def _threads_down_column(nest: Nest, columns: int, length: int) -> int:
+    if _stays_on_chip(nest):
+        return _power_of_two(ceil_div(length * nest.binding_order[0].vector, ROW_ELEMENTS))
+    wanted = min(ceil_div(FULL_GPU, columns), ceil_div(length, 8))
+    return min(_power_of_two(wanted), BLOCK // min(_power_of_two(columns), WARP))
+
+
+def _stays_on_chip(nest: Nest) -> bool:
+    return len(nest.sweeps) > 1 and row_fits_on_chip(nest)
+
+
+def row_elements(nest: Nest) -> int:
+    """What each thread would hold if the block kept its whole rows."""
+    return math.prod(axis.steps * axis.vector * (axis.tiles if axis.inner else 1) for axis in nest.axes)
+
+
+def fits_in_registers(nest: Nest) -> bool:
+    size = row_elements(nest) * value_bytes(nest)
+    return size <= 2 * ROW_ELEMENTS * 4 and size * math.prod(nest.block) <= ON_CHIP_BYTES * 1.25
+
+
+def default_unroll(nest: Nest) -> int:
+    """Enough independent loads to cover the latency of memory."""
+    vector = nest.binding_order[0].vector
+    if is_product(nest):
+        return 16
+    if nest.inner or stageable(nest):
+        return 4 if vector > 1 else 8
+    if not is_straight(nest) or points(nest.axes) < 4 * FULL_GPU * vector:
+        return 1
+    return 2 if vector > 1 else 4
+
+
+def choose_tiles(nest: Nest, fixed: Mapping[Var, int], *, whole_rows: bool) -> Nest:
+    """Give each axis whose tile is not `fixed` one step's worth, or more where that pays."""
+    steps: dict[Var, int] = {}
+    if is_product(nest):
+        steps = _register_tile(nest)
+    elif not nest.inner and (staged := stageable(nest)):
+        sides = {
+            nest.binding_order[0],
+            *filter(None, (access.contiguous_axis(nest.axes) for access in staged)),
+        }
+        side = 64 if len(sides) == 2 and 64 * 65 * len(staged) * value_bytes(nest) <= STAGED_BYTES else 32
+        steps = {axis.var: ceil_div(side, axis.threads * axis.vector) for axis in sides}
+    elif whole_rows:
+        steps = {axis.var: axis.span for axis in nest.inner}
+    elif unrolled := [axis for axis in nest.unrolling_order if axis.span > axis.threads * axis.vector]:
+        steps = {unrolled[0].var: nest.unroll}
+
+    def tiled(axis: Axis) -> Axis:
+        step = axis.threads * axis.vector
+        whole = ceil_div(axis.span, axis.vector) * axis.vector
+        if axis.var not in fixed:
+            return replace(axis, tile=min(step * steps.get(axis.var, 1), whole))
+        if fixed[axis.var] < axis.extent:
+            return replace(axis, tile=fixed[axis.var])
+        overhang = min(ceil_div(fixed[axis.var], axis.vector) * axis.vector, step * nest.unroll)
+        return replace(axis, tile=max(whole, overhang))
+
+    return nest.with_axes(tiled)
+
+
+def _register_tile(nest: Nest) -> dict[Var, int]:
+    """The most results for each thread that still leave a block for each multiprocessor."""
+    x, y = nest.binding_order[:2]
+    (k,) = nest.inner
+    for side in (8, 4, 2)[value_bytes(nest) > 4 :]:
+        width, height = x.threads * max(side, x.vector), y.threads * side
+        tiles = (
+            points(nest.outer)
+            // (x.extent * y.extent)
+            * ceil_div(x.extent, width)
+            * ceil_div(y.extent, height)
+        )
+        if tiles >= MULTIPROCESSORS:
+            break
+    depth = min(nest.unroll, _power_of_two(STAGED_BYTES // ((width + height) * value_bytes(nest)) + 1) // 2)
+    return {x.var: ceil_div(side, x.vector), y.var: side, k.var: max(depth, 1)}
+
+
+def choose_blocks(nest: Nest, limits: Limits, *, may_split: bool) -> Nest:
+    """A block for each tile. A reduction is split only if its rows alone leave much of the GPU idle."""
+    reduces = bool(find(nest.body, Reduce))
+    wanted = {axis.var: 1 if axis.inner and reduces else axis.tiles for axis in nest.axes}
+    blocks = math.prod(wanted.values())
+    enough = MULTIPROCESSORS if is_product(nest) else FULL_GPU // max(math.prod(nest.block), BLOCK)
+    rounds = math.prod(axis.tiles * ceil_div(axis.steps, nest.unroll) for axis in nest.inner)
+    if reduces and may_split and blocks < enough and rounds >= MIN_SPLIT_ROUNDS:
+        longest = max(nest.inner, key=lambda axis: axis.tiles)
+        wanted[longest.var] = min(ceil_div(4 * enough, blocks), rounds // 4, longest.tiles)
+    chosen: dict[Var, int] = {}
+    for position, axis in enumerate(nest.binding_order):
+        room = limits.grid[min(position, 2)] // math.prod(list(chosen.values())[2:])
+        # As few blocks as take no more turns, so that all take equally many.
+        chosen[axis.var] = ceil_div(axis.tiles, ceil_div(axis.tiles, min(wanted[axis.var], room)))
+    return nest.with_axes(lambda axis: replace(axis, blocks=chosen[axis.var]))
+
+
+def staged_bytes(nest: Nest) -> int:
+    """About what staging would take of shared memory, padding included."""
+    return sum(
+        max(access.load.dtype.itemsize, 4)
+        * math.prod(axis.tile for axis in nest.axes if access.uses(axis))
+        * 9
+        // 8
+        for access in stageable(nest)
+    )
+
+
+def _power_of_two(number: int) -> int:
+    """The least that is no smaller than `number`."""
+    return 1 << max(number - 1, 0).bit_length()

@@ -1,0 +1,188 @@
+"""Gives a nest the schedule that the user asked for, fills in the rest, and refuses what cannot exist."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from kbench.compiler.attributes import Options, Request, impossible
+from kbench.compiler.ir.expressions import Var
+from kbench.compiler.ir.program import Axis, Nest, ceil_div
+from kbench.compiler.schedule import defaults
+from kbench.compiler.schedule.limits import LIMITS, MAX_REGISTER_ELEMENTS, Limits
+from kbench.compiler.schedule.merging import merged
+from kbench.compiler.schedule.reuse import is_product, stageable
+from kbench.compiler.schedule.vectors import default_vector, with_vector
+from kbench.core.errors import ScheduleError
+
+MAX_ROWS_PER_THREAD = 4096
+
+
+def schedule(nest: Nest, number: int, options: Options) -> Nest:
+    """`nest`, scheduled as launch `number`."""
+    if nest.scheduled:
+        return nest
+    asked = dict(options.by_launch.get(number, {}))
+    common = {} if nest.auxiliary else dict(options.common)
+    if "tile" in common and not takes_tile(nest, common["tile"]):
+        del common["tile"]  # It is meant for another launch.
+    return _Scheduler(Request(**common | asked), number, options, LIMITS[options.target], nest).run()
+
+
+def takes_tile(nest: Nest, tile: Sequence[int]) -> bool:
+    return any(
+        len(tile) in (len(real_axes(each)), len(each.outer) * is_product(each)) for each in _forms(nest)
+    )
+
+
+def real_axes(nest: Nest) -> list[Axis]:
+    return [axis for axis in nest.axes if axis.role != "idle"]
+
+
+def describe_axes(nest: Nest) -> str:
+    return ", ".join(f"{axis.var.name} < {axis.extent}" for axis in real_axes(nest)) or "none"
+
+
+def _forms(nest: Nest) -> list[Nest]:
+    return [nest] if nest.scheduled else [nest, merged(nest)]
+
+
+@dataclass(slots=True)
+class _Scheduler:
+    request: Request
+    number: int
+    options: Options
+    limits: Limits
+    nest: Nest
+
+    def run(self) -> Nest:
+        request = self.request
+        self._settle_axes()
+        tiles = self._asked_tiles()
+        self._settle_vector(tiles)
+        if request.bind_thread:
+            self._bind_threads(request.bind_thread)
+        else:
+            self.nest = defaults.choose_threads(self.nest, tiles, self.limits, self.options.thread_reduction)
+        self.nest = replace(self.nest, unroll=request.unroll or defaults.default_unroll(self.nest))
+        blocks = self._asked_blocks(tiles)
+        whole = defaults.choose_tiles(self.nest, tiles, whole_rows=True)
+        split = any(blocks.get(axis.var, 1) > 1 for axis in self.nest.inner)
+        cache = self._row_cache(whole) if len(self.nest.sweeps) > 1 and not split else None
+        self.nest = whole if cache else defaults.choose_tiles(self.nest, tiles, whole_rows=False)
+        self._check_rows_per_thread()
+        if not request.unroll:
+            steps = next((axis.steps for axis in self.nest.unrolling_order if axis.steps > 1), 1)
+            # A row on chip ends in the same threads every time, so a fast path would only make warps diverge.
+            self.nest = replace(self.nest, unroll=1 if cache else min(self.nest.unroll, steps))
+        if blocks:
+            self.nest = self.nest.with_axes(lambda axis: replace(axis, blocks=blocks[axis.var]))
+        else:
+            may_split = self.options.thread_reduction and not cache
+            self.nest = defaults.choose_blocks(self.nest, self.limits, may_split=may_split)
+        return replace(self.nest, cache=cache or self._tile_cache(), scheduled=True)
+
+    def _refuse(self, cause: str, **cure: Any) -> ScheduleError:
+        keyed = {self.options.key(name, self.number): value for name, value in cure.items()}
+        return impossible(self.nest.origin, cause, keyed)
+
+    def _settle_axes(self) -> None:
+        """Merge axes unless sizes are given for them one by one, and add idle ones for surplus dimensions."""
+        request, fewest = self.request, merged(self.nest)
+        if request.tile and not takes_tile(self.nest, request.tile):
+            cause = f"the tile has {len(request.tile)} sizes, but the axes are: {describe_axes(self.nest)}"
+            raise self._refuse(cause, tile=None)
+        by_axis = request.dim or request.bind_thread or request.bind_block
+        if len(request.tile) < len(self.nest.axes) - is_product(self.nest) if request.tile else not by_axis:
+            self.nest = fewest
+        sizes = (request.bind_thread or (), request.bind_block or ())
+        needed = max([1, *(at + 1 for each in sizes for at, size in enumerate(each) if size > 1)])
+        idle = [Axis(Var(f"idle.{at}"), 1, "idle") for at in range(len(self.nest.axes), needed)]
+        self.nest = self.nest.with_row(self.nest.row, [*idle, *self.nest.axes])
+
+    def _asked_tiles(self) -> dict[Var, int]:
+        axes = real_axes(self.nest)
+        tiles = {axis.var: size for axis, size in zip(axes, self.request.tile or (), strict=False)}
+        for position, size in self.request.dim.items():
+            if position >= len(axes):
+                cause = f"dim names axis {position} of launch {self.number}, whose axes, counted from 0, are"
+                raise impossible(self.nest.origin, f"{cause}: {describe_axes(self.nest)}", {"dim": None})
+            if tiles.setdefault(axes[position].var, size) != size:
+                cause = f"dim and tile are one attribute, but they differ for axis {position}"
+                raise impossible(self.nest.origin, cause, {"dim": None})
+        return tiles
+
+    def _settle_vector(self, tiles: dict[Var, int]) -> None:
+        x = self.nest.binding_order[0]
+        tile = tiles.get(x.var)
+        # Who binds threads expects neighbouring threads on neighbouring elements.
+        vector = self.request.vector or (1 if self.request.bind_thread else default_vector(self.nest, tile))
+        if tile is not None and tile < x.extent and tile % vector:
+            cause = f"a tile of {tile} along '{x.var.name}' cannot hold whole vectors of {vector}"
+            raise self._refuse(cause, vector=math.gcd(tile, vector))
+        vectorised = with_vector(self.nest, vector)
+        self.nest = self.nest.with_axes(lambda axis: vectorised if axis == x else axis)
+
+    def _bind_threads(self, sizes: tuple[int, ...]) -> None:
+        allowed, room = [], self.limits.threads
+        for size, limit in zip(sizes, self.limits.block, strict=False):
+            allowed.append(min(size, limit, room))
+            room //= allowed[-1]
+        if tuple(allowed) != sizes:
+            raise self._refuse(
+                f"bind_thread asks for {' x '.join(map(str, sizes))} threads, but a block holds at most "
+                f"{self.limits.threads} in all and {self.limits.block[2]} along z",
+                bind_thread=tuple(allowed),
+            )
+        threads = self._deal(sizes, lambda axis: axis.extent)
+        self.nest = self.nest.with_axes(lambda axis: replace(axis, threads=threads[axis.var]))
+        spread = [axis for axis in self.nest.inner if axis.threads > 1]
+        if spread and not self.options.thread_reduction:
+            cause = (
+                f"bind_thread puts {spread[0].threads} threads on '{spread[0].var.name}', which is reduced, "
+                "but enable_akg_reduce_lib is off, so a reduction must stay in one thread"
+            )
+            raise impossible(self.nest.origin, cause, {"enable_akg_reduce_lib": True})
+
+    def _asked_blocks(self, tiles: dict[Var, int]) -> dict[Var, int]:
+        sizes = self.request.bind_block
+        if not sizes:
+            return {}
+        allowed = tuple(map(min, sizes, self.limits.grid))
+        if allowed != sizes:
+            cause = f"bind_block asks for {sizes} blocks, but a grid holds at most {self.limits.grid}"
+            raise self._refuse(cause, bind_block=allowed)
+        tiled = defaults.choose_tiles(self.nest, tiles, whole_rows=False)
+        return self._deal(sizes, lambda axis: tiled.axis(axis.var).tiles)
+
+    def _deal(self, sizes: tuple[int, ...], capacity: Callable[[Axis], int]) -> dict[Var, int]:
+        """x and y go to an axis each. The axes beyond share z, the innermost taking what it can fill."""
+        x, y, z = (*sizes, 1, 1)[:3]
+        order = self.nest.binding_order
+        dealt = {axis.var: size for axis, size in zip(order, (x, y), strict=False)}
+        for axis in order[2:]:
+            dealt[axis.var] = capacity(axis) if axis is not order[-1] and z % capacity(axis) == 0 else z
+            z //= dealt[axis.var]
+        return dealt
+
+    def _row_cache(self, whole: Nest) -> str | None:
+        cache, elements = self.request.cache, defaults.row_elements(whole)
+        if cache == "registers" and elements > MAX_REGISTER_ELEMENTS:
+            raise self._refuse(
+                f"each thread would keep {elements} elements in registers, and {MAX_REGISTER_ELEMENTS} is the most "
+                "that it can. More threads along the row would each keep fewer",
+                cache="none",
+            )
+        if cache is None and defaults.fits_in_registers(whole):
+            return "registers"
+        return None if cache == "none" else cache
+
+    def _tile_cache(self) -> str:
+        fits = stageable(self.nest) and defaults.staged_bytes(self.nest) <= self.limits.shared_bytes * 0.8
+        return self.request.cache or ("shared" if fits else "none")
+
+    def _check_rows_per_thread(self) -> None:
+        rows = math.prod(ceil_div(axis.tile, axis.threads) for axis in self.nest.outer)
+        if self.nest.inner and rows > MAX_ROWS_PER_THREAD:
+            cause = f"the tile gives each thread {rows} results to hold at once, and {MAX_ROWS_PER_THREAD} is the most"
+            raise self._refuse(cause, tile=None)

@@ -1,0 +1,58 @@
+"""How many elements a thread takes at once, and where each row's first vector starts."""
+
+from dataclasses import replace
+
+from kbench.compiler.ir.expressions import ZERO, Expr, substitute, variables
+from kbench.compiler.ir.indices import is_multiple, residue, simplified
+from kbench.compiler.ir.program import Axis, Nest, axis_vars
+from kbench.compiler.schedule.limits import ACCESS_BYTES
+from kbench.compiler.schedule.reuse import Access, global_accesses, is_product, is_straight, stageable
+
+MIN_SKEWED_VECTORS = {1: 8, 2: 32, 4: 512, 8: 1024}
+"""By element size, the row length from which vectors repay the scalar head and tail that they bring."""
+
+
+def default_vector(nest: Nest, tile: int | None) -> int:
+    """The widest vector with which all the nest's main streams of memory stay aligned."""
+    x = nest.binding_order[0]
+    streams = _streams(nest)
+    if not streams or not is_straight(nest):
+        return 1
+    size = max(access.load.dtype.itemsize for access in streams)
+    vector = ACCESS_BYTES // max(size, 4 * is_product(nest))
+    main = [access for access in streams if 4 * access.load.buffer.size >= streams[0].load.buffer.size]
+    while vector > 1:
+        skew = with_vector(nest, vector).skew
+        aligned = all(is_multiple(_row_start(access, x) - (skew or ZERO), vector) for access in main)
+        long_enough = x.extent >= vector * (MIN_SKEWED_VECTORS[size] if skew else 1)
+        if (
+            (aligned or is_product(nest))
+            and long_enough
+            and (tile is None or tile % vector == 0 or tile >= x.extent)
+        ):
+            break
+        vector //= 2
+    return vector
+
+
+def with_vector(nest: Nest, vector: int) -> Axis:
+    """The axis on x, skewed if that aligns the main stream.
+
+    A skew differs from row to row, so it cannot be had if threads keep values by column or share a tile.
+    """
+    x = replace(nest.binding_order[0], vector=vector)
+    streams = _streams(nest)
+    if vector == 1 or not streams or (nest.inner and not x.inner) or stageable(nest):
+        return x
+    start = _row_start(streams[0], x)
+    if is_multiple(start, vector) or not variables(start) <= set(axis_vars(nest.axes)):
+        return x
+    return replace(x, skew=simplified(residue(start, vector).expr() % vector, {}))
+
+
+def _streams(nest: Nest) -> list[Access]:
+    return [access for access in global_accesses(nest) if access.stride(nest.binding_order[0]) == 1]
+
+
+def _row_start(access: Access, x: Axis) -> Expr:
+    return substitute(access.offset, {x.var: ZERO})

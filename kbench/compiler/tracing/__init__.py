@@ -1,0 +1,1 @@
+"""The front end that records what a NumPy function does to its arguments."""

@@ -1,0 +1,137 @@
+"""Views, slices and gathers."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from kbench.compiler.dtypes import BOOL, INT64
+from kbench.compiler.graph.nodes import Node
+from kbench.compiler.tracing.elementwise import cast, constant, embed, where
+from kbench.compiler.tracing.recorder import record, refusal
+
+
+def stand_in(node: Node) -> Any:
+    """An array that takes no memory, on which NumPy can check a call and work out its shape."""
+    return np.broadcast_to(np.zeros((), node.dtype), node.shape)
+
+
+def reshape(node: Node, shape: Sequence[int]) -> Node:
+    return node if node.shape == tuple(shape) else record("reshape", node.dtype, tuple(shape), node)
+
+
+def transpose(node: Node, order: Sequence[int]) -> Node:
+    if list(order) == sorted(order):
+        return node
+    return record(
+        "transpose", node.dtype, tuple(node.shape[axis] for axis in order), node, detail=tuple(order)
+    )
+
+
+def broadcast(node: Node, shape: Any) -> Node:
+    full = np.broadcast_to(stand_in(node), shape).shape
+    return node if node.shape == full else record("broadcast", node.dtype, full, node)
+
+
+def is_basic(key: Sequence[Any]) -> bool:
+    """Whether indexing with `key` gives a view."""
+    return not any(
+        isinstance(item, Node | np.ndarray | list | tuple | range | bool | np.bool_) for item in key
+    )
+
+
+def take_item(node: Node, key: Sequence[Any]) -> Node:
+    """`node[key]`, where traced index arrays are nodes."""
+    if is_basic(key):
+        detail, extents = _window(node, key)
+        whole = extents == node.shape and all(step > 0 for _, step in detail)
+        sliced = node if whole else record("slice", node.dtype, extents, node, detail=detail)
+        return reshape(sliced, stand_in(node)[tuple(key)].shape)
+    items = _spell_out(node, key)
+    picked = [axis for axis, item in enumerate(items) if not isinstance(item, slice | None)]
+    base = take_item(node, [slice(None) if axis in picked else item for axis, item in enumerate(items)])
+    others = [axis for axis in range(len(items)) if axis not in picked]
+    indices = index_arrays([items[axis] for axis in picked], [base.shape[axis] for axis in picked])
+    shape = indices[0].shape + tuple(base.shape[axis] for axis in others)
+    gathered = record("gather", node.dtype, shape, transpose(base, picked + others), *indices)
+    # NumPy puts the picked axes back in their place if they stood together, and else leaves them in front.
+    written = [
+        position
+        for position, item in enumerate(key)
+        if item is not ... and not isinstance(item, slice | None)
+    ]
+    before = picked[0] if written[-1] - written[0] == len(written) - 1 else 0
+    rank = len(indices[0].shape)
+    return transpose(gathered, [*range(rank, rank + before), *range(rank), *range(rank + before, len(shape))])
+
+
+def with_item(node: Node, key: Sequence[Any], value: Node) -> Node:
+    """`node` after `node[key] = value`."""
+    value = cast(value, node.dtype)
+    if len(key) == 1 and not is_basic(key) and not value.shape:
+        mask = key[0] if isinstance(key[0], Node) else embed(key[0])
+        if mask.dtype == BOOL and mask.shape == node.shape[: len(mask.shape)]:
+            mask = reshape(mask, mask.shape + (1,) * (len(node.shape) - len(mask.shape)))
+            return where(mask, (value, False), (node, False))
+    if not is_basic(key):
+        raise refusal(
+            "kbench cannot assign through an index array", "Use np.where, np.add.at or a @kb.kernel"
+        )
+    detail, extents = _window(node, key)
+    shape = stand_in(node)[tuple(key)].shape
+    while len(value.shape) > len(shape) and value.shape[0] == 1:
+        value = reshape(value, value.shape[1:])
+    value = reshape(broadcast(value, shape), extents)
+    return record("place", node.dtype, node.shape, node, value, detail=detail) if value.size else node
+
+
+def index_arrays(items: Sequence[Any], extents: Sequence[int]) -> list[Node]:
+    nodes = []
+    for item, extent in zip(items, extents, strict=True):
+        if not isinstance(item, Node):
+            item = np.asarray(item, None if np.size(item) else INT64)
+            if item.dtype.kind in "iu" and item.size and not -extent <= item.min() <= item.max() < extent:
+                raise IndexError(f"an index is out of bounds for an axis with size {extent}")
+        if item.dtype == BOOL:
+            raise refusal("a boolean mask gives a shape that depends on the data", "Use np.where")
+        if item.dtype.kind not in "iu":
+            raise IndexError("arrays used as indices must be of integer type")
+        nodes.append(item if isinstance(item, Node) else embed(item))
+    shape = np.broadcast_shapes(*(node.shape for node in nodes))
+    return [broadcast(node, shape) for node in nodes]
+
+
+def concatenate(nodes: Sequence[Node], axis: int) -> Node:
+    rest = {node.shape[:axis] + node.shape[axis + 1 :] for node in nodes}
+    if len(rest) > 1:
+        raise ValueError(f"arrays to concatenate must agree on all axes but axis {axis}")
+    shape = list(nodes[0].shape)
+    shape[axis] = sum(node.shape[axis] for node in nodes)
+    result, start = constant(0, nodes[0].dtype, tuple(shape)), 0
+    for node in nodes:
+        result = with_item(result, [*[slice(None)] * axis, slice(start, start + node.shape[axis])], node)
+        start += node.shape[axis]
+    return result
+
+
+def _spell_out(node: Node, key: Sequence[Any]) -> list[Any]:
+    """`key` with a slice for each axis that it passes over."""
+    missing = len(node.shape) - sum(item is not None and item is not ... for item in key)
+    if any(getattr(item, "dtype", None) == BOOL for item in key):
+        raise refusal("a boolean mask gives a shape that depends on the data", "Use np.where")
+    if missing < 0:
+        raise IndexError(f"too many indices for an array with {len(node.shape)} axes")
+    at = next((position for position, item in enumerate(key) if item is ...), len(key))
+    return [*key[:at], *[slice(None)] * missing, *key[at + 1 :]]
+
+
+def _window(node: Node, key: Sequence[Any]) -> tuple[tuple[tuple[int, int], ...], tuple[int, ...]]:
+    """The start and step, and the extent, that a basic index leaves of each axis."""
+    stand_in(node)[tuple(key)]
+    items = [item for item in _spell_out(node, key) if item is not None]
+    spans = [
+        range(extent)[item] if isinstance(item, slice) else range(extent)[operator.index(item) :][:1]
+        for item, extent in zip(items, node.shape, strict=True)
+    ]
+    return tuple((span.start, span.step) for span in spans), tuple(map(len, spans))

@@ -1,0 +1,74 @@
+"""Watches the user's frames during a trace, for the line and the name of each value."""
+
+import inspect
+from collections.abc import Callable
+from contextvars import ContextVar
+from types import CodeType, FrameType
+from typing import Any
+
+from kbench.compiler.dtypes import SUPPORTED, DType
+from kbench.compiler.graph.nodes import LEAVES, Node
+from kbench.core.errors import UnsupportedError
+from kbench.core.findings import Hint, Origin
+
+MAX_OPERATIONS = 5000
+
+
+class Recorder:
+    def __init__(self, definition: Origin, node_of: Callable[[object], Node | None]) -> None:
+        self.origin = definition
+        """The line that is running."""
+        self.names: dict[Node, str] = {}
+        self.functions: dict[CodeType, None] = {}
+        self.hints: dict[Hint, None] = {}
+        self.operations = 0
+        self.caller: FrameType | None = None
+        """The frame that calls the user's function."""
+        self._node_of = node_of
+        self._frames: list[FrameType] = []
+
+    def look(self) -> Origin:
+        """Note the user's line, and what their variables hold by now."""
+        frames = []
+        frame = inspect.currentframe()
+        while frame and frame is not self.caller:
+            if not is_library(frame):
+                frames.append(frame)
+            frame = frame.f_back
+        # A frame that has returned since the last look still holds its final variables.
+        for each in dict.fromkeys(self._frames + frames):
+            for name, value in each.f_locals.items():
+                node = self._node_of(value)
+                if node and node.viewed().op not in LEAVES and name.isidentifier():
+                    self.names.setdefault(node.viewed(), name)
+        self._frames = frames
+        self.functions |= dict.fromkeys(each.f_code for each in reversed(frames))
+        if frames:
+            self.origin = Origin(frames[0].f_code.co_filename, frames[0].f_lineno)
+        return self.origin
+
+
+RECORDER: ContextVar[Recorder] = ContextVar("recorder")
+
+
+def is_library(frame: FrameType) -> bool:
+    return f"{frame.f_globals.get('__name__')}.".startswith(("kbench.compiler.", "numpy."))
+
+
+def refusal(cause: str, cure: str) -> UnsupportedError:
+    return UnsupportedError(f"{RECORDER.get().look()}: {cause}. {cure}.")
+
+
+def record(op: str, dtype: DType, shape: tuple[int, ...], *args: Node, detail: Any = None) -> Node:
+    recorder = RECORDER.get()
+    recorder.operations += 1
+    if recorder.operations > MAX_OPERATIONS:
+        raise refusal(
+            f"the function takes more than {MAX_OPERATIONS} operations",
+            "Tracing unrolls Python loops: work on whole arrays, or write the loops in a @kb.kernel",
+        )
+    if dtype not in SUPPORTED:
+        raise refusal(
+            f"kbench cannot compute with {dtype}", "Use bool, an integer or a real floating-point type"
+        )
+    return Node(op, dtype, tuple(map(int, shape)), args, detail, origin=recorder.look())
