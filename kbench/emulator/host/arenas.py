@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from kbench.core.job import Bytes
-from kbench.emulator.machine.memory import POISON
+from kbench.emulator.machine.cells import POISON
 from kbench.emulator.machine.races import Use
 from kbench.emulator.machine.state import Arena
 

@@ -64,6 +64,8 @@ class LoadedLaunch:
         machine.ops = keeper.pin(program.ops)
         machine.register_slots = program.register_slots
         machine.shared_size = self.shared_size
+        zeroed = program.layout.zeroed_shared()
+        machine.zeroed_shared_start, machine.zeroed_shared_size = zeroed.start, len(zeroed)
         machine.block_count = math.prod(self.launch.grid)
         machine.thread_count = self.threads
         machine.warp_count = self.warps

@@ -10,6 +10,9 @@ from kbench.emulator.ptx.syntax import Module, Variable
 DYNAMIC_SHARED = 1
 """The number of the region that every `extern __shared__` array names. Number 0 stays empty, for null."""
 
+RESERVED_SHARED = Variable("the driver's shared memory", "shared", "b8", (1024,), 1024, 16)
+"""Cooperative groups keep their barriers here, and count on them starting at zero."""
+
 _PADDING = 16
 
 
@@ -55,6 +58,11 @@ class Layout:
         if (space, variable.name) not in self._numbers:
             self._add(space, variable)
         return region_address(space, self._numbers[space, variable.name])
+
+    def zeroed_shared(self) -> range:
+        number = self._numbers.get((Space.SHARED, RESERVED_SHARED.name))
+        base = self.extents[Space.SHARED][number].base if number else 0
+        return range(base, base + RESERVED_SHARED.size if number else 0)
 
     def function_address(self, name: str) -> int:
         return region_address(Space.FUNCTION, 0) + _PADDING * list(self._module.functions).index(name)

@@ -7,7 +7,7 @@ import numpy as np
 
 from kbench.emulator.isa.lookup import lookup
 from kbench.emulator.isa.semantics import Semantics
-from kbench.emulator.lowering.layout import Layout, padded
+from kbench.emulator.lowering.layout import RESERVED_SHARED, Layout, padded
 from kbench.emulator.lowering.steps import InMemory, Label, Reg, Routine, Step
 from kbench.emulator.lowering.uniforms import SPECIAL_REGISTERS, Uniforms
 from kbench.emulator.machine.code import Flag, Kind, shortened
@@ -26,7 +26,8 @@ from kbench.emulator.ptx.syntax import (
     Variable,
 )
 
-STACK_POINTERS = ("%SP", "%SPL")
+_STACK_POINTERS = ("%SP", "%SPL")
+_RESERVED_SHARED_OFFSETS = ("%reserved_smem_offset_begin", "%reserved_smem_offset_1")
 _CLOCKS = ("%clock", "%clock64", "%globaltimer", "%globaltimer_lo")
 
 
@@ -138,9 +139,9 @@ class Scope:
     def place(self, label: Label) -> None:
         self.emit(Kind.JOIN, label=label)
 
-    def fresh(self, type_name: str) -> Register:
-        name = f"temporary {len(self._registers)}"
-        self._registers[name] = Reg(name, type_name.endswith("64"))
+    def fresh(self, type_name: str, name: str = "") -> Register:
+        name = name or f"temporary {len(self._registers)}"
+        self._registers.setdefault(name, Reg(name, type_name.endswith("64")))
         return Register(name)
 
     def register(self, name: str) -> Reg:
@@ -173,6 +174,8 @@ class Scope:
             return self._symbol_value(operand, wide)
         if (address := self.frame_address(operand, 0)) is not None:
             return self.constant(address, True)
+        if operand.name in _RESERVED_SHARED_OFFSETS:
+            return self.constant(shortened(self.layout.address(RESERVED_SHARED)), wide)
         if operand.name in _CLOCKS:
             return self.emit(Kind.CLOCK, (Reg(operand.name, wide),)).results[0]
         register = self.register(operand.name)
@@ -180,7 +183,7 @@ class Scope:
 
     def frame_address(self, base: Operand | None, offset: int) -> int | None:
         """Where `%SP + offset` points, given that each variable of the frame lies in its own region."""
-        if self._depot and isinstance(base, Register) and base.name in STACK_POINTERS:
+        if self._depot and isinstance(base, Register) and base.name in _STACK_POINTERS:
             return self._local_address(self._depot, offset)
         return None
 

@@ -26,6 +26,7 @@ def arrive_at_barrier(m: Machine, path: Path) -> None:
         return
     barrier = m.block.barriers[number]
     if not barrier.threads:
+        m.block.barriers_in_use |= 1 << number
         barrier.expected = expected
         barrier.site = site
         barrier.first_thread = thread_of(m, first)
@@ -104,6 +105,7 @@ def release(m: Machine, number: int) -> None:
                 _resume(m, barrier, warp, path)
     if released == block.live_threads:
         block.synced_at = tick(m)
+    block.barriers_in_use &= ~(1 << number)
     barrier.threads = 0
     barrier.votes = 0
     barrier.origin = 0

@@ -1,7 +1,7 @@
 """The table of faults. A million strikes at one site fill one slot."""
 
 from kbench.emulator.machine.state import FAULT_SLOTS, Fault, Machine, Status
-from kbench.emulator.native.functions import inlined, native, rare
+from kbench.emulator.native.functions import inlined, native, out_of_line
 
 NO_REGION = -1
 
@@ -17,7 +17,7 @@ def thread_of(m: Machine, lane: int) -> int:
     return m.warp.index * 32 + lane
 
 
-@rare
+@out_of_line
 def fault_slot(m: Machine, kind: int, site: int, region: int, other_site: int) -> int:
     """Never 0, so that an origin can tell a slot from none."""
     slot = (kind + site * 40503 + region * 9973 + other_site * 257) & (FAULT_SLOTS - 1)
@@ -56,7 +56,7 @@ def strike(m: Machine, fault: Fault, thread: int, offset: int) -> bool:
     return True
 
 
-@rare
+@out_of_line
 def report(m: Machine, kind: int, site: int, region: int, thread: int, offset: int) -> int:
     slot = fault_slot(m, kind, site, region, 0)
     strike(m, m.faults[slot], thread, offset)

@@ -1,18 +1,19 @@
 """Runs one path of a warp, an instruction at a time for all its lanes."""
 
 from kbench.emulator.machine.barriers import arrive_at_barrier, release_if_complete
+from kbench.emulator.machine.cells import forget
 from kbench.emulator.machine.code import ALL_LANES, Fate, Flag, Kind, Op
 from kbench.emulator.machine.collectives import arrive_in_warp, settle
 from kbench.emulator.machine.copies import EVERY_GROUP, await_copies, commit_copies
 from kbench.emulator.machine.faults import NO_REGION, report, stop, thread_of
-from kbench.emulator.machine.memory import access, check_alignment, compute_addresses, forget
+from kbench.emulator.machine.memory import access, check_alignment, compute_addresses
 from kbench.emulator.machine.observing import observer_of
 from kbench.emulator.machine.ordering import fence
 from kbench.emulator.machine.paths import callee_context, fate_of, split
 from kbench.emulator.machine.registers import define, read, true_lanes, write
-from kbench.emulator.machine.state import BARRIERS, FaultKind, Machine, Path, PathState, Status, Warp
+from kbench.emulator.machine.state import FaultKind, Machine, Path, PathState, Status, Warp
 from kbench.emulator.machine.undefined import absorb, propagate, require_defined, undefine
-from kbench.emulator.native.functions import inlined, native, rare
+from kbench.emulator.native.functions import inlined, native, out_of_line
 from kbench.emulator.native.pointers import address_of
 from kbench.emulator.native.primitives import call_address, count_bits, lowest_bit, set_bits
 
@@ -162,7 +163,7 @@ def _loop_back(m: Machine, path: Path, site: int) -> None:
         _suspect_loop(m, path, site)
 
 
-@rare
+@out_of_line
 def _suspect_loop(m: Machine, path: Path, site: int) -> None:
     """The budget is spent. Of the loops that go round in a last stretch of work, the outermost is to blame."""
     block = m.block
@@ -179,7 +180,7 @@ def _suspect_loop(m: Machine, path: Path, site: int) -> None:
         stop(m, Status.HUNG)
 
 
-@rare
+@out_of_line
 def _abort(m: Machine, op: Op, lanes: int, site: int) -> None:
     for lane in set_bits(lanes):
         message = read(m.warp.registers, op.operands[0], lane) if op.sources else 0
@@ -196,6 +197,5 @@ def _exit(m: Machine, warp: Warp, path: Path, lanes: int) -> None:
     await_copies(m, warp, lanes, EVERY_GROUP)
     if warp.live:
         settle(m, warp, False)
-    for number in range(BARRIERS):
-        if m.block.barriers[number].threads:
-            release_if_complete(m, number)
+    for number in set_bits(m.block.barriers_in_use):
+        release_if_complete(m, number)

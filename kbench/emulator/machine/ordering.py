@@ -8,7 +8,7 @@ threads' accesses are ordered. Anything finer (part of a warp, a named barrier, 
 from kbench.emulator.machine.code import ALL_LANES, Flag, Op
 from kbench.emulator.machine.faults import stop
 from kbench.emulator.machine.state import COVER_SLOTS, HEADROOM, Machine, Status, Warp
-from kbench.emulator.native.functions import inlined, native, rare
+from kbench.emulator.native.functions import inlined, native, out_of_line
 from kbench.emulator.native.pointers import Array
 from kbench.emulator.native.primitives import set_bits
 
@@ -234,7 +234,7 @@ def _enqueue(m: Machine, index: int) -> None:
         m.queue_tail += 1
 
 
-@rare
+@out_of_line
 def _is_known(m: Machine, root: int, block: int, thread: int, time: int) -> bool:
     """Search breadth first, since what was learnt last is asked about most.
 

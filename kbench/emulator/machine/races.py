@@ -9,6 +9,7 @@ from enum import IntEnum
 
 from kbench.emulator.machine.code import Fate, Flag, Op
 from kbench.emulator.machine.faults import fault_slot, strike, thread_of
+from kbench.emulator.machine.lanes import lanes_like_next
 from kbench.emulator.machine.ordering import (
     BENIGN,
     PENDING,
@@ -23,7 +24,12 @@ from kbench.emulator.machine.ordering import (
     stamp_thread,
 )
 from kbench.emulator.machine.state import Arena, FaultKind, Machine
-from kbench.emulator.native.functions import inlined, native, rare
+from kbench.emulator.native.functions import inlined, native, out_of_line
+from kbench.emulator.native.primitives import set_bits
+
+_THREAD_BITS = 1023 << THREAD_SHIFT
+_WARP_BITS = (1023 & ~31) << THREAD_SHIFT
+_PENDING_STAMP = PENDING << TIME_SHIFT
 
 
 class Use(IntEnum):
@@ -39,7 +45,7 @@ class Cause(IntEnum):
     COPY_PENDING = 1
 
 
-@rare
+@out_of_line
 def _report(m: Machine, kind: int, granule: int, lane: int, other: int) -> None:
     access = m.access
     fault = m.faults[fault_slot(m, kind, access.site, access.region, stamp_site(other))]
@@ -91,7 +97,11 @@ def _record(m: Machine, kind: int, granule: int, mine: int) -> None:
     distance = _distance(m, before, mine)
     if distance:
         farthest = m.access.arena.accesses[kind + 1]
-        if distance >= _distance(m, farthest[granule], mine):
+        far = farthest[granule]
+        far_distance = _distance(m, far, mine)
+        # Of lanes that read at one time, the first and the last are the likeliest to be in different tiles.
+        same_time = distance == 1 and (far ^ before) >> TIME_SHIFT == 0 and far < mine
+        if distance > far_distance or (distance == far_distance and not same_time):
             farthest[granule] = before
 
 
@@ -111,38 +121,110 @@ def _check_against_write(m: Machine, granule: int, lane: int) -> None:
 
 
 @inlined
-def check_read(m: Machine, granule: int, lane: int) -> None:
-    arena = m.access.arena
-    if arena.writes[granule] >= m.access.floor:
-        _check_against_write(m, granule, lane)
-    if arena.kinds_seen & (1 << Use.ATOMIC_WRITE):
-        other = _unordered_of(m, Use.ATOMIC_WRITE, granule, lane)
-        if other:
-            _report(m, FaultKind.RACE, granule, lane, other)
-    _record(m, Use.READ, granule, _stamp(m, lane))
+def granule_of(m: Machine, lane: int, part: int) -> int:
+    return (m.places[lane] >> m.access.arena.granule_shift) + part
 
 
 @inlined
-def check_write(m: Machine, granule: int, lane: int, changes: bool) -> None:
-    """`changes` is false for a store of the value that is already there."""
-    arena = m.access.arena
-    mine = _stamp(m, lane)
-    if arena.writes[granule] >= m.access.floor or _may_have_others(m, granule):
-        mine |= _check_write_against_all(m, granule, lane, changes)
-    arena.writes[granule] = mine
-
-
-@inlined
-def _may_have_others(m: Machine, granule: int) -> bool:
-    arena = m.access.arena
-    if arena.kinds_seen == 1 << Use.READ:
-        return arena.accesses[Use.READ][granule] >= m.access.floor
-    return arena.kinds_seen != 0
+def _may_conflict(other: int, mine: int, floor: int, own_floor: int) -> bool:
+    """A quick test that clears what a floor orders, and this thread's own completed accesses."""
+    return other >= floor and (
+        (other ^ mine) & _THREAD_BITS != 0 or other < own_floor or other >= _PENDING_STAMP
+    )
 
 
 @native
-def _check_write_against_all(m: Machine, granule: int, lane: int, changes: bool) -> int:
-    arena = m.access.arena
+def check_reads(m: Machine, lanes: int, part: int) -> None:
+    """Granule number `part` of each lane's access. The usual cases never leave this loop."""
+    access = m.access
+    arena = access.arena
+    arena.kinds_seen |= 1 << Use.READ
+    doubtful = lanes if arena.kinds_seen & (1 << Use.ATOMIC_WRITE) else 0
+    places = m.places
+    shift = arena.granule_shift
+    writes = arena.writes
+    latest = arena.accesses[Use.READ]
+    farthest = arena.accesses[Use.READ + 1]
+    floor = access.floor
+    own_floor = m.block.resumed_at << TIME_SHIFT
+    stamp = access.stamp
+    is_shared = access.is_shared
+    # Of neighbours that read one place, only the first and the last would be recorded.
+    like_next = lanes & (lanes >> 1) & lanes_like_next(places)
+    between = like_next & (like_next << 1)
+    for lane in set_bits(lanes & ~doubtful & ~between):
+        granule = (places[lane] >> shift) + part
+        mine = stamp + (lane << THREAD_SHIFT)
+        before = latest[granule]
+        if _may_conflict(writes[granule], mine, floor, own_floor):
+            doubtful |= 1 << lane
+        elif not _may_conflict(before, mine, floor, own_floor):
+            latest[granule] = mine
+        elif is_shared:
+            far = farthest[granule]
+            is_nearer = (far ^ mine) & _WARP_BITS == 0 and ((far ^ before) >> TIME_SHIFT != 0 or far >= mine)
+            if far < floor or (before ^ mine) & _WARP_BITS or is_nearer:
+                farthest[granule] = before
+            latest[granule] = mine
+        else:
+            doubtful |= 1 << lane
+    for lane in set_bits(doubtful | between if doubtful else 0):
+        _check_read(m, granule_of(m, lane, part), lane)
+
+
+@out_of_line
+def _check_read(m: Machine, granule: int, lane: int) -> None:
+    _check_against_write(m, granule, lane)
+    other = _unordered_of(m, Use.ATOMIC_WRITE, granule, lane)
+    if other:
+        _report(m, FaultKind.RACE, granule, lane, other)
+    _record(m, Use.READ, granule, _stamp(m, lane))
+
+
+@native
+def stamp_plain_writes(m: Machine, lanes: int, size: int) -> int:
+    """Record the writes that plainly conflict with nothing. The other lanes are returned, for `check_write`."""
+    access = m.access
+    arena = access.arena
+    if arena.kinds_seen & ~(1 << Use.READ):
+        return lanes
+    places = m.places
+    shift = arena.granule_shift
+    writes = arena.writes
+    latest = arena.accesses[Use.READ]
+    farthest = arena.accesses[Use.READ + 1]
+    has_readers = arena.kinds_seen
+    floor = access.floor
+    own_floor = m.block.resumed_at << TIME_SHIFT
+    stamp = access.stamp
+    contested = 0
+    for part in range(size >> shift):
+        for lane in set_bits(lanes & ~contested):
+            granule = (places[lane] >> shift) + part
+            mine = stamp + (lane << THREAD_SHIFT)
+            was_read = has_readers and latest[granule] >= floor
+            if _may_conflict(writes[granule], mine, floor, own_floor) or (
+                was_read
+                and (_may_conflict(latest[granule], mine, floor, own_floor) or farthest[granule] >= floor)
+            ):
+                contested |= 1 << lane
+            else:
+                writes[granule] = mine
+    return contested
+
+
+@native
+def check_write(m: Machine, granule: int, lane: int, changes: bool) -> None:
+    """`changes` is false for a store of the value that is already there."""
+    mine = _stamp(m, lane)
+    if m.access.arena.writes[granule] != mine:
+        m.access.arena.writes[granule] = mine | _check_write_against_all(m, granule, lane, changes)
+    else:
+        _check_write_against_readers(m, granule, lane, changes)
+
+
+@native
+def _check_write_against_readers(m: Machine, granule: int, lane: int, changes: bool) -> None:
     atomic = _unordered_of(m, Use.ATOMIC_WRITE, granule, lane)
     if atomic:
         _report(m, FaultKind.RACE, granule, lane, atomic)
@@ -151,6 +233,13 @@ def _check_write_against_all(m: Machine, granule: int, lane: int, changes: bool)
         reader = reader if reader else _unordered_of(m, Use.ATOMIC_READ, granule, lane)
         if reader:
             _report(m, FaultKind.RACE, granule, lane, reader)
+
+
+@native
+def _check_write_against_all(m: Machine, granule: int, lane: int, changes: bool) -> int:
+    """Returns the flag for the new stamp."""
+    _check_write_against_readers(m, granule, lane, changes)
+    arena = m.access.arena
     written = arena.writes[granule]
     if not _is_unordered(m, written, lane, False):
         return 0

@@ -5,10 +5,10 @@ An undefined value carries an origin, which says whom to blame if it is ever use
 
 from kbench.emulator.isa.handlers import REGISTER_SHIFT
 from kbench.emulator.machine.code import ALL_LANES
+from kbench.emulator.machine.lanes import nonzero_words
 from kbench.emulator.machine.state import Warp
 from kbench.emulator.native.functions import inlined, native
 from kbench.emulator.native.pointers import Array, Word, at
-from kbench.emulator.native.primitives import nonzero_words
 
 
 def place_of(registers: int, register: int) -> int:
@@ -28,12 +28,6 @@ def write(registers: int, register: int, lane: int, value: int) -> None:
         at(Array[int], place_of(registers, register))[lane] = value
     else:
         at(Array[Word], place_of(registers, register))[lane] = value
-
-
-@native
-def write_all(registers: int, register: int, value: int) -> None:
-    for lane in range(32):
-        write(registers, register, lane, value)
 
 
 @inlined

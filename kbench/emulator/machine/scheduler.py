@@ -7,17 +7,19 @@ GPU would have had it resident all along.
 import ctypes
 
 from kbench.emulator.machine.barriers import force_a_barrier
+from kbench.emulator.machine.cells import forget
+from kbench.emulator.machine.code import ALL_LANES
 from kbench.emulator.machine.collectives import settle
 from kbench.emulator.machine.faults import stop
 from kbench.emulator.machine.interpreter import run_path
-from kbench.emulator.machine.memory import forget
+from kbench.emulator.machine.lanes import set_words
 from kbench.emulator.machine.ordering import begin_turn
 from kbench.emulator.machine.paths import NO_PATH, choose
-from kbench.emulator.machine.registers import write_all
-from kbench.emulator.machine.state import BARRIERS, Barrier, Block, Machine, PathState, Status, Warp
+from kbench.emulator.machine.registers import place_of
+from kbench.emulator.machine.state import Barrier, Block, Machine, PathState, Status, Warp
 from kbench.emulator.native.functions import inlined, native
 from kbench.emulator.native.pointers import address_of
-from kbench.emulator.native.primitives import fill_bytes
+from kbench.emulator.native.primitives import fill_bytes, set_bits
 
 _BARRIER_BYTES = ctypes.sizeof(Barrier)
 
@@ -130,13 +132,21 @@ def _start(m: Machine, block: Block) -> None:
     block.loop_rank = 0
     block.shared.kinds_seen = 0
     forget(block.shared, 0, m.shared_size)
+    fill_bytes(block.shared.data + m.zeroed_shared_start, 0, m.zeroed_shared_size)
+    fill_bytes(block.shared.undefined + m.zeroed_shared_start, 0, m.zeroed_shared_size)
     if block.has_knowledge and block.shared.released:
         fill_bytes(address_of(block.shared.released), 0, 4 * (m.shared_size >> block.shared.granule_shift))
-    for number in range(BARRIERS):
-        if block.barriers[number].threads:
-            fill_bytes(address_of(block.barriers[number]), 0, _BARRIER_BYTES)
+    for number in set_bits(block.barriers_in_use):
+        fill_bytes(address_of(block.barriers[number]), 0, _BARRIER_BYTES)
+    block.barriers_in_use = 0
     for index in range(m.warp_count):
         _start_warp(m, block, block.warps[index])
+    rest = block.index
+    for axis in range(3):
+        register = m.block_index_registers[axis]
+        for index in range(m.warp_count if register else 0):
+            set_words(place_of(block.warps[index].registers, register), ALL_LANES, rest % m.grid[axis])
+        rest //= m.grid[axis]
     block.has_knowledge = False
     _begin_round(m, block)
     m.quantum = QUANTUM
@@ -162,8 +172,3 @@ def _start_warp(m: Machine, block: Block, warp: Warp) -> None:
             warp.knows[lane] = 0
             warp.fenced[lane] = 0
             warp.fenced_in_block[lane] = 0
-    rest = block.index
-    for axis in range(3):
-        if m.block_index_registers[axis]:
-            write_all(warp.registers, m.block_index_registers[axis], rest % m.grid[axis])
-        rest //= m.grid[axis]

@@ -255,6 +255,7 @@ class Block(Struct):
     round_changes: int
     round_work: int
     barriers: Annotated[Array[Barrier], BARRIERS]
+    barriers_in_use: int
     shared: Arena
     synced_at: int
     resumed_at: int
@@ -278,6 +279,8 @@ class Machine(Struct):
     first_region: Annotated[Array[int], 9]
     """For each space, the index in `regions` of its number 0."""
     shared_size: int
+    zeroed_shared_start: int
+    zeroed_shared_size: int
     register_slots: int
     block_index_registers: Annotated[Array[int], 3]
     grid: Annotated[Array[int], 3]

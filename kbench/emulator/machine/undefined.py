@@ -19,7 +19,7 @@ from kbench.emulator.machine.registers import (
     write,
 )
 from kbench.emulator.machine.state import FaultKind, Machine, Warp
-from kbench.emulator.native.functions import inlined, native, rare
+from kbench.emulator.native.functions import inlined, native, out_of_line
 from kbench.emulator.native.pointers import address_of
 from kbench.emulator.native.primitives import call_address, lowest_bit, set_bits
 
@@ -50,7 +50,7 @@ def consumed(m: Machine, register: int, lane: int, site: int) -> int:
     )
 
 
-@rare
+@out_of_line
 def steer(m: Machine, op: Op, register: int, lanes: int, site: int) -> None:
     """The undefined `lanes` of `register` decide a branch or an address."""
     for lane in set_bits(lanes):
@@ -115,7 +115,7 @@ def propagate(m: Machine, op: Op, lanes: int, site: int) -> None:
         define(warp, op.operands[result], lanes & ~touched)
 
 
-@rare
+@out_of_line
 def _propagate_lanes(m: Machine, op: Op, lanes: int, site: int) -> None:
     warp = m.warp
     if op.flow == Flow.COPY:

@@ -58,8 +58,8 @@ def inlined(function: F) -> F:
     return function
 
 
-def rare(function: F) -> F:
-    """A native function that is kept out of its callers' way."""
+def out_of_line(function: F) -> F:
+    """A native function that is never copied into its callers, whose loops then stay small."""
     function.__dict__["native"] = ("noinline",)
     return function
 

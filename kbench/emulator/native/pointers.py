@@ -6,7 +6,7 @@
 
 import ctypes
 from dataclasses import dataclass
-from typing import Annotated, Any, Generic, Self, TypeAlias, TypeVar, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Self, TypeAlias, TypeVar, get_args, get_origin
 
 from kbench.emulator.native.values import BUILDER, S64, U8, U16, U32, Scalar, Value, constant
 
@@ -27,7 +27,13 @@ class Array(Generic[T]):
         raise TypeError("only native code can follow an Array")
 
 
-class _FieldsFromAnnotations(type(ctypes.Structure)):  # type: ignore[misc]
+if TYPE_CHECKING:
+    from _ctypes import _PyCStructType as _StructureType
+else:
+    _StructureType = type(ctypes.Structure)
+
+
+class _FieldsFromAnnotations(_StructureType):
     def __init__(cls, *arguments: Any) -> None:
         super().__init__(*arguments)
         if fields := cls.__annotations__:

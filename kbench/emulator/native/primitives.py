@@ -11,9 +11,7 @@ from kbench.emulator.native.values import (
     PRED,
     S32,
     S64,
-    U32,
     U64,
-    Value,
     constant,
     external,
     intrinsic,
@@ -35,14 +33,6 @@ def count_bits(mask: int) -> Any:
 
 def shift_in_zeros(value: int, distance: int) -> Any:
     return (integer(value).to(U64) >> integer(distance).to(U64)).to(S64)
-
-
-def nonzero_words(address: int) -> Any:
-    """A bit for each of the 32 words at `address` that is not zero."""
-    builder = BUILDER.get()
-    pointer = builder.inttoptr(integer(address).llvm, U32.llvm(32).as_pointer())
-    flags = Value(builder.load(pointer, align=4), U32) != 0
-    return Value(builder.bitcast(flags.llvm, U32.llvm()), U32).to(S64)
 
 
 def fill_bytes(address: int, byte: int, size: int) -> None:

@@ -1,0 +1,188 @@
+"""Moves values between registers and one region, for lanes whose `Machine.places` are known to lie in it."""
+
+from kbench.emulator.machine.cells import origin_in_memory, peek, poke, store_undefined, truncated
+from kbench.emulator.machine.code import Fate, Flag, Mode, Op
+from kbench.emulator.machine.copies import make_room_for_copies, note_copy
+from kbench.emulator.machine.races import (
+    check_atomic_read,
+    check_atomic_write,
+    check_reads,
+    check_write,
+    granule_of,
+    stamp_plain_writes,
+)
+from kbench.emulator.machine.registers import (
+    define,
+    read,
+    set_undefined,
+    undefined_bits,
+    undefined_lanes,
+    write,
+)
+from kbench.emulator.machine.state import Machine
+from kbench.emulator.machine.undefined import consumed
+from kbench.emulator.native.functions import inlined, native, out_of_line
+from kbench.emulator.native.pointers import address_of
+from kbench.emulator.native.primitives import call_address, lowest_bit, set_bits
+
+
+@inlined
+def _sign_extended(value: int, width: int) -> int:
+    spare = 64 - 8 * width
+    return (value << spare) >> spare
+
+
+@out_of_line
+def load(m: Machine, op: Op, lanes: int, fate: int) -> None:
+    arena = m.access.arena
+    for element in range(op.results):
+        register = op.operands[element]
+        skip = element * op.width
+        # The common widths get copies of the loop in which they are constants.
+        if op.width == 4 and not register & 1:
+            any_undefined = _load_element(m, lanes, skip, 4, register & ~1, False)
+        elif op.width == 8 and register & 1:
+            any_undefined = _load_element(m, lanes, skip, 8, register | 1, False)
+        else:
+            any_undefined = _load_element(m, lanes, skip, op.width, register, op.flags & Flag.SIGNED != 0)
+        define(m.warp, register, lanes)
+        if any_undefined:
+            _load_undefined(m, op, lanes, skip, register)
+    if not arena.writes:
+        return
+    is_atomic = op.flags & Flag.STRONG or (op.flags & Flag.VOLATILE and fate == Fate.POLLED)
+    for part in range(max(op.width * op.results >> arena.granule_shift, 1)):
+        if not is_atomic:
+            check_reads(m, lanes, part)
+            continue
+        for lane in set_bits(lanes):
+            check_atomic_read(m, granule_of(m, lane, part), lane, fate)
+
+
+@inlined
+def _load_element(m: Machine, lanes: int, skip: int, width: int, register: int, signed: bool) -> int:
+    """Returns the undefined bits of all lanes together."""
+    registers = m.warp.registers
+    places = m.places
+    data = m.access.arena.data + skip
+    undefined = m.access.arena.undefined
+    bits = 0
+    for lane in set_bits(lanes):
+        place = places[lane]
+        value = peek(data + place, width)
+        if undefined:
+            bits |= peek(undefined + skip + place, width)
+        write(registers, register, lane, _sign_extended(value, width) if signed else value)
+    return bits
+
+
+@out_of_line
+def _load_undefined(m: Machine, op: Op, lanes: int, skip: int, register: int) -> None:
+    for lane in set_bits(lanes):
+        place = m.places[lane] + skip
+        bits = peek(m.access.arena.undefined + place, op.width)
+        if bits:
+            origin = origin_in_memory(m, lane, place + lowest_bit(bits) // 8)
+            extended = _sign_extended(bits, op.width) if op.flags & Flag.SIGNED else bits
+            set_undefined(m.warp, register, lane, extended, origin)
+
+
+@out_of_line
+def store(m: Machine, op: Op, lanes: int) -> None:
+    arena = m.access.arena
+    size = op.width * (op.sources - 1)
+    contested = 0
+    if arena.writes:
+        contested = lanes if op.flags & (Flag.STRONG | Flag.VOLATILE) else stamp_plain_writes(m, lanes, size)
+    changes = 0
+    for element in range(op.sources - 1):
+        register = op.operands[1 + element]
+        if op.width == 4 and not register & 1:
+            changes |= _store_element(m, lanes & ~contested, element * 4, 4, register & ~1)
+        else:
+            changes |= _store_element(m, lanes & ~contested, element * op.width, op.width, register)
+    if arena.writes:
+        m.changes += changes != 0
+    for lane in set_bits(contested):
+        _store_contested(m, op, lane, size)
+    if m.warp.undefined_count:
+        _store_undefined(m, op, lanes)
+    if op.flags & Flag.ASYNC and arena.writes:
+        make_room_for_copies(m, m.warp)
+        for lane in set_bits(lanes):
+            note_copy(m, lane, m.places[lane], size)
+
+
+@inlined
+def _store_element(m: Machine, lanes: int, skip: int, width: int, register: int) -> int:
+    """Returns the bits that changed in any lane."""
+    registers = m.warp.registers
+    places = m.places
+    data = m.access.arena.data + skip
+    undefined = m.access.arena.undefined + skip
+    changes = 0
+    for lane in set_bits(lanes):
+        place = places[lane]
+        value = truncated(read(registers, register, lane), width)
+        changes |= (peek(data + place, width) ^ value) | peek(undefined + place, width)
+        poke(data + place, width, value)
+        poke(undefined + place, width, 0)
+    return changes
+
+
+@out_of_line
+def _store_contested(m: Machine, op: Op, lane: int, size: int) -> None:
+    changes = 0
+    for element in range(op.sources - 1):
+        changes |= _store_element(m, 1 << lane, element * op.width, op.width, op.operands[1 + element])
+    m.changes += changes != 0
+    for part in range(size >> m.access.arena.granule_shift):
+        if op.flags & (Flag.STRONG | Flag.VOLATILE):
+            check_atomic_write(m, op, granule_of(m, lane, part), lane, changes != 0, Fate.DROPPED)
+        else:
+            check_write(m, granule_of(m, lane, part), lane, changes != 0)
+
+
+@native
+def _store_undefined(m: Machine, op: Op, lanes: int) -> None:
+    for element in range(op.sources - 1):
+        register = op.operands[1 + element]
+        for lane in set_bits(undefined_lanes(m.warp, register) & lanes):
+            origin = consumed(m, register, lane, m.access.site)
+            bits = undefined_bits(m.warp, register, lane)
+            store_undefined(m, m.places[lane] + element * op.width, op.width, bits, origin)
+
+
+@out_of_line
+def read_modify_write(m: Machine, op: Op, lanes: int, fate: int) -> None:
+    """The handler's operands are the new value, the old one, and the instruction's own."""
+    arena = m.access.arena
+    warp = m.warp
+    scratch = m.scratch_registers
+    operands = m.scratch_operands
+    for index in range(op.sources + 1):
+        operands[index] = 4 * index + (op.width == 8)
+    for lane in set_bits(lanes):
+        place = m.places[lane]
+        old = peek(arena.data + place, op.width)
+        old_origin = origin_in_memory(m, lane, place) if peek(arena.undefined + place, op.width) else 0
+        origin = 0 if op.mode == Mode.EXCH else old_origin
+        write(scratch, operands[1], 0, old)
+        for source in range(1, op.sources):
+            register = op.operands[op.results + source]
+            write(scratch, operands[1 + source], 0, read(warp.registers, register, lane))
+            if not origin and truncated(undefined_bits(warp, register, lane), op.width):
+                origin = consumed(m, register, lane, m.access.site)
+        call_address(op.handler, scratch, address_of(operands), 1)
+        new = truncated(read(scratch, operands[0], 0), op.width)
+        poke(arena.data + place, op.width, new)
+        poke(arena.undefined + place, op.width, 0)
+        if origin:
+            store_undefined(m, place, op.width, -1, origin)
+        if op.results:
+            write(warp.registers, op.operands[0], lane, old)
+            set_undefined(warp, op.operands[0], lane, -(old_origin != 0), old_origin)
+        m.changes += new != old
+        if arena.writes:
+            for granule in range(place >> arena.granule_shift, (place + op.width) >> arena.granule_shift):
+                check_atomic_write(m, op, granule, lane, new != old, fate)
