@@ -8,6 +8,7 @@ from typing import Any
 from kbench.core.errors import Error
 from kbench.core.kernel import Kernel
 from kbench.loaders.cuda import from_cuda
+from kbench.loaders.toolchain import compile_ptx
 
 
 def from_cupy(kernel: Any, name: str | None = None, *, defines: Mapping[str, Any] | None = None) -> Kernel:
@@ -22,4 +23,11 @@ def from_cupy(kernel: Any, name: str | None = None, *, defines: Mapping[str, Any
     options.append("-ftz=true")  # CuPy always does, so tiny values must vanish here too.
     if (package := find_spec("cupy")) and package.origin:
         options.append(f"-isystem={Path(package.origin).parent / '_core' / 'include'}")
-    return from_cuda(code, name or getattr(kernel, "name", None), defines=defines, options=options)
+    name = name or getattr(kernel, "name", None)
+    if name and name.startswith("_Z"):
+        # A template from RawModule.get_function has only its mangled name, which cannot instantiate it.
+        for expression in kernel.__getstate__().get("name_expressions") or ():
+            candidate = from_cuda(code, expression, defines=defines, options=options)
+            if compile_ptx(candidate).entries[expression] == name:
+                return candidate
+    return from_cuda(code, name, defines=defines, options=options)

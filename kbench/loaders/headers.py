@@ -58,7 +58,7 @@ _IMPLICIT = {
     "limits": re.compile(r"\bnumeric_limits\b"),
     "type_traits": re.compile(
         r"\bstd::(?:is_(?!sorted)|remove_|make_(?:un)?signed|enable_if|conditional|decay|declval|common_type"
-        r"|(?:integral|bool)_constant|(?:true|false)_type)"
+        r"|(?:integral|bool)_constant|(?:true|false)_type)|\bcub::"
     ),
 }
 

@@ -14,8 +14,9 @@ from kbench.loaders.listing import source_origins
 from kbench.loaders.loaded import LoadedKernel, merged
 from kbench.loaders.ptx import with_symbols
 from kbench.loaders.source import read_source
-from kbench.loaders.triton_compiler import compile_triton, redefine
+from kbench.loaders.triton_compiler import compile_triton
 from kbench.loaders.triton_signature import bind, check_attrs
+from kbench.loaders.triton_source import Portable, define
 
 _DEFAULT_OPTIONS = {"num_warps": 4, "num_stages": 3}
 
@@ -36,9 +37,14 @@ class TritonKernel(LoadedKernel):
     heuristics: Mapping[str, Callable[[dict[str, Any]], Any]]
     ptx: Ptx | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"function": Portable(self.function)}
+
     def revised(self, *, attrs: Mapping[str, Any] | None = None, source: str | None = None) -> Kernel:
         text = self.source if source is None else read_source(source, self.file)[0]
-        function = self.function if text == self.source else redefine(self.function, text, self.file)
+        function = self.function
+        if text != self.source:
+            function = define(self.name, function.get_capture_scope(), text, self.file)
         return _load(function, text, self.file, merged(self.attrs, attrs), self.heuristics)
 
     def specialized(self, arguments: Arguments) -> Specialization:

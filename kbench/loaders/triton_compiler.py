@@ -1,6 +1,5 @@
 """Drives Triton's compiler, without a GPU."""
 
-import ast
 import hashlib
 import linecache
 import re
@@ -101,51 +100,3 @@ def _ir_stage(name: str, text: str) -> Stage:
     origins = tuple(origin(line[line.rfind(" loc(") :]) for line in lines)
     shown = "".join(re.sub(r' loc\((?:[^()"]|"[^"]*"|\([^()]*\))*\)', "", line) + "\n" for line in lines)
     return Stage(name, shown, 0.0, "ir", origins)
-
-
-def redefine(function: Any, text: str, file: str) -> Any:
-    """`function` as the edited `text` of its file defines it.
-
-    Only imports, `tl.constexpr` globals and jit functions are executed, since the rest may launch kernels.
-    """
-    namespace = {
-        name: value for name, value in function.get_capture_scope().items() if name != function.__name__
-    }
-    # Triton reads a function's source through linecache, once, when it is decorated.
-    saved = linecache.cache.get(file)
-    linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
-    line = None
-    try:
-        for statement in _definitions(ast.parse(text, file)):
-            line = statement.lineno
-            exec(compile(ast.Module([statement], []), file, "exec", dont_inherit=True), namespace)
-    except Exception as error:
-        line = error.lineno if isinstance(error, SyntaxError) else line
-        raise CompileError(
-            f"{file}:{line}: {getattr(error, 'msg', error)}", repr(error), file, line
-        ) from error
-    finally:
-        linecache.cache.pop(file, None)
-        if saved:
-            linecache.cache[file] = saved
-    if function.__name__ not in namespace:
-        raise CompileError(
-            f"{file} no longer has a @triton.jit function named {function.__name__}.", file=file
-        )
-    return namespace[function.__name__]
-
-
-def _definitions(module: ast.Module) -> list[ast.stmt]:
-    found = [
-        statement
-        for statement in module.body
-        if isinstance(statement, ast.Import | ast.ImportFrom)
-        or (isinstance(statement, ast.Assign | ast.AnnAssign) and "constexpr" in ast.unparse(statement))
-    ]
-    for node in ast.walk(module):
-        if isinstance(node, ast.FunctionDef) and node.decorator_list:
-            innermost = node.decorator_list[-1]
-            if re.match(r"[\w.]*\bjit\b", ast.unparse(innermost)):
-                node.decorator_list = [innermost]  # What autotune and heuristics say is in the attrs already.
-                found.append(node)
-    return sorted(found, key=lambda statement: statement.lineno)

@@ -227,7 +227,7 @@ def test_what_is_too_large_or_not_text_is_refused(tmp_path):
         ("#include <type_traits>", "sizeof(std::conditional_t<std::is_same_v<int, int>, double, char>)", 8),
         ("typedef unsigned long uint64_t;\nconstexpr float INFINITY = 9;", "INFINITY + uint64_t(1)", 10),
         (
-            "__host__ int a() { return 1; }\nint b() { return 1; }\n__host__ __device__ int c() { return 2; }",
+            "__host__ void a() {}\nvoid b() {}\n__host__ __device__ int c() { return 2; }",
             "c()",
             2,
         ),

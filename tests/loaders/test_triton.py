@@ -1,6 +1,7 @@
 import re
 from pathlib import Path
 
+import cloudpickle
 import numpy as np
 import pytest
 
@@ -101,6 +102,12 @@ def test_autotune_and_heuristics_supply_the_constants():
 def test_wrong_arguments_are_named(defines, arguments, message):
     with pytest.raises(kb.Error, match=re.escape(message)):
         kb.run(kb.from_triton(shift, defines=defines), *arguments, grid=1)
+
+
+def test_it_can_travel_to_another_process(kernel):
+    arrived = cloudpickle.loads(cloudpickle.dumps(kernel))
+    np.testing.assert_array_equal(run_shift(arrived).outputs[0], X + 0.5)
+    assert run_shift(arrived.revised(attrs={"SLACK": 1})).findings[0].line == line_of("tl.load(")
 
 
 def test_a_plain_function_is_refused():

@@ -47,10 +47,10 @@ def causal_attention(q, k, v, scale):
 
 @case
 def flash_attention(rng):
-    qkv, exact = normal(rng, 3, 2, 43, 8)
-    launch = {"grid": (2, 2), "block": 32, "shared": 2 * 48 * 8 * 4}
+    qkv, exact = normal(rng, 3, 2, 75, 8)
+    launch = {"grid": (3, 2), "block": 32, "shared": 2 * 48 * 8 * 4}
     return Case(
-        (*qkv, like(qkv[0]), 43, 0.25), (causal_attention(*exact, 0.25),), launch, "flash_attention<8, 48>"
+        (*qkv, like(qkv[0]), 75, 0.25), (causal_attention(*exact, 0.25),), launch, "flash_attention<8, 48>"
     )
 
 

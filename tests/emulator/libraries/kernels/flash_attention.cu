@@ -17,7 +17,7 @@ __global__ void flash_attention(const float* __restrict__ q, const float* __rest
 
     const int end = min(n, int((blockIdx.x + 1) * blockDim.x));
     for (int start = 0; start < end; start += TILE) {
-        for (int i = threadIdx.x; i < TILE * D && start + i / D < n; i += blockDim.x) {
+        for (int i = threadIdx.x; i < TILE * D && start + i / D < end; i += blockDim.x) {
             keys[i] = k[head + start * D + i];
             values[i] = v[head + start * D + i];
         }
