@@ -113,7 +113,8 @@ class Comparison:
     @property
     def allowed(self) -> Floats:
         """The absolute error that each element may have."""
-        magnitude = np.nan_to_num(self._magnitude, posinf=0.0)
+        magnitude = self._magnitude
+        magnitude[~np.isfinite(magnitude)] = 0.0
         rounding = 0.0 if self.tolerance.rounding is None else self.tolerance.rounding
         return np.asarray(self.tolerance.atol + self.tolerance.rtol * magnitude + rounding)
 

@@ -24,14 +24,14 @@ def _around(mean: float, values: Floats, info: Any) -> Floats:
 
 
 def _with_outlier(values: Floats, info: Any, rng: np.random.Generator) -> Floats:
-    is_sorted = values.ndim > 0 and (np.diff(values) >= 0).all()
+    is_sorted = (np.diff(values) >= 0).all()
     result = values.copy()
     result.flat[-1 if is_sorted else rng.integers(values.size)] = 200.0
     return result
 
 
 def _constant_rows(values: Floats, info: Any, rng: np.random.Generator) -> Floats:
-    return np.broadcast_to(values[..., :1] if values.ndim else values, values.shape)
+    return np.broadcast_to(values[..., :1], values.shape)
 
 
 # "negative" and "large" lie beyond the reach of exp in float32, but within it in float64,
@@ -53,7 +53,11 @@ def changeable(arguments: Arguments) -> list[Array]:
 
     def is_data(array: Array) -> bool:
         contents = arguments.contents(array)
-        if not is_floating(contents.dtype) or contents.dtype.kind == "c" or not contents.size:
+        if (
+            not is_floating(contents.dtype)
+            or contents.dtype.kind == "c"
+            or not (contents.size and contents.ndim)
+        ):
             return False
         if (contents == contents.flat[0]).all():
             return array.role == "in"

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from kbench.core.arguments import Arguments
-from kbench.core.comparison import Comparison
+from kbench.core.comparison import Comparison, Status
 from kbench.core.errors import Error
 from kbench.core.job import Progress
 from kbench.core.kernel import Kernel
@@ -167,7 +167,7 @@ def _keeping_verdicts(measured: Comparison, original: Comparison) -> Comparison:
     if measured.tolerance.rounding is None:
         return measured
     before = 0.0 if original.tolerance.rounding is None else original.tolerance.rounding
-    rounding = np.where(original.status != measured.status, before, measured.tolerance.rounding)
+    rounding = np.where(original.status != Status.OK, before, np.maximum(before, measured.tolerance.rounding))
     return replace(measured, tolerance=replace(measured.tolerance, rounding=rounding))
 
 

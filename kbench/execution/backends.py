@@ -10,7 +10,7 @@ from kbench.core.kernel import Kernel
 from kbench.core.run import Settings
 from kbench.execution.binding import bind
 from kbench.execution.launch import resolve_extents
-from kbench.execution.opencl_program import OpenCLProgram
+from kbench.execution.opencl_program import OpenCLProgram, is_edited
 from kbench.execution.program import Program
 from kbench.execution.ptx_programs import CudaProgram, EmulatedProgram
 from kbench.loaders.triton import TritonKernel
@@ -44,9 +44,10 @@ def as_cuda(kernel: Kernel) -> Kernel:
     """`kernel`, or for a built OpenCL kernel its twin: the same schedule, printed as CUDA."""
     if kernel.language != "opencl":
         return kernel
-    if kernel.plan is None:
+    if kernel.plan is None or is_edited(kernel):
         raise UnsupportedError(
-            f"{kernel.name} is hand-written OpenCL C, which the emulator cannot run, trace or explain. "
+            f"{kernel.name} is OpenCL C that was written or edited by hand, which the emulator cannot run, "
+            "trace or explain. "
             'Run it with backend="opencl".'
         )
     return kernel.revised(attrs={"target": "cuda"})

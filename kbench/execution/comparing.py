@@ -35,7 +35,7 @@ def compare_outputs(
     experiment = rounding_experiment(job, arguments, settings, comparisons)
     if experiment is None:
         return tuple(comparisons)
-    return allow_for_rounding(comparisons, execution.damaged, experiment, progress)
+    return allow_for_rounding(comparisons, experiment, progress)
 
 
 def rounding_experiment(

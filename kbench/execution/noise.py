@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kbench.core.comparison import is_floating
+from kbench.core.comparison import is_floating, regions
 from kbench.execution.partial_sums import of_products, of_reduction
 from kbench.execution.precision import roundoff
 
@@ -36,11 +36,12 @@ SUMS_OF_PRODUCTS = frozenset({np.convolve, np.correlate, np.dot, np.einsum, np.i
 
 # A rounding error is spread evenly up to one unit roundoff, so its deviation is 1/sqrt(3) of one.
 DEVIATION = 3**-0.5
-MOST_SCALAR_READS = 64
+MOST_STEPS = 1000
+STEPS_OF_A_SCALAR_READ = 200
 
 
-class ScalarLoop(Exception):
-    """The reference works element by element, where noise cannot follow it."""
+class LongLoop(Exception):
+    """The reference loops in Python. Noise cannot follow scalars, and would swamp finite differences."""
 
 
 @dataclass(slots=True)
@@ -53,7 +54,12 @@ class Noise:
     seed: int
     is_bypassed: bool = False
     """Whether part of the computation took place out of sight."""
-    scalar_reads: int = 0
+    steps: int = 0
+
+    def count(self, steps: int) -> None:
+        self.steps += steps
+        if self.steps > MOST_STEPS:
+            raise LongLoop
 
     def uniform(self, values: NDArray[Any], salt: int = 0) -> NDArray[np.float64]:
         """From -1 to 1. Like rounding error it depends on the value alone, so equal values stay equal."""
@@ -67,10 +73,10 @@ class Noise:
     def rounded(self, values: Any, unit: float) -> Any:
         if not _is_inexact(values):
             return values
-        factor = self.uniform(values)
-        factor *= min(self.gain * unit, 0.25)
-        factor += 1
-        return values * factor
+        result = np.empty(values.shape, np.result_type(values.dtype, np.float64))
+        for region in regions(values.shape):
+            result[region] = values[region] * (1 + self.uniform(values[region]) * min(self.gain * unit, 0.25))
+        return result
 
     def worked(self, values: Any) -> Any:
         return self.rounded(values, self.work)
@@ -95,6 +101,7 @@ class Noisy(np.ndarray[Any, Any]):
         options = {name: _plain(value) for name, value in options.items()}
         if noise is None:
             return getattr(ufunc, method)(*operands, **options)
+        noise.count(1)
         noise.is_bypassed |= any(_is_inexact(value) and type(value) is np.ndarray for value in inputs)
         if ufunc in EXACT_UFUNCS or method in ("at", "reduceat"):
             noise.is_bypassed |= ufunc not in EXACT_UFUNCS
@@ -133,10 +140,8 @@ class Noisy(np.ndarray[Any, Any]):
     def __getitem__(self, index: Any) -> Any:
         result = super().__getitem__(index)
         if not isinstance(result, np.ndarray) and (noise := NOISE.get(None)):
-            noise.scalar_reads += 1
             noise.is_bypassed = True
-            if noise.scalar_reads > MOST_SCALAR_READS:
-                raise ScalarLoop
+            noise.count(STEPS_OF_A_SCALAR_READ)
         return result
 
     def dot(self, other: Any, out: Any = None) -> Any:

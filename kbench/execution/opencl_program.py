@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 
+from kbench.compiler.builder import BuiltKernel
 from kbench.core.errors import CompileError, Error, UnsupportedError
 from kbench.core.job import Execution, Job, Progress
 from kbench.core.kernel import Kernel
@@ -18,7 +19,8 @@ OPENCL_WORKER = Worker("kbench.execution.drivers.opencl")
 
 class OpenCLProgram(Program):
     def __init__(self, kernel: Kernel, settings: Settings, symbols: tuple[str, ...]) -> None:
-        if kernel.plan is None and kernel.language != "opencl":
+        is_by_hand = kernel.plan is None or is_edited(kernel)
+        if is_by_hand and kernel.language != "opencl":
             raise UnsupportedError(
                 f"{kernel.name} is written in {kernel.language.upper()}, "
                 'and backend="opencl" takes OpenCL C. '
@@ -29,10 +31,10 @@ class OpenCLProgram(Program):
                 "OpenCL has no dynamic shared memory. Pass kb.local(shape, dtype) for a __local parameter."
             )
         self._device: DeviceInfo = OPENCL_WORKER.ask("describe", settings.device)
-        self.kernel = kernel if kernel.plan is None else _printed_for(kernel, self._device)
+        self.kernel = kernel if is_by_hand else _printed_for(kernel, self._device)
         self._code = (settings.device, self.kernel.source, build_options(self.kernel))
         self._entries = self._build()
-        twin = ' Use backend="emulator" to check its CUDA twin.' if kernel.plan else ""
+        twin = "" if is_by_hand else ' Use backend="emulator" to check its CUDA twin.'
         self.unchecked = (
             "memory and race checks did not take place. An OpenCL device shows only crashes, hangs, "
             "unwritten "
@@ -70,8 +72,12 @@ class OpenCLProgram(Program):
         return run_on_device(OPENCL_WORKER, self._device.name, self._code, job, progress)
 
 
+def is_edited(kernel: Kernel) -> bool:
+    """Whether printing a built kernel in another language would drop a change to its source."""
+    return isinstance(kernel, BuiltKernel) and kernel.edited
+
+
 def _printed_for(kernel: Kernel, device: DeviceInfo) -> Kernel:
     wanted = {"target": "opencl", "device": asdict(device)}
-    # Building again would drop an edit to the source, so it is done only when something differs.
     is_ready = all(kernel.attrs.get(name) == value for name, value in wanted.items())
     return kernel if is_ready else kernel.revised(attrs=wanted)

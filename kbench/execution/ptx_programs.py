@@ -61,8 +61,10 @@ class CudaProgram(_PtxProgram):
         self._device, architecture, limits = CUDA_WORKER.ask("describe", self._choice)
         super().__init__(kernel, compile_ptx(kernel, symbols=symbols), limits)
         self._code = compile_cubin(kernel, int(architecture), symbols=symbols)
-        # Only a grid-wide barrier needs both of these, and only a cooperative launch makes it work.
-        self._is_cooperative = "%envreg" in self._debug.text and "atom." in self._debug.text
+        # In optimised code, only a grid-wide barrier reads the registers that a cooperative launch fills.
+        self._is_cooperative = (
+            "%envreg" in self._debug.text and "%envreg" in compile_ptx(kernel, optimized=True).text
+        )
 
     def execute(self, job: Job, progress: Progress) -> Execution:
         code = (self._choice, self._code, self._is_cooperative)

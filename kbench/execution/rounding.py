@@ -74,10 +74,12 @@ class Experiment:
         deviations = []
         with np.errstate(all="ignore"):
             for moved, expected in zip(fit_to_outputs(result, self.outputs), self.expected, strict=True):
-                deviation = np.abs(widened(moved) - expected) / noise.gain
+                deviation = np.asarray(np.abs(widened(moved) - expected))
+                deviation /= noise.gain
                 if is_hidden:
-                    deviation = np.hypot(deviation, np.abs(widened(expected)) * (chain / 3))
-                deviations.append(np.nan_to_num(np.asarray(deviation), copy=False, posinf=0.0))
+                    deviation = np.hypot(deviation, np.abs(widened(expected)) * (chain / 3), out=deviation)
+                deviation[~np.isfinite(deviation)] = 0.0
+                deviations.append(deviation)
         return tuple(deviations)
 
 

@@ -4,11 +4,13 @@ import ctypes
 import os
 import pickle
 import queue
+import shutil
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from importlib import import_module
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from kbench.core.errors import Error
@@ -17,10 +19,14 @@ Watch: TypeAlias = Callable[[], AbstractContextManager[None]]
 """Each function of a driver gets one first. It wraps a launch, during which the timeout runs."""
 
 
-def serve(module: str, printed: str) -> None:
+def serve(module: str, folder: str) -> None:
+    """`folder` is this worker's own, for what it prints."""
     # Drivers and kernels print to descriptor 1, so the replies move to another.
     replies = os.fdopen(os.dup(1), "wb")
-    kept, dropped = os.open(printed, os.O_WRONLY | os.O_APPEND | os.O_CREAT), os.open(os.devnull, os.O_WRONLY)
+    kept, dropped = (
+        os.open(Path(folder, "printed"), os.O_WRONLY | os.O_APPEND | os.O_CREAT),
+        os.open(os.devnull, os.O_WRONLY),
+    )
     requests: queue.SimpleQueue[tuple[str, tuple[Any, ...]]] = queue.SimpleQueue()
 
     def listen() -> None:
@@ -28,7 +34,9 @@ def serve(module: str, printed: str) -> None:
             while True:
                 requests.put(pickle.load(sys.stdin.buffer))
         finally:
-            os._exit(0)  # The parent is gone, and a kernel that hangs must not outlive it.
+            # The parent is gone, and a kernel that hangs must not outlive it.
+            shutil.rmtree(folder, ignore_errors=True)
+            os._exit(0)
 
     def reply(kind: str, value: Any = None) -> None:
         if os.name == "posix":

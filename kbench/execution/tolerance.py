@@ -1,6 +1,7 @@
 """The default tolerance. docs/comparison.md gives the rule and the reasons."""
 
 import math
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -85,61 +86,61 @@ def typical_magnitude(expected: NDArray[Any]) -> float:
 
 
 def allow_for_rounding(
-    comparisons: Sequence[Comparison],
-    damaged: Sequence[NDArray[np.bool_]],
-    experiment: Experiment,
-    progress: Progress,
+    comparisons: Sequence[Comparison], experiment: Experiment, progress: Progress
 ) -> tuple[Comparison, ...]:
     """Widen the tolerances by measured rounding, for as long as that may change what an element counts as."""
-    if not any(_excesses(part, spoiled).size for part, spoiled in zip(comparisons, damaged, strict=True)):
+    shortfalls = {
+        output: found for output, part in enumerate(comparisons) if (found := _shortfall(part)) is not None
+    }
+    if not shortfalls:
         return tuple(comparisons)
-    for trials, widened_comparisons in enumerate(_widenings(comparisons, experiment), 1):
+    allowances: list[Floats] = []
+    for trials, allowances in enumerate(_allowances(experiment), 1):
         progress(1.0)
-        comparisons = widened_comparisons
-        excess = np.concatenate([_excesses(*pair) for pair in zip(comparisons, damaged, strict=True)])
         # The chance that all trials came out this much too small is about one in 10^8.
-        is_sure = excess > 10 ** (8 / trials)
-        if is_sure.all() or (is_sure.any() and trials >= TRIALS_ONCE_FAILED):
+        doubt = 10 ** (8 / trials)
+        failing = sum(np.count_nonzero(lack > allowances[output]) for output, lack in shortfalls.items())
+        sure = sum(np.count_nonzero(lack > doubt * allowances[output]) for output, lack in shortfalls.items())
+        if sure == failing or (sure and trials >= TRIALS_ONCE_FAILED):
             break
-    return tuple(comparisons)
+    return tuple(map(_with_allowance, comparisons, allowances)) if allowances else tuple(comparisons)
 
 
 def fully_measured(comparisons: Sequence[Comparison], experiment: Experiment) -> tuple[Comparison, ...]:
     """With an allowance that serves other outputs too, for use when the reference is no longer at hand."""
     trials = MOST_TRIALS if sum(part.output.size for part in comparisons) <= 1 << 20 else TRIALS_ONCE_FAILED
-    for widened_comparisons in islice(_widenings(comparisons, experiment), trials):
-        comparisons = widened_comparisons
-    return tuple(comparisons)
+    last = deque(islice(_allowances(experiment), trials), maxlen=1)
+    return tuple(map(_with_allowance, comparisons, last[0])) if last else tuple(comparisons)
 
 
-def _widenings(comparisons: Sequence[Comparison], experiment: Experiment) -> Iterator[list[Comparison]]:
-    spreads: list[Any] = [0.0] * len(comparisons)
+def _allowances(experiment: Experiment) -> Iterator[list[Floats]]:
+    """The same arrays after each trial. They only grow, so an element that has passed stays passed."""
+    spreads = [np.zeros(expected.shape) for expected in experiment.expected]
+    allowances = [np.zeros(expected.shape) for expected in experiment.expected]
     for trials, deviations in enumerate(islice(experiment.deviations(), MOST_TRIALS), 1):
-        spreads = [np.hypot(spread, deviation) for spread, deviation in zip(spreads, deviations, strict=True)]
-        scale = DEVIATIONS / math.sqrt(trials)
-        comparisons = [
-            _widen(part, spread * scale) for part, spread in zip(comparisons, spreads, strict=True)
-        ]
-        yield comparisons
+        for deviation, spread, allowance in zip(deviations, spreads, allowances, strict=True):
+            np.hypot(spread, deviation, out=spread)
+            np.maximum(allowance, spread * (DEVIATIONS / math.sqrt(trials)), out=allowance)
+        yield allowances
 
 
-def _widen(comparison: Comparison, rounding: Floats) -> Comparison:
+def _with_allowance(comparison: Comparison, rounding: Floats) -> Comparison:
     if not is_floating(comparison.output.dtype):
         return comparison
-    # It only ever grows, so that an element which has passed stays passed.
-    if comparison.tolerance.rounding is not None:
-        rounding = np.maximum(rounding, comparison.tolerance.rounding)
-    return replace(comparison, tolerance=replace(comparison.tolerance, rounding=np.asarray(rounding)))
+    return replace(comparison, tolerance=replace(comparison.tolerance, rounding=rounding))
 
 
-def _excesses(comparison: Comparison, damaged: NDArray[np.bool_]) -> Floats:
-    """For each mismatch that rounding might explain, how many times its tolerance it is off."""
+def _shortfall(comparison: Comparison) -> Floats | None:
+    """By how much each mismatch that rounding might explain exceeds its tolerance. None if there is none."""
     if not is_floating(comparison.output.dtype) or not comparison.status.any():
-        return np.empty(0)
-    part = comparison[(comparison.status == Status.MISMATCH) & ~damaged]
-    with np.errstate(all="ignore"):
-        excess = part.absolute / part.allowed
-    return excess[np.isfinite(part.absolute)]
+        return None
+    shortfall = np.zeros(comparison.output.shape)
+    for region in regions(shortfall.shape):
+        if (wrong := comparison.status[region] == Status.MISMATCH).any():
+            part = comparison[region]
+            beyond = part.absolute - part.allowed
+            shortfall[region] = np.where(wrong & np.isfinite(beyond), beyond, 0.0)
+    return shortfall if shortfall.any() else None
 
 
 def looseness(comparison: Comparison, settings: Settings) -> Hint | None:

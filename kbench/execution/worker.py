@@ -76,6 +76,9 @@ class Worker:
             return self.call(function, *arguments)[0]
         except WorkerLost as lost:
             raise driver_failure(lost) from None
+        except Error:
+            self.stop()  # A driver looks for devices once, and the user may now go and install one.
+            raise
 
     def stop(self) -> None:
         with self._lock:
@@ -101,7 +104,7 @@ class _Child:
         # A plain subprocess, unlike multiprocessing's, does not import the user's main script again.
         with self._streams[1].open("ab") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "kbench.execution.serve", module, self._streams[0]],
+                [sys.executable, "-P", "-m", "kbench.execution.serve", module, self._folder],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,

@@ -7,6 +7,7 @@ import pytest
 import kbench as kb
 from kbench.diagnosis import progress
 from kbench.diagnosis.running import portable
+from tests.execution.devices import require
 
 SOURCE = """__global__ void row_sums(const float* x, const int* first, float* y, int rows, int cols) {
     int row = blockIdx.x * blockDim.x + threadIdx.x;
@@ -149,3 +150,36 @@ def test_a_long_run_shows_a_bar_unless_the_caller_follows_it(monkeypatch, capsys
 def test_bad_options_name_the_cause(options, complaint):
     with pytest.raises(kb.Error, match=complaint):
         kb.rerun(row_sums(X[:, :4].copy()), **options)
+
+
+def softmax(x):
+    e = np.exp(x - x.max(-1, keepdims=True))
+    return e / e.sum(-1, keepdims=True)
+
+
+@pytest.mark.parametrize("backend", ["emulator", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_built_kernels_match_numpy(backend):
+    require(backend)
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-10, 10, (1, 1001)).astype(np.float32)
+    attrs = {"dim": "0 0 1 1 0 1 1001 1", "bind_block": "1 1", "bind_thread": "1001 1"}
+    run = kb.run(kb.build(softmax, x, attrs=attrs), x, backend=backend)
+    assert run.ok and np.allclose(run.outputs[0], softmax(x.astype(np.float64)), rtol=1e-5, atol=0)
+    assert kb.writers(run).thread.tolist() == [list(range(1001))]
+    assert "too loose" in kb.rerun(run, atol=1e-3).hints[0].message
+    a, b = rng.standard_normal(327680, np.float32), rng.standard_normal((4, 327680), np.float32)
+    run = kb.run(kb.build(lambda a, b: (a + b).sum(0), a, b), a, b, backend=backend)
+    assert run.ok and np.allclose(run.outputs[0], (a.astype(np.float64) + b).sum(0), atol=1e-5)
+
+
+def test_a_built_kernel_takes_views_and_scalars_but_no_other_shape():
+    view = X[1:9, 1:20:2]
+    kernel = kb.build(lambda x, scale: x * scale, view, 0.5)
+    assert np.array_equal(kb.run(kernel, view, 3).outputs[0], view * 3)
+    for arguments, complaint in [
+        ((X, 3), r"'x'.*\(8, 10\)"),
+        ((view, view), "'scale'"),
+        ((view,), "only its inputs"),
+    ]:
+        with pytest.raises(kb.Error, match=complaint):
+            kb.run(kernel, *arguments)

@@ -63,3 +63,30 @@ def test_threads_give_the_same_trials():
 def test_a_bad_space_is_refused(space):
     with pytest.raises(kb.Error, match="space"):
         kb.sweep(sums(), space)
+
+
+NOTEBOOK = """
+import numpy as np, kbench as kb
+from dask.distributed import Client, LocalCluster
+
+def scaled_sum(x):
+    return (SCALE * x).sum(1)
+
+SCALE = 3
+x = np.ones((8, 100), np.float32)
+run = kb.run(kb.build(scaled_sum, x), x)
+with LocalCluster(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
+    with Client(cluster) as client:
+        found = kb.sweep(run, {"bind_thread": ["32", "64", "5000"]}, client.get_executor())
+"""
+
+
+def test_a_function_from_a_notebook_is_swept_on_a_dask_cluster(tmp_path):
+    pytest.importorskip("distributed")
+    import nbformat
+    from nbclient import NotebookClient
+
+    cells = [NOTEBOOK, "print([trial.status for trial in found])"]
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+    NotebookClient(notebook, timeout=180, resources={"metadata": {"path": tmp_path}}).execute()
+    assert notebook.cells[1].outputs[0].text == "['ok', 'ok', 'refused']\n"

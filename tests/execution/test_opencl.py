@@ -45,11 +45,13 @@ def row_sums(tmp_path):
 
 
 @pytest.mark.opencl
-def test_a_file_with_includes_defines_local_memory_vectors_and_structs(row_sums):
+def test_a_file_with_includes_defines_local_memory_vectors_and_structs(row_sums, tmp_path):
     row_sums.assert_ok()
     assert "memory and race checks did not take place" in str(row_sums)
     assert kb.rerun(row_sums, attrs={"TOTAL": "volatile float"}).ok
     assert kb.rerun(row_sums, attrs={"TOTAL": "int"}).findings[0].kind == "mismatch"
+    (tmp_path / "scale.h").write_text("#define SCALE 3")
+    assert not kb.rerun(row_sums).ok
 
 
 @pytest.mark.opencl
@@ -63,7 +65,7 @@ def test_arguments_are_checked_by_name(row_sums):
     ]:
         with pytest.raises(kb.Error, match=complaint):
             kb.rerun(row_sums, arguments=arguments)
-    with pytest.raises(kb.UnsupportedError, match="hand-written OpenCL"):
+    with pytest.raises(kb.UnsupportedError, match="by hand"):
         kb.writers(row_sums)
 
 
@@ -79,8 +81,9 @@ def test_a_build_failure_has_the_line_the_options_the_device_and_the_log(row_sum
 @pytest.mark.opencl
 def test_the_first_line_names_a_missing_extension():
     require("opencl")
-    if "cl_khr_fp16" in OPENCL_WORKER.ask("describe", None).extensions:
-        pytest.skip("this device computes in half")
+    device = OPENCL_WORKER.ask("describe", None)
+    if "cl_khr_fp16" in device.extensions or "NVIDIA" in device.name:
+        pytest.skip("this driver takes half variables; NVIDIA's may do so without listing the extension")
     with pytest.raises(kb.CompileError) as caught:
         kb.run(kb.from_opencl(HALF_SOFTMAX), None, None, grid=1, block=1, backend="opencl")
     first = str(caught.value).splitlines()[0]

@@ -32,7 +32,7 @@ def compared(output, reference, *inputs, work=None, **given):
     if "atol" in given:
         return comparison
     experiment = Experiment(reference, arguments, views, expected, precision)
-    return allow_for_rounding([comparison], [nothing], experiment, lambda share: None)[0]
+    return allow_for_rounding([comparison], experiment, lambda share: None)[0]
 
 
 def wrong_share(*args, **options):
@@ -127,6 +127,16 @@ def test_a_reference_that_loops_in_python():
     x = np.concatenate([uniform(2, 1000), -uniform(2, 1000)], -1).astype(f32)
     assert wrong_share(sequential(x), loop, x) == 0
     assert wrong_share(sequential(x[:, 1:]), loop, x) == 1
+
+
+def test_finite_differences_do_not_loosen_the_tolerance():
+    def gradient(x):
+        steps = 1e-6 * np.eye(x.size)
+        return np.array([(np.sin(x + step).sum() - np.sin(x - step).sum()) / 2e-6 for step in steps])
+
+    x = normal(200).astype(f32)
+    assert wrong_share(np.cos(x), gradient, x) == 0
+    assert wrong_share(np.cos(x) * f32(1.001), gradient, x) > 0.9
 
 
 def softmax(x, total=lambda e: e.sum(-1)):

@@ -1,11 +1,12 @@
 """Launch machine code or PTX on an NVIDIA GPU, through CuPy."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from kbench.core.errors import CompileError, Error
-from kbench.core.job import Bytes, Execution, Value
+from kbench.core.job import Bytes, Execution, Launch, Value
 from kbench.execution.guarded import Workload, run_guarded
 from kbench.execution.program import Limits
 from kbench.execution.serve import Watch
@@ -24,7 +25,6 @@ except ImportError as missing:
 # From the driver API.
 MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 MAX_THREADS_PER_BLOCK = 0
-COOPERATIVE_LAUNCH_TOO_LARGE = 720
 
 CACHE_FLUSH_BYTES = 256 << 20
 
@@ -94,12 +94,7 @@ class _Gpu:
         for launch in self._workload.launches:
             function = module.get_function(launch.entry)
             cupy.cuda.driver.funcSetAttribute(function.ptr, MAX_DYNAMIC_SHARED_SIZE_BYTES, launch.shared)
-            most = cupy.cuda.driver.funcGetAttribute(MAX_THREADS_PER_BLOCK, function.ptr)
-            if np.prod(launch.block) > most:
-                raise Error(
-                    f"{launch.entry} uses so many registers that a block can have only {most} threads. "
-                    "Use a smaller block, or add __launch_bounds__."
-                )
+            self._check_fit(function, launch)
             # CuPy passes an array of one element by value.
             values = [self._with_addresses(value, starts) for value in launch.parameters]
             calls.append((function, launch, tuple(value.view(f"V{value.size}") for value in values)))
@@ -110,20 +105,32 @@ class _Gpu:
                 self._flush.memset_async(0, CACHE_FLUSH_BYTES)
             started.record()
             for function, launch, arguments in calls:
-                self._enqueue(function, launch.grid, launch.block, arguments, launch.shared)
+                function(
+                    launch.grid,
+                    launch.block,
+                    arguments,
+                    launch.shared,
+                    enable_cooperative_groups=self._is_cooperative,
+                )
             ended.record()
             cupy.cuda.runtime.deviceSynchronize()
         return float(cupy.cuda.get_elapsed_time(started, ended)) / 1e3
 
-    def _enqueue(self, function: Any, *launch: Any) -> None:
-        try:
-            function(*launch, enable_cooperative_groups=self._is_cooperative)
-        except cupy.cuda.driver.CUDADriverError as error:
-            if error.status != COOPERATIVE_LAUNCH_TOO_LARGE:
-                raise
+    def _check_fit(self, function: Any, launch: Launch) -> None:
+        """The limits that only compiled code reveals."""
+        driver, threads = cupy.cuda.driver, math.prod(launch.block)
+        if threads > (most := driver.funcGetAttribute(MAX_THREADS_PER_BLOCK, function.ptr)):
             raise Error(
-                "A kernel that syncs its grid needs all blocks on the GPU at once. Use fewer."
-            ) from None
+                f"{launch.entry} uses so many registers that a block can have only {most} threads. "
+                "Use a smaller block, or add __launch_bounds__."
+            )
+        if self._is_cooperative:  # CuPy would shrink the grid, with a mere warning.
+            each = driver.occupancyMaxActiveBlocksPerMultiprocessor(function.ptr, threads, launch.shared)
+            if math.prod(launch.grid) > (most := each * cupy.cuda.Device().attributes["MultiProcessorCount"]):
+                raise Error(
+                    f"{launch.entry} syncs its grid, so all its blocks must be on the GPU at once. "
+                    f"Use at most {most:,}."
+                )
 
     def _load(self) -> Any:
         module = cupy.cuda.Module()

@@ -14,6 +14,8 @@ from kbench.execution.serve import Watch
 
 # PoCL would otherwise compile again at each new launch size, in time that counts towards a hang.
 os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+# NVIDIA's cache does not notice a change to a header.
+os.environ.setdefault("CUDA_CACHE_DISABLE", "1")
 
 try:
     import pyopencl as cl
@@ -37,6 +39,8 @@ def build(
     watch: Watch, choice: int | str | None, source: str, options: tuple[str, ...]
 ) -> dict[str, EntryInfo]:
     """What the driver says of each kernel in `source`."""
+    if "include" in source:  # A header may have changed.
+        _program.cache_clear()
     device = _queue(choice).device
     return {
         kernel.function_name: _entry(kernel, device)
