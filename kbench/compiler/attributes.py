@@ -18,7 +18,7 @@ MAX_UNROLL = 64
 @dataclass(frozen=True, slots=True)
 class Attribute:
     name: str
-    kind: Literal["sizes", "count", "flag", "choice"]
+    kind: Literal["sizes", "count", "flag", "choice", "device"]
     help: str
     choices: tuple[Any, ...] = ()
     per_launch: bool = False
@@ -50,7 +50,9 @@ ATTRIBUTES = (
     Attribute("fast_math", "flag", "Use approximate float32 division, exp, log, sin and cos."),
     Attribute("target", "choice", "The language to print.", ("cuda", "opencl")),
 )
-_BY_NAME = {name: each for each in ATTRIBUTES for name in (each.name, each.alias) if name}
+_DEVICE = Attribute("device", "device", "Set by kb.run, to fit a kernel to an OpenCL device.")
+_DEVICE_KEYS = {"name", "max_threads", "max_block", "max_shared", "extensions"}
+_BY_NAME = {name: each for each in (*ATTRIBUTES, _DEVICE) for name in (each.name, each.alias) if name}
 _FLAGS = {"true": True, "false": False, "1": True, "0": False}
 
 
@@ -79,6 +81,8 @@ class Options:
     accumulate: DType | None = None
     fast_math: bool = False
     target: str = "cuda"
+    device: Mapping[str, Any] | None = None
+    """The limits and extensions of the OpenCL device that the kernel is for."""
 
     def key(self, name: str, launch: int) -> str:
         """How the user spelled the attribute that holds for this launch."""
@@ -115,6 +119,7 @@ def read_options(attrs: Mapping[str, Any]) -> Options:
         accumulate=np.dtype(plain["accumulate"]) if "accumulate" in plain else None,
         fast_math=plain.get("fast_math", False),
         target=plain.get("target", "cuda"),
+        device=plain.get("device"),
     )
 
 
@@ -154,6 +159,10 @@ def _read(attribute: Attribute, key: str, value: Any) -> Any:
     def refuse(expected: str) -> ScheduleError:
         return ScheduleError(f"{key}={value!r} is not valid. Give {expected}.")
 
+    if attribute.kind == "device":
+        if not isinstance(value, Mapping) or not value.keys() >= _DEVICE_KEYS:
+            raise refuse("it to kb.run instead, as device=")
+        return value
     if attribute.kind == "flag":
         if str(value).lower() not in _FLAGS:
             raise refuse("True or False")

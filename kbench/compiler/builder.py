@@ -26,7 +26,7 @@ class BuiltKernel(Kernel):
     asked: Mapping[str, Any]
     """The attributes that the user gave. `attrs` adds those that the compiler chose."""
     passes: tuple[Pass, ...]
-    is_edited: bool = False
+    edited: bool = False
     """The source is no longer what the passes printed."""
 
     def revised(self, *, attrs: Mapping[str, Any] | None = None, source: str | None = None) -> "BuiltKernel":
@@ -52,7 +52,7 @@ class BuiltKernel(Kernel):
         ).get_matching_blocks():
             origins |= {new + offset: last.origins[old + offset] for offset in range(size)}
         stage = replace(last, text=source, origins=tuple(origins.values()))
-        return replace(self, source=source, stages=(*self.stages[:-1], stage), is_edited=True)
+        return replace(self, source=source, stages=(*self.stages[:-1], stage), edited=True)
 
 
 def build(

@@ -104,7 +104,7 @@ def _allocate(slot: Slot, cupy: Any, torch: Any, device: int) -> Any:
 def _without_vectors(kernel: "BuiltKernel") -> "BuiltKernel":
     """The kernel for arrays that start in mid-vector, as `x[1:]` does."""
     keys = [key for key, value in kernel.attrs.items() if key.startswith("vector") and int(value) > 1]
-    if keys and kernel.is_edited:
+    if keys and kernel.edited:
         raise Error(
             f"The edited source of {kernel.name} needs arrays that are {ACCESS_BYTES}-byte aligned. Copy them."
         )

@@ -79,7 +79,7 @@ class Nest:
     @property
     def binding_order(self) -> tuple[Axis, ...]:
         """The axis on x, the axis on y, then those that share z."""
-        return tuple(sorted(reversed(self.axes), key=lambda axis: axis.role == "contracted"))
+        return tuple(sorted(self.axes[::-1], key=lambda axis: axis.role == "contracted"))
 
     @property
     def block(self) -> Dim3:

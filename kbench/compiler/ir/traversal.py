@@ -56,7 +56,7 @@ def rewrite_statements(body: Body, rule: Callable[[Statement], Iterable[Statemen
 
 def expressions(statement: Statement) -> list[Expr]:
     """The statement's own expressions, with the places that it writes."""
-    values = (getattr(statement, name) for name in _operand_fields(type(statement)))
+    values = (getattr(statement, name) for name in _operand_fields(statement.__class__))
     items = (item for value in values for item in (value if isinstance(value, tuple) else [value]))
     return [item for item in items if isinstance(item, Expr)]
 
@@ -67,7 +67,7 @@ def with_expressions(statement: S, change: Callable[[Expr], Expr]) -> S:
             return tuple(map(changed, value))
         return change(value) if isinstance(value, Expr) else value
 
-    names = _operand_fields(type(statement))
+    names = _operand_fields(statement.__class__)
     return replace(statement, **{name: changed(getattr(statement, name)) for name in names})
 
 
@@ -133,5 +133,5 @@ def index_definitions(body: Body) -> dict[Var, Expr]:
 
 
 @cache
-def _operand_fields(kind: type[Statement]) -> tuple[str, ...]:
+def _operand_fields(kind: Any) -> tuple[str, ...]:
     return tuple(each.name for each in fields(kind) if each.name not in (*_BODIES, *_BINDINGS, "origin"))

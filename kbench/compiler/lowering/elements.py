@@ -168,7 +168,8 @@ class Elements(ABC):
             patch_index.append(clamped // abs(step))
         condition = simplified(all_of(inside), self.ranges)
         if isinstance(condition, Const):
-            return self.element(*((patch, patch_index) if condition.value else (base, index)), node.origin)
+            chosen, position = (patch, tuple(patch_index)) if condition.value else (base, index)
+            return self.element(chosen, position, node.origin)
         return where(
             condition, self.element(patch, patch_index, node.origin), self.element(base, index, node.origin)
         )

@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 from kbench.compiler.ir.cleanup import without_dead_code
-from kbench.compiler.ir.expressions import Buffer, Call, Expr, Load, Var, cast, variables
+from kbench.compiler.ir.expressions import Buffer, Call, Expr, Load, Space, Var, cast, variables
 from kbench.compiler.ir.program import Nest, Program, axis_vars
 from kbench.compiler.ir.statements import Assign, Declare, Each, Let, Statement
 from kbench.compiler.ir.traversal import mentioned, substituted
@@ -33,7 +33,7 @@ def _promote(nest: Nest) -> Nest:
         name += f".{len(declarations)}" * any(
             isinstance(d, Declare) and d.buffer.name == name for d in declarations
         )
-        space = "shared" if nest.cache == "shared" else "register"
+        space: Space = "shared" if nest.cache == "shared" else "register"
         buffer = Buffer(name, value.dtype, shape, space, axes=axes, owned=True)
         declarations.append(Declare(buffer, origin=let.origin))
         kept[let.var] = cast(buffer[axes], let.var.dtype)

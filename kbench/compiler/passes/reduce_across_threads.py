@@ -22,14 +22,14 @@ from kbench.compiler.ir.statements import (
 )
 from kbench.compiler.ir.traversal import rewrite_statements, walk
 from kbench.compiler.schedule.coordinates import thread_rank
-from kbench.compiler.schedule.limits import LIMITS, WARP
+from kbench.compiler.schedule.limits import WARP, limits_of
 
 MAX_SERIAL_PARTS = 8
 
 
 def reduce_across_threads(program: Program) -> Program:
     """Spell out reductions: in each thread, then by shuffles in each warp, then through shared memory."""
-    shuffles = LIMITS[program.options.target].shuffles
+    shuffles = limits_of(program.options).shuffles
 
     def lower(nest: Nest) -> Body:
         def rule(statement: Statement) -> Sequence[Statement]:

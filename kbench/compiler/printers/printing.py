@@ -11,7 +11,7 @@ from kbench.compiler.ir.statements import Declare
 from kbench.compiler.ir.traversal import find
 from kbench.compiler.printers.c import CPrinter
 from kbench.compiler.printers.cuda import CudaPrinter
-from kbench.compiler.schedule.limits import ACCESS_BYTES, LIMITS, WARP
+from kbench.compiler.schedule.limits import ACCESS_BYTES, WARP, limits_of
 from kbench.core.kernel import Plan, Slot
 
 PRINTERS: dict[str, type[CPrinter]] = {"cuda": CudaPrinter}
@@ -31,7 +31,7 @@ def _slot(buffer: Buffer) -> Slot:
 
 
 def _check_shared_memory(program: Program) -> None:
-    options, limit = program.options, LIMITS[program.options.target].shared_bytes
+    options, limit = program.options, limits_of(program.options).shared_bytes
     for number, nest in enumerate(program.nests):
         shared = {each.buffer for each in find(nest.body, Declare) if each.buffer.space == "shared"}
         size = sum(

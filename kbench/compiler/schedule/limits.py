@@ -1,7 +1,8 @@
 """What a launch may ask of a device, and what the defaults assume of one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from kbench.compiler.attributes import Options
 from kbench.core.findings import Dim3
 
 WARP = 32
@@ -22,4 +23,15 @@ class Limits:
     shuffles: bool
 
 
-LIMITS = {"cuda": Limits(1024, (1024, 1024, 64), (2**31 - 1, 65535, 65535), 48 * 1024, shuffles=True)}
+_CUDA = Limits(1024, (1024, 1024, 64), (2**31 - 1, 65535, 65535), 48 * 1024, shuffles=True)
+
+
+def limits_of(options: Options) -> Limits:
+    """CUDA's limits hold for OpenCL too, so that every kernel has a twin that the emulator can run."""
+    limits = replace(_CUDA, shuffles=options.target == "cuda")
+    if not options.device:
+        return limits
+    x, y, z = map(min, limits.block, options.device["max_block"])
+    threads = min(limits.threads, options.device["max_threads"])
+    shared_bytes = min(limits.shared_bytes, options.device["max_shared"])
+    return replace(limits, threads=threads, block=(x, y, z), shared_bytes=shared_bytes)

@@ -9,7 +9,7 @@ from kbench.compiler.attributes import Options, Request, impossible
 from kbench.compiler.ir.expressions import Var
 from kbench.compiler.ir.program import Axis, Nest, ceil_div
 from kbench.compiler.schedule import defaults
-from kbench.compiler.schedule.limits import LIMITS, MAX_REGISTER_ELEMENTS, Limits
+from kbench.compiler.schedule.limits import MAX_REGISTER_ELEMENTS, Limits, limits_of
 from kbench.compiler.schedule.merging import merged
 from kbench.compiler.schedule.reuse import is_product, stageable
 from kbench.compiler.schedule.vectors import default_vector, with_vector
@@ -26,7 +26,7 @@ def schedule(nest: Nest, number: int, options: Options) -> Nest:
     common = {} if nest.auxiliary else dict(options.common)
     if "tile" in common and not takes_tile(nest, common["tile"]):
         del common["tile"]  # It is meant for another launch.
-    return _Scheduler(Request(**common | asked), number, options, LIMITS[options.target], nest).run()
+    return _Scheduler(Request(**common | asked), number, options, limits_of(options), nest).run()
 
 
 def takes_tile(nest: Nest, tile: Sequence[int]) -> bool:

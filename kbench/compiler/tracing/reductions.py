@@ -56,4 +56,5 @@ def matmul(a: Node, b: Node) -> Node:
     working = INT32 if dtype == BOOL else dtype
     rank = len(batch) + 2
     args = [reshape(cast(n, working), (1,) * (rank - len(s)) + s) for n, s in ((a, left), (b, right))]
-    return reshape(cast(record("matmul", working, (*batch, left[-2], right[-1]), *args), dtype), shape)
+    op = "matmul" if a.shape[-1] > 1 else "multiply"
+    return reshape(cast(record(op, working, (*batch, left[-2], right[-1]), *args), dtype), shape)
