@@ -72,7 +72,7 @@ def _hints(emulation: Emulation, strikes: list[Strike]) -> Iterator[Hint]:
         for view in job.views:
             if emulation.memory.first_buffer + view.buffer in emulation.guesses.written:
                 yield Hint(
-                    f"the kernel writes to {view.name}, an input. Pass it as kb.inout(array) to check the result."
+                    f"the kernel writes to {view.name}, an input. Pass it as kb.inout(array) to check it."
                 )
     if emulation.machine.muted:
         yield Hint(f"only the first {PRINT_LIMIT:,} characters that the kernel printed were kept.")

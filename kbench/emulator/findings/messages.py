@@ -122,7 +122,7 @@ def _race(strike: Strike) -> Wording:
         )
     elif strike.other_thread // 32 == strike.thread // 32:
         volatile = ", even on volatile memory" if any(step.flags & Flag.VOLATILE for step in steps) else ""
-        cure = f"The lanes of a warp need not run in step{volatile}: put __syncwarp() or __syncthreads() between the two."
+        cure = f"The lanes of a warp need not run in step{volatile}: put __syncwarp() between the two."
     else:
         cure = "Put __syncthreads() between the two."
     return Wording("race", f"{_both_accesses(strike)}, with nothing to order the two", cure, True)
@@ -175,12 +175,17 @@ def _absent_lane(strike: Strike) -> Wording:
 
 
 def _not_in_mask(strike: Strike) -> Wording:
-    what = f"{_line(strike)} is run by lane {strike.thread % 32}, which its mask {strike.offset:#010x} leaves out"
+    what = (
+        f"{_line(strike)} is run by lane {strike.thread % 32}, which its mask {strike.offset:#x} leaves out"
+    )
     return Wording("sync", what, "The mask must name every lane that takes part.")
 
 
 def _mask_not_met(strike: Strike) -> Wording:
-    what = f"{_line(strike)} waits with mask {strike.detail:#010x} for {_lanes(strike.offset)}, which never come with that mask"
+    what = (
+        f"{_line(strike)} waits with mask {strike.detail:#x} for {_lanes(strike.offset)}, "
+        "which never come with that mask"
+    )
     return Wording("sync", what, "Name only the lanes that get there, or move it out of the branch.")
 
 
@@ -195,7 +200,8 @@ _UNIFORM_BARRIER = "Every thread of the block must reach the same barrier: move 
 def _divergent_barrier(strike: Strike) -> Wording:
     what = (
         f"in {_block(strike, strike.block)}, {_thread(strike, strike.thread)} waits at the barrier on "
-        f"{_line(strike)} while {_thread(strike, strike.other_thread)} waits at the one on {_line(strike, strike.other_site)}"
+        f"{_line(strike)} while {_thread(strike, strike.other_thread)} waits at the one on "
+        f"{_line(strike, strike.other_site)}"
     )
     return Wording("sync", what, _UNIFORM_BARRIER, True)
 
@@ -203,7 +209,8 @@ def _divergent_barrier(strike: Strike) -> Wording:
 def _skipped_barrier(strike: Strike) -> Wording:
     what = (
         f"in {_block(strike, strike.block)}, {_thread(strike, strike.thread)} waits at the barrier on "
-        f"{_line(strike)} while {_thread(strike, strike.other_thread)} skips it and goes on to {_line(strike, strike.other_site)}"
+        f"{_line(strike)} while {_thread(strike, strike.other_thread)} skips it and goes on to "
+        f"{_line(strike, strike.other_site)}"
     )
     return Wording("sync", what, _UNIFORM_BARRIER, True)
 

@@ -1,4 +1,4 @@
-"""Allocates the memory that a kernel sees, and its shadows. Zeroed pages cost nothing until they are touched."""
+"""Allocates the memory that a kernel sees, and its shadows. Zeroed pages cost nothing until touched."""
 
 import ctypes
 from dataclasses import dataclass, field

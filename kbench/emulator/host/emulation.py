@@ -212,9 +212,10 @@ class Emulation:
 
     def _unsupported(self, status: Status) -> UnsupportedError:
         if status in _EXHAUSTED:
-            problem = f"{self.job.kernel.file}: {self.job.kernel.name} is too much for the emulator: {_EXHAUSTED[status]}"
+            kernel = self.job.kernel
+            problem = f"{kernel.file}: {kernel.name} is too much for the emulator: {_EXHAUSTED[status]}"
         else:
             site = self.machine.status_site
             step = self.sites.step(site)
-            problem = f"{self.sites.origin(site)}: the emulator cannot run {step.name} (line {step.instruction.ptx_line} of the PTX)"
+            problem = f"{self.sites.origin(site)}: the emulator cannot run {step.name}"
         return UnsupportedError(f'{problem}. Run it on a GPU, with backend="cuda".')

@@ -1,5 +1,6 @@
 """Lays out one launch for the machine: its table of regions, and the state of each resident block."""
 
+import ctypes
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -90,7 +91,7 @@ class LoadedLaunch:
         files = self._register_files()
         copies = PENDING_COPIES if np.any(self.program.ops["flags"] & Flag.ASYNC) else 0
         slots = self.program.register_slots
-        warps: Any = (Warp * self.warps)()
+        warps: Any = ctypes.ARRAY(Warp, self.warps)()
         for index, warp in enumerate(warps):
             warp.index = index
             warp.threads = ALL_LANES >> max(32 * (index + 1) - self.threads, 0)

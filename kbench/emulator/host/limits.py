@@ -10,7 +10,7 @@ from kbench.emulator.machine.code import Space
 MAX_THREADS = 1 << 30
 MAX_BLOCKS = 1 << 24
 MAX_BYTES = 1 << 31
-"""Of arrays, variables and one block's local memory together. Their shadows take about three times as much."""
+"""Of arrays, variables and one block's local memory together. Shadows take about three times as much."""
 
 _SECONDS_PER_THREAD = 2e-8
 _LEAST_BUDGET = 200_000_000
@@ -32,9 +32,10 @@ def require_within_limits(job: Job, programs: list[Program]) -> None:
         )
         size += program.layout.static_shared
         if threads > MAX_THREADS or blocks > MAX_BLOCKS or size > MAX_BYTES:
+            seconds = blocks * warps * 32 * _SECONDS_PER_THREAD
             raise UnsupportedError(
                 f"{job.kernel.name} is too large to emulate: {threads:,} threads in {blocks:,} blocks on "
-                f"{size / 2**30:.2f} GiB would take at least {blocks * warps * 32 * _SECONDS_PER_THREAD:,.0f} s "
-                f"and about {4 * size / 2**30:.1f} GiB. The limits are {MAX_THREADS:,} threads, {MAX_BLOCKS:,} "
+                f"{size / 2**30:.2f} GiB would take at least {seconds:,.0f} s and about {4 * size / 2**30:.1f} GiB. "
+                f"The limits are {MAX_THREADS:,} threads, {MAX_BLOCKS:,} "
                 f'blocks and {MAX_BYTES >> 30} GiB. Try a smaller shape, or run with backend="cuda".'
             )

@@ -18,7 +18,7 @@ class RegisterFile:
 
 
 def allocate(routine: Routine, file: RegisterFile) -> None:
-    """Debug builds use most registers once, a few instructions apart. Those share places, to stay in cache."""
+    """Debug builds use most registers once, a few instructions apart. Those share places."""
     steps = routine.steps
     blocks = _basic_blocks(steps)
     undefined, last_use = _analyse(routine, blocks)

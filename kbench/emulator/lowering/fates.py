@@ -81,7 +81,7 @@ class _Slicer:
         return found
 
     def _next_use(self, index: int, register: Reg) -> int:
-        """All calls of a function share its parameters and results, so only the nearest use is this call's."""
+        """All calls of a function share its parameters and results: only the nearest use is this call's."""
         for later in range(index + 1, len(self.steps)):
             if self.steps[later].callee or register in self.steps[later].sources:
                 return later

@@ -109,8 +109,8 @@ class Layout:
         limit = SHARED_REGIONS if space == Space.SHARED else REGIONS_PER_SPACE // 2
         if len(self.extents[space]) == limit:
             raise UnsupportedError(
-                f"`{extent.name}` is one more than the {limit} {space.name.lower()} variables that the emulator "
-                'can tell apart. Merge some into arrays, or run with backend="cuda".'
+                f"`{extent.name}` is one more than the {limit} {space.name.lower()} variables "
+                'that the emulator can tell apart. Merge some into arrays, or run with backend="cuda".'
             )
         self.extents[space].append(extent)
         return len(self.extents[space]) - 1

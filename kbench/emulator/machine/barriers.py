@@ -103,7 +103,7 @@ def release(m: Machine, number: int) -> None:
             if path.state == PathState.AT_BARRIER and path.barrier == number:
                 released += count_bits(path.lanes)
                 _resume(m, barrier, warp, path)
-    if released == block.live_threads:
+    if released == block.live_threads and barrier.expected in (0, 32 * m.warp_count):
         block.synced_at = tick(m)
     block.barriers_in_use &= ~(1 << number)
     barrier.threads = 0

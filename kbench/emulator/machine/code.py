@@ -30,7 +30,7 @@ class Kind(IntEnum):
     FORGET = auto()
     """Makes `width` bytes of local memory undefined, from byte `offset + lane * width` of the warp's."""
     ABSORB = auto()
-    """Follows a library call. If an undefined value steered it, the result is undefined or, with none, at fault."""
+    """Follows a library call. An undefined value that steered it spoils the result or, with none, is blamed."""
     FENCE = auto()
     COMMIT_COPIES = auto()
     AWAIT_COPIES = auto()

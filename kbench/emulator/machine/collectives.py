@@ -42,7 +42,7 @@ def arrive_in_warp(m: Machine, path: Path) -> None:
 
 @native
 def settle(m: Machine, warp: Warp, forced: bool) -> bool:
-    """Let each party that is complete go on or, if `forced`, the first one that is not. Tell whether any did."""
+    """Let each complete party go on or, if `forced`, the first one of any kind. Tell whether any did."""
     waiting = 0
     for index in range(warp.path_count):
         path = warp.paths[index]
@@ -110,10 +110,11 @@ def _check_party(m: Machine, party: int, missing: int) -> None:
 @native
 def _perform(m: Machine, warp: Warp, party: int) -> None:
     op = _op_of(m, lowest_bit(party))
+    named = party | (m.lane_masks[lowest_bit(party)] & warp.threads & ~warp.live)
     if op.kind == Kind.SYNC_WARP:
-        sync_lanes(m, warp, party)
+        sync_lanes(m, warp, named)
         return
-    meet_lanes(m, warp, party)
+    meet_lanes(m, warp, named)
     if op.kind == Kind.WARP_COMPUTE:
         if warp.undefined_count:
             propagate(m, op, party, site_of(m, _path_of(m, lowest_bit(party))))

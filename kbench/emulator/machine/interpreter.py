@@ -165,7 +165,7 @@ def _loop_back(m: Machine, path: Path, site: int) -> None:
 
 @out_of_line
 def _suspect_loop(m: Machine, path: Path, site: int) -> None:
-    """The budget is spent. Of the loops that go round in a last stretch of work, the outermost is to blame."""
+    """The budget is spent. The outermost loop that goes round in a last stretch of work is to blame."""
     block = m.block
     context = m.contexts[path.context]
     rank = ((1 << 20) - context.depth << 32) + site - context.site_offset - path.pc

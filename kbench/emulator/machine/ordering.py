@@ -159,7 +159,8 @@ def teach(m: Machine, of_lanes: Array[int], lanes: int, knowledge: int) -> None:
 
 @native
 def sync_lanes(m: Machine, warp: Warp, lanes: int) -> None:
-    if lanes == warp.live:
+    """`lanes` are all that the mask names, exited ones too."""
+    if lanes == warp.threads:
         warp.synced_at = tick(m)
         if not m.block.has_knowledge:
             return
@@ -173,7 +174,7 @@ def sync_lanes(m: Machine, warp: Warp, lanes: int) -> None:
 @native
 def meet_lanes(m: Machine, warp: Warp, lanes: int) -> None:
     now = tick(m)
-    if lanes == warp.live:
+    if lanes == warp.threads:
         warp.met_at = now
         return
     for lane in set_bits(lanes):
@@ -238,8 +239,8 @@ def _enqueue(m: Machine, index: int) -> None:
 def _is_known(m: Machine, root: int, block: int, thread: int, time: int) -> bool:
     """Search breadth first, since what was learnt last is asked about most.
 
-    The search stops at its answer and resumes at the next question about the same root, so that the last block
-    of a reduction walks the graph once for all the partial results that it reads.
+    The search stops at its answer and resumes at the next question about the same root, so that the last
+    block of a reduction walks the graph once for all the partial results that it reads.
     """
     if root != m.search_root or m.block.index != m.search_block:
         m.search += 1

@@ -1,4 +1,4 @@
-"""Divergence. A warp is a set of paths, and the one furthest behind runs, so that the others are caught up with."""
+"""Divergence. A warp is a set of paths, and the one furthest behind runs, to catch the others up."""
 
 from kbench.emulator.machine.code import Fate, Op
 from kbench.emulator.machine.faults import stop
@@ -61,7 +61,7 @@ def _drop(warp: Warp, index: int) -> None:
 
 @native
 def choose(m: Machine, warp: Warp) -> int:
-    """The index of the ready path that is furthest behind, with all others at the same place merged into it."""
+    """The index of the ready path that is furthest behind, merged with all others at the same place."""
     best = NO_PATH
     index = 0
     while index < warp.path_count:

@@ -1,8 +1,8 @@
 """Finds accesses to one granule, by different threads, that nothing orders.
 
-Each granule keeps the stamp of its last plain write, and two stamps for each other kind of access: the latest,
-and the unordered one farthest from it (another block before another warp before another lane). Under barriers
-of whole blocks and warps, whoever is ordered after those two is ordered after them all.
+Each granule keeps the stamp of its last plain write, and two stamps for each other kind of access: the
+latest, and the unordered one farthest from it (another block before another warp before another lane). Under
+barriers of whole blocks and warps, whoever is ordered after those two is ordered after them all.
 """
 
 from enum import IntEnum
@@ -216,45 +216,35 @@ def stamp_plain_writes(m: Machine, lanes: int, size: int) -> int:
 @native
 def check_write(m: Machine, granule: int, lane: int, changes: bool) -> None:
     """`changes` is false for a store of the value that is already there."""
-    mine = _stamp(m, lane)
-    if m.access.arena.writes[granule] != mine:
-        m.access.arena.writes[granule] = mine | _check_write_against_all(m, granule, lane, changes)
-    else:
-        _check_write_against_readers(m, granule, lane, changes)
-
-
-@native
-def _check_write_against_readers(m: Machine, granule: int, lane: int, changes: bool) -> None:
-    atomic = _unordered_of(m, Use.ATOMIC_WRITE, granule, lane)
-    if atomic:
-        _report(m, FaultKind.RACE, granule, lane, atomic)
-    if changes:
-        reader = _unordered_of(m, Use.READ, granule, lane)
-        reader = reader if reader else _unordered_of(m, Use.ATOMIC_READ, granule, lane)
-        if reader:
-            _report(m, FaultKind.RACE, granule, lane, reader)
-
-
-@native
-def _check_write_against_all(m: Machine, granule: int, lane: int, changes: bool) -> int:
-    """Returns the flag for the new stamp."""
-    _check_write_against_readers(m, granule, lane, changes)
     arena = m.access.arena
+    mine = _stamp(m, lane)
     written = arena.writes[granule]
-    if not _is_unordered(m, written, lane, False):
-        return 0
-    if changes:
-        _report(m, FaultKind.RACE, granule, lane, written)
-        return 0
-    _report(m, FaultKind.SAME_VALUE, granule, lane, written)
-    # The earlier store still races with any later one of another value, just as a read would.
+    rivals = written != mine and _is_unordered(m, written, lane, False)
+    # Threads that all store one value may read it in between. Otherwise an equal value is only luck.
+    redundant = not changes and (rivals or written & BENIGN)
+    other = _unordered_of(m, Use.ATOMIC_WRITE, granule, lane)
+    if not (other or redundant):
+        other = _unordered_of(m, Use.READ, granule, lane)
+    if not (other or redundant):
+        other = _unordered_of(m, Use.ATOMIC_READ, granule, lane)
+    if other:
+        _report(m, FaultKind.RACE, granule, lane, other)
+    if rivals:
+        _report(m, FaultKind.RACE if changes else FaultKind.SAME_VALUE, granule, lane, written)
+    if rivals and not changes:
+        _keep_as_read(m, granule, written & ~BENIGN, mine)
+    arena.writes[granule] = mine | (BENIGN if redundant else 0)
+
+
+@inlined
+def _keep_as_read(m: Machine, granule: int, written: int, mine: int) -> None:
+    """A store that one of the same value replaces still races with any other value, just as a read would."""
+    arena = m.access.arena
     arena.kinds_seen |= 1 << Use.READ
-    if _distance(m, written, _stamp(m, lane)) >= _distance(
-        m, arena.accesses[Use.READ + 1][granule], _stamp(m, lane)
-    ):
-        arena.accesses[Use.READ + 1][granule] = written & ~BENIGN
-    arena.accesses[Use.READ][granule] = max(arena.accesses[Use.READ][granule], written & ~BENIGN)
-    return BENIGN
+    farthest = arena.accesses[Use.READ + 1]
+    if _distance(m, written, mine) >= _distance(m, farthest[granule], mine):
+        farthest[granule] = written
+    arena.accesses[Use.READ][granule] = max(arena.accesses[Use.READ][granule], written)
 
 
 @native

@@ -172,7 +172,7 @@ def _scratch_like(m: Machine, op: Op) -> None:
 
 @native
 def _try(m: Machine, op: Op, lanes: int, ones: int) -> None:
-    """Compute into the scratch registers, with ones for the undefined bits of source `ones` and zeros elsewhere."""
+    """Compute into scratch registers, with undefined bits set in source `ones` and clear in the others."""
     for index in range(op.sources):
         source = op.operands[op.results + index]
         for lane in set_bits(lanes):

@@ -1,0 +1,120 @@
+"""Times one tool on one kernel, and prints JSON. Each runs in a process of its own.
+
+contestants.py TOOL KERNEL SCALE REPEATS
+"""
+
+import json
+import os
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from workloads import Workload, workload
+
+HERE = Path(__file__).parent
+Launch = Callable[[], Any]
+
+
+def kbench(work: Workload) -> Launch:
+    """All of `kb.run`: copying the arguments, every check, the float64 reference and the comparison."""
+    import kbench as kb
+
+    kernel = kb.from_cuda(HERE / "kernels.cu", work.name)
+
+    def launch() -> Any:
+        arguments = (*work.inputs, kb.out(work.shape, np.float32), *work.scalars)
+        run = kb.run(kernel, *arguments, grid=work.grid, block=work.block, reference=work.reference)
+        run.assert_ok()
+        return run.outputs[0]
+
+    return launch
+
+
+def opencl(platform_name: str, work: Workload) -> Launch:
+    import pyopencl as cl
+
+    platform = next(platform for platform in cl.get_platforms() if platform.name == platform_name)
+    context = cl.Context(platform.get_devices()[:1])
+    queue = cl.CommandQueue(context)
+    out = work.blank()
+    buffers = [cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=array) for array in (*work.inputs, out)]
+    kernel = cl.Kernel(cl.Program(context, (HERE / "kernels.cl").read_text()).build(), work.name)
+    kernel.set_args(*buffers, *(np.float32(s) if isinstance(s, float) else np.int32(s) for s in work.scalars))
+    threads = tuple(np.multiply(work.grid, work.block).tolist())
+
+    def launch() -> Any:
+        cl.enqueue_nd_range_kernel(queue, kernel, threads, work.block)
+        cl.enqueue_copy(queue, out, buffers[-1])
+        return out
+
+    return launch
+
+
+def triton_interpreter(work: Workload) -> Launch:
+    os.environ["TRITON_INTERPRET"] = "1"
+    import torch
+    import triton_kernels
+
+    tensors = [torch.from_numpy(array) for array in (*work.inputs, work.blank())]
+
+    def launch() -> Any:
+        getattr(triton_kernels, work.name)[work.grid](*tensors, *work.scalars)
+        return tensors[-1].numpy()
+
+    return launch
+
+
+TOOLS: dict[str, Callable[[Workload], Launch]] = {
+    "kbench": kbench,
+    "oclgrind": lambda work: opencl("Oclgrind", work),
+    "pocl": lambda work: opencl("Portable Computing Language", work),
+    "triton": triton_interpreter,
+}
+
+
+def peak_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
+def warm_up_kbench(name: str) -> int:
+    """Load the compilers and the machine on a single block, and return the memory that this took."""
+    import kbench as kb
+
+    work = workload(name)
+    kb.run(
+        kb.from_cuda(HERE / "kernels.cu", name),
+        *(np.zeros(1, np.float32) for _ in work.inputs),
+        kb.out(1, np.float32),
+        *work.scalars,
+        grid=1,
+        block=work.block,
+    )
+    del work
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak to what is in use now.
+    return peak_bytes()
+
+
+def main(tool: str, name: str, scale: int, repeats: int) -> None:
+    baseline = warm_up_kbench(name) if tool == "kbench" else peak_bytes()
+    work = workload(name, scale)
+    launch = TOOLS[tool](work)
+    if tool in ("kbench", "pocl"):  # The others interpret, and have nothing to warm up.
+        launch()
+    memory = peak_bytes() - baseline
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        output = launch()
+        times.append(time.perf_counter() - start)
+    assert work.matches(output), f"{tool} computed {name} wrongly"
+    arguments = sum(array.nbytes for array in (*work.inputs, output))
+    print(json.dumps({"seconds": statistics.median(times), "memory": memory, "arguments": arguments}))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4]))
