@@ -1,6 +1,6 @@
 """One output against its expected values, element by element."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
@@ -34,8 +34,25 @@ def float_info(dtype: np.dtype[Any]) -> Any:
 
 
 def widened(array: NDArray[Any]) -> NDArray[Any]:
-    """`array` in float64, or in complex128."""
+    """`array` in float64, or in complex128. Of records, only the floating members are widened."""
+    if array.dtype.names:
+        return array.astype(_widened_dtype(array.dtype))
     return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64, copy=False)
+
+
+def _widened_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    if dtype.names:
+        return np.dtype([(name, _widened_dtype(dtype[name].base), dtype[name].shape) for name in dtype.names])
+    return np.dtype(np.complex128 if dtype.kind == "c" else np.float64) if is_floating(dtype) else dtype
+
+
+def members(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    """Each number within the records of `array`, as an array of the same shape. A plain array is its own."""
+    if not array.dtype.names:
+        yield array
+    for name in array.dtype.names or ():
+        for index in np.ndindex(array.dtype[name].shape):
+            yield from members(array[name][(..., *index)])
 
 
 def regions(shape: tuple[int, ...]) -> Iterator[tuple[Any, ...]]:
@@ -61,11 +78,16 @@ class Tolerance:
     atol: float = 0.0
     rounding: Floats | None = None
     """Per element, what rounding can do to the reference's own formula. Only defaults have it."""
+    members: tuple["Tolerance", ...] = ()
+    """For an output of records, the tolerance of each of its `members`, in place of all the above."""
 
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """Its arrays are shaped like `output`. `comparison[index]` is a part of it, which is less work."""
+    """Its arrays are shaped like `output`. `comparison[index]` is a part of it, which is less work.
+
+    A record has the errors of its worst member.
+    """
 
     name: str
     output: NDArray[Any]
@@ -84,6 +106,8 @@ class Comparison:
     @property
     def absolute(self) -> Floats:
         """0 where a NaN or Inf is expected, and NaN where nothing wrote."""
+        if self.output.dtype.names:
+            return self._of_worst_member(lambda member: member.absolute)
         if self.expected is None:
             return np.full(self.output.shape, np.nan)
         with np.errstate(all="ignore"):
@@ -99,11 +123,15 @@ class Comparison:
 
     @property
     def relative(self) -> Floats:
+        if self.output.dtype.names:
+            return self._of_worst_member(lambda member: member.relative)
         return _ratio(self.absolute, self._magnitude)
 
     @property
     def ulp(self) -> Floats:
         """The error in steps of the output's dtype at the expected value."""
+        if self.output.dtype.names:
+            return self._of_worst_member(lambda member: member.ulp)
         if not is_floating(self.output.dtype):
             return self.absolute
         info = float_info(self.output.dtype)
@@ -113,6 +141,8 @@ class Comparison:
     @property
     def allowed(self) -> Floats:
         """The absolute error that each element may have."""
+        if self.output.dtype.names:
+            return self._of_worst_member(lambda member: member.allowed)
         magnitude = self._magnitude
         magnitude[~np.isfinite(magnitude)] = 0.0
         rounding = 0.0 if self.tolerance.rounding is None else self.tolerance.rounding
@@ -141,7 +171,7 @@ class Comparison:
             among = chosen[region]
             if among.any():
                 part = self[region]
-                exact = not (self.tolerance.rtol or self.tolerance.atol)
+                exact = not (self.tolerance.rtol or self.tolerance.atol or self.tolerance.members)
                 excess = part.absolute if exact else _ratio(part.absolute, part.allowed)
                 badness = np.where(self.status[region] > Status.MISMATCH, np.inf, np.nan_to_num(excess))
                 badness = np.where(among, badness, -np.inf)
@@ -149,6 +179,18 @@ class Comparison:
                     highest, place = badness.max(), start + int(badness.argmax())
             start += among.size
         return None if place is None else tuple(map(int, np.unravel_index(place, self.output.shape)))
+
+    def _members(self) -> list["Comparison"]:
+        outputs = list(members(self.output))
+        expected = [None] * len(outputs) if self.expected is None else list(members(self.expected))
+        tolerances = self.tolerance.members or [self.tolerance] * len(outputs)
+        parts = zip(outputs, expected, tolerances, strict=True)
+        return [Comparison(self.name, got, wanted, self.unwritten, allowed) for got, wanted, allowed in parts]
+
+    def _of_worst_member(self, measure: Callable[["Comparison"], Floats]) -> Floats:
+        parts = self._members()
+        worst = np.argmax([_ratio(part.absolute, part.allowed) for part in parts], axis=0, keepdims=True)
+        return np.asarray(np.take_along_axis(np.array([measure(part) for part in parts]), worst, 0)[0])
 
     @property
     def _magnitude(self) -> Floats:
@@ -158,7 +200,7 @@ class Comparison:
 
     def _is_plainly_close(self, region: tuple[Any, ...]) -> bool:
         """A quick test that settles most regions. It never passes what `_classify` would fail."""
-        if self.expected is None:
+        if self.expected is None or self.output.dtype.names:
             return False
         output, expected = self.output[region], self.expected[region]
         if not (is_floating(output.dtype) and is_floating(expected.dtype)):
@@ -176,6 +218,8 @@ class Comparison:
         return np.asarray(~np.isfinite(output) & ((output == stored) | np.isnan(output) & np.isnan(stored)))
 
     def _classify(self) -> NDArray[np.uint8]:
+        if self.output.dtype.names:
+            return np.asarray(np.max([member._classify() for member in self._members()], axis=0))
         output = widened(self.output)
         if self.expected is None:
             # An infinity may well be meant, as in a mask. A NaN hardly ever is.

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kbench.core.comparison import Comparison, Status, is_floating, regions
+from kbench.core.comparison import Comparison, Status, is_floating, members, regions
 from kbench.core.findings import Dim3, Finding, Hint
 from kbench.core.kernel import Kernel
 
@@ -26,6 +26,8 @@ def element(name: str, index: tuple[int, ...]) -> str:
 
 
 def number(value: Any) -> str:
+    if np.asarray(value).dtype.names:
+        return f"({', '.join(map(number, members(np.asarray(value))))})"
     plain = np.asarray(value).item()
     return f"{plain:.8g}" if isinstance(plain, float | complex) else str(plain)
 

@@ -32,13 +32,11 @@ def compare(run: Run, other: Run, *, rtol: float | None = None, atol: float | No
     for mine, yours, expected in zip(
         run.comparisons, other.comparisons, fit_to_outputs(other.outputs, run.job.outputs), strict=True
     ):
-        tolerances = [
+        first, second = (
             unmeasured_tolerance(part.output.dtype, expected, each.arguments, precision_of(each.job))
             for part, each in ((mine, run), (yours, other))
-        ]
-        tolerance = overridden(
-            Tolerance(sum(each.rtol for each in tolerances), sum(each.atol for each in tolerances)), settings
         )
+        tolerance = overridden(_together(first, second), settings)
         comparisons.append(Comparison(mine.name, mine.output, expected, mine.unwritten, tolerance))
     findings = [*_faults(run), *(_of_other(finding, other) for finding in _faults(other, "unwritten"))]
     unchecked = [sentence for sentence in run.unchecked if sentence != NOT_COMPARED]
@@ -60,6 +58,12 @@ def compare(run: Run, other: Run, *, rtol: float | None = None, atol: float | No
         for mine, yours in zip(run.comparisons, other.comparisons, strict=True)
     ]
     return judge(raw, damaged, lambda share: None)
+
+
+def _together(first: Tolerance, second: Tolerance) -> Tolerance:
+    """Either run may be off by its own tolerance."""
+    members = tuple(map(_together, first.members, second.members))
+    return Tolerance(first.rtol + second.rtol, first.atol + second.atol, members=members)
 
 
 def _faults(run: Run, *also: str) -> list[Finding]:

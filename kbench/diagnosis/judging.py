@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kbench.core.comparison import Comparison, Status, is_floating, widened
+from kbench.core.comparison import Comparison, Status, is_floating, members
 from kbench.core.findings import Finding, Hint
 from kbench.core.job import Launch, Progress, View
 from kbench.core.run import Run
@@ -113,7 +113,7 @@ def _infinities(comparison: Comparison) -> Iterator[Hint]:
 def _has_nan_input(run: Run) -> bool:
     """Only a NaN excuses a NaN. An infinity that turns into one, as in a masked row, is a fault."""
     inputs = (run.arguments.contents(array) for array in run.arguments.arrays() if array.role != "out")
-    return any(np.isnan(widened(array)).any() for array in inputs if is_floating(array.dtype))
+    return any(np.isnan(part).any() for array in inputs for part in members(array) if is_floating(part.dtype))
 
 
 def _share(comparison: Comparison, chosen: Mask) -> str:

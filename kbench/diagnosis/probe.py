@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from kbench.core.arguments import Arguments, Array
-from kbench.core.comparison import Status, float_info, is_floating
+from kbench.core.comparison import Status, float_info, is_floating, members
 from kbench.core.errors import Error
 from kbench.core.findings import Hint
 from kbench.core.job import Progress
@@ -145,7 +145,9 @@ def _troubles(run: Run, arguments: Arguments) -> set[str]:
     with np.errstate(all="call", call=lambda kind, flags: troubles.add(kind)):
         result = run.settings.reference(*reference_inputs(arguments))
     results = result if isinstance(result, tuple | list) and len(result) == len(run.outputs) else [result]
-    for values, output in zip(map(to_numpy, results), run.outputs, strict=True):
+    wanted = (member for values in results for member in members(to_numpy(values)))
+    stored = (member for output in run.outputs for member in members(output))
+    for values, output in zip(wanted, stored, strict=True):
         if is_floating(output.dtype):
             high = float(float_info(output.dtype).max)
             low = -high

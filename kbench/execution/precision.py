@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kbench.core.comparison import float_info, is_floating
+from kbench.core.comparison import float_info, is_floating, members
 from kbench.core.job import Job
 from kbench.core.kernel import Kernel
 from kbench.core.ptx import Ptx
@@ -39,7 +39,8 @@ def roundoff(dtype: np.dtype[Any]) -> float:
 
 def precision_of(job: Job) -> Precision:
     """Sums are taken to be in float32, unless all of a kernel's floating arrays are float64."""
-    arrays = [roundoff(view.dtype) for view in job.views if is_floating(view.dtype)]
+    dtypes = [member.dtype for view in job.views for member in members(np.empty(0, view.dtype))]
+    arrays = [roundoff(dtype) for dtype in dtypes if is_floating(dtype)]
     accumulate = min(max(arrays, default=FLOAT32), FLOAT32)
     scratch = job.kernel.plan.scratch if job.kernel.plan else ()
     handed_on = [roundoff(slot.dtype) for slot in scratch if is_floating(slot.dtype)]

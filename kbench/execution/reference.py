@@ -40,7 +40,7 @@ def reference_inputs(arguments: Arguments, prepare: Callable[[Any], Any] = lambd
             return None
         contents = arguments.contents(array)
         if not is_floating(contents.dtype):
-            return contents.copy()
+            return widened(contents) if contents.dtype.names else contents.copy()
         return prepare(
             contents.copy() if contents.dtype in (np.float64, np.complex128) else widened(contents)
         )
@@ -78,9 +78,19 @@ def fit_to_outputs(result: Any, outputs: Sequence[View]) -> Arrays:
     return tuple(_fit(value, view) for value, view in zip(results, outputs, strict=True))
 
 
+def _layout(dtype: np.dtype[Any]) -> list[Any]:
+    return [(name, dtype[name].shape, _layout(dtype[name].base)) for name in dtype.names or ()]
+
+
 def _fit(value: Any, view: View) -> NDArray[Any]:
     array = to_numpy(value)
-    if array.dtype.kind not in "biu" and not is_floating(array.dtype):
+    if view.dtype.names:
+        if _layout(array.dtype) != _layout(view.dtype):
+            raise Error(
+                f"The reference returned {array.dtype} for '{view.name}', which holds {view.dtype}. "
+                "Return a structured array with the same members."
+            )
+    elif array.dtype.kind not in "biu" and not is_floating(array.dtype):
         kind = type(value).__name__
         raise Error(f"The reference returned a {kind} for '{view.name}'. Return an array of numbers.")
     ours, theirs = ([extent for extent in shape if extent != 1] for shape in (view.shape, array.shape))
@@ -90,6 +100,10 @@ def _fit(value: Any, view: View) -> NDArray[Any]:
             f"The reference returned the shape {array.shape} for '{view.name}', which has the shape "
             f"{view.shape}. Change one of them."
         )
-    expected = (widened(array) if is_floating(array.dtype) else array).reshape(view.shape).view()
+    expected = (
+        (widened(array) if is_floating(array.dtype) or array.dtype.names else array)
+        .reshape(view.shape)
+        .view()
+    )
     expected.flags.writeable = False
     return expected

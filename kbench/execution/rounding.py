@@ -74,10 +74,13 @@ class Experiment:
         deviations = []
         with np.errstate(all="ignore"):
             for moved, expected in zip(fit_to_outputs(result, self.outputs), self.expected, strict=True):
-                deviation = np.asarray(np.abs(widened(moved) - expected))
+                is_plain = not expected.dtype.names
+                deviation = (
+                    np.asarray(np.abs(widened(moved) - expected)) if is_plain else np.zeros(expected.shape)
+                )
                 deviation /= noise.gain
-                if is_hidden:
-                    deviation = np.hypot(deviation, np.abs(widened(expected)) * (chain / 3), out=deviation)
+                if is_hidden and is_plain:
+                    np.hypot(deviation, np.abs(widened(expected)) * (chain / 3), out=deviation)
                 deviation[~np.isfinite(deviation)] = 0.0
                 deviations.append(deviation)
         return tuple(deviations)

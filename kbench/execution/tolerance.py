@@ -18,6 +18,7 @@ from kbench.core.comparison import (
     Tolerance,
     float_info,
     is_floating,
+    members,
     regions,
     widened,
 )
@@ -39,6 +40,8 @@ def base_tolerance(
     dtype: np.dtype[Any], expected: NDArray[Any], arguments: Arguments, precision: Precision
 ) -> Tolerance:
     """The part of the default that needs no measuring."""
+    if dtype.names:  # Noise cannot be added to records.
+        return unmeasured_tolerance(dtype, expected, arguments, precision)
     if not is_floating(dtype):
         return Tolerance()
     info, storing = float_info(dtype), roundoff(dtype)
@@ -57,6 +60,13 @@ def unmeasured_tolerance(
     dtype: np.dtype[Any], expected: NDArray[Any], arguments: Arguments, precision: Precision
 ) -> Tolerance:
     """With no reference to measure on, each element is taken for a typical sum of the longest length."""
+    if dtype.names:
+        pairs = zip(members(np.empty(0, dtype)), members(expected), strict=True)
+        return Tolerance(
+            members=tuple(
+                unmeasured_tolerance(got.dtype, wanted, arguments, precision) for got, wanted in pairs
+            )
+        )
     if not is_floating(dtype):
         return Tolerance()
     base = base_tolerance(dtype, expected, arguments, precision)
@@ -69,6 +79,7 @@ def overridden(default: Tolerance, settings: Settings) -> Tolerance:
     return Tolerance(
         default.rtol if settings.rtol is None else float(settings.rtol),
         default.atol if settings.atol is None else float(settings.atol),
+        members=tuple(overridden(member, settings) for member in default.members),
     )
 
 
@@ -80,7 +91,7 @@ def _sample(array: NDArray[Any]) -> Floats:
 
 
 def typical_magnitude(expected: NDArray[Any]) -> float:
-    magnitudes = _sample(expected)
+    magnitudes = np.concatenate([_sample(member) for member in members(expected)])
     magnitudes = magnitudes[np.isfinite(magnitudes) & (magnitudes > 0)]
     return float(np.median(magnitudes)) if magnitudes.size else 0.0
 
@@ -145,7 +156,7 @@ def _shortfall(comparison: Comparison) -> Floats | None:
 
 def looseness(comparison: Comparison, settings: Settings) -> Hint | None:
     """A warning for a tolerance under which most elements could be off by half their value."""
-    if comparison.expected is None:
+    if comparison.expected is None or comparison.output.dtype.names:
         return None
     tolerance, size = comparison.tolerance, comparison.output.size
     if tolerance.rounding is None and tolerance.rtol < 0.1 and tolerance.atol < _typical(comparison) / 10:

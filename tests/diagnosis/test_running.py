@@ -183,3 +183,34 @@ def test_a_built_kernel_takes_views_and_scalars_but_no_other_shape():
     ]:
         with pytest.raises(kb.Error, match=complaint):
             kb.run(kernel, *arguments)
+
+
+def test_records_are_compared_member_by_member():
+    source = """struct Top { char index; float sums[2]; };
+    __global__ void k(const float* x, Top* y, float2* z) {
+        int i = threadIdx.x;
+        y[i].index = i + (i == SHIFTED), y[i].sums[0] = x[i] / 3;
+        y[i].sums[1] = i == BROKEN ? NAN : 1e9f * x[i];
+        z[i] = {x[i] / 7, x[i] + (i == SHIFTED)};
+    }"""
+    top = np.dtype([("index", "i1"), ("sums", "f4", 2)], align=True)
+
+    def reference(x):
+        y = np.zeros(8, [("index", "i8"), ("sums", "f8", 2)])
+        y["index"], y["sums"] = np.arange(8), x[:, None] * [1 / 3, 1e9]
+        return y, x / 7 + 1j * x
+
+    kernel = kb.from_cuda(source, defines={"SHIFTED": -1, "BROKEN": -1})
+    run = kb.run(kernel, X[0, :8], kb.out(8, top), kb.out(8, "c8"), grid=1, block=8, reference=reference)
+    assert (
+        run.ok and run.outputs[0].dtype == top and kb.probe(run) == [] and kb.compare(portable(run), run).ok
+    )
+    assert kb.rerun(run, reference=None).ok
+    wrong = kb.rerun(run, attrs={"SHIFTED": 2, "BROKEN": 5})
+    assert [each.status.tolist() for each in wrong.comparisons] == [
+        [0, 0, 1, 0, 0, 2, 0, 0],
+        [0, 0, 1, 0, 0, 0, 0, 0],
+    ]
+    assert "y[2] is (3, " in str(wrong) and wrong.comparisons[0].absolute[2] == 1
+    with pytest.raises(kb.Error, match="same members"):
+        kb.rerun(run, reference=lambda x: (x, x))

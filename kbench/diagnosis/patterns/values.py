@@ -43,7 +43,7 @@ def value_pattern(
 ) -> str | None:
     """`before` is what an in-place output held at first."""
     flat = np.flatnonzero(wrong)
-    if comparison.expected is None or flat.size < FEWEST:
+    if comparison.expected is None or flat.size < FEWEST or comparison.output.dtype.names:
         return None
     flat = flat[np.linspace(0, flat.size - 1, min(flat.size, SAMPLE)).astype(np.intp)]
     index = np.unravel_index(flat, wrong.shape)
