@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kbench.core.arguments import Arguments, Array
 from kbench.core.comparison import Status, float_info, is_floating, members
@@ -18,7 +19,8 @@ from kbench.diagnosis.progress import reporting
 from kbench.diagnosis.reshaping import awkward_changes, rebuilt, resized, shapes_of, smaller_changes
 from kbench.diagnosis.running import perform
 from kbench.execution.comparing import rounding_experiment
-from kbench.execution.reference import reference_inputs
+from kbench.execution.precision import FLOAT32, precision_of
+from kbench.execution.reference import fit_to_outputs, reference_inputs
 from kbench.execution.snapshot import to_numpy
 from kbench.execution.tolerance import typical_magnitude
 
@@ -173,8 +175,8 @@ def _is_clear(run: Run) -> bool:
     experiment = rounding_experiment(run.job, run.arguments, run.settings, run.comparisons)
     assert experiment is not None
     suspects = [
-        np.asarray(each.absolute > CLEARLY_WRONG * each.allowed) & (each.status != Status.OK)
-        for each in run.comparisons
+        np.asarray(each.absolute > CLEARLY_WRONG * each.allowed) & (each.status != Status.OK) & is_possible
+        for each, is_possible in zip(run.comparisons, _possible_in_float32(run), strict=True)
     ]
     if any(
         chosen.any() and is_floating(output.dtype)
@@ -185,6 +187,22 @@ def _is_clear(run: Run) -> bool:
     for deviations in islice(experiment.deviations(), 16):
         suspects = [chosen & (deviation == 0) for chosen, deviation in zip(suspects, deviations, strict=True)]
     return any(chosen.any() for chosen in suspects)
+
+
+def _possible_in_float32(run: Run) -> list[NDArray[np.bool_]]:
+    """Per output, where the reference itself is right in float32, in which values may collapse into ties."""
+    assert run.settings.reference is not None
+    dtype = np.float32 if precision_of(run.job).accumulate == FLOAT32 else np.float64
+    try:
+        with np.errstate(all="ignore"):
+            inputs = reference_inputs(
+                run.arguments, lambda array: array.astype(dtype) if array.dtype.kind == "f" else array
+            )
+            results = fit_to_outputs(run.settings.reference(*inputs), run.job.outputs)
+    except Exception:  # The user's reference insists on float64.
+        return [np.ones(output.shape, np.bool_) for output in run.outputs]
+    natives = (replace(each, output=result) for each, result in zip(run.comparisons, results, strict=True))
+    return [native.status != Status.MISMATCH for native in natives]
 
 
 def _scale(run: Run) -> float:

@@ -20,7 +20,6 @@ from kbench.diagnosis.presets import with_preset
 from kbench.diagnosis.progress import reporting
 from kbench.execution.backends import prepare
 from kbench.execution.comparing import compare_outputs, rounding_experiment
-from kbench.execution.reference import expected_values, fit_to_outputs
 from kbench.execution.snapshot import snapshot
 from kbench.execution.tolerance import fully_measured
 
@@ -125,15 +124,9 @@ def perform(
     program, job = prepare(kernel, arguments, settings)
     with reporting(kernel.name, progress) as report:
         execution = program.execute(job, report)
-        expected: Sequence[Any] = [None] * len(job.outputs)
-        if earlier and all(part.expected is not None for part in earlier.comparisons):
-            expected = fit_to_outputs(tuple(part.expected for part in earlier.comparisons), job.outputs)
-        elif settings.reference is not None:
-            expected = expected_values(settings.reference, arguments, job.outputs)
-        comparisons = compare_outputs(job, arguments, settings, execution, expected, report)
-        if earlier and settings.reference is None and settings.atol is None:
-            comparisons = tuple(map(_with_rounding_of, comparisons, earlier.comparisons))
-        is_compared = bool(expected) and expected[0] is not None
+        known = earlier.comparisons if earlier else ()
+        comparisons = compare_outputs(job, arguments, settings, execution, known, report)
+        is_compared = any(part.expected is not None for part in comparisons)
         raw = Run(
             job=job,
             arguments=arguments,
@@ -169,10 +162,6 @@ def _keeping_verdicts(measured: Comparison, original: Comparison) -> Comparison:
     before = 0.0 if original.tolerance.rounding is None else original.tolerance.rounding
     rounding = np.where(original.status != Status.OK, before, np.maximum(before, measured.tolerance.rounding))
     return replace(measured, tolerance=replace(measured.tolerance, rounding=rounding))
-
-
-def _with_rounding_of(comparison: Comparison, earlier: Comparison) -> Comparison:
-    return replace(comparison, tolerance=replace(comparison.tolerance, rounding=earlier.tolerance.rounding))
 
 
 def check_settings(settings: Settings) -> None:

@@ -1,17 +1,16 @@
 """Compare a job's outputs with the values that are expected of them."""
 
 from collections.abc import Sequence
-from typing import Any
-
-from numpy.typing import NDArray
+from dataclasses import replace
 
 from kbench.core.arguments import Arguments
 from kbench.core.comparison import Comparison, Tolerance
 from kbench.core.job import Execution, Job, Progress
 from kbench.core.run import Settings
 from kbench.execution.precision import precision_of
+from kbench.execution.reference import expected_values, fit_to_outputs
 from kbench.execution.rounding import Experiment
-from kbench.execution.tolerance import allow_for_rounding, base_tolerance, overridden
+from kbench.execution.tolerance import allow_for_rounding, base_tolerance, overridden, unmeasured_tolerance
 
 
 def compare_outputs(
@@ -19,23 +18,41 @@ def compare_outputs(
     arguments: Arguments,
     settings: Settings,
     execution: Execution,
-    expected: Sequence[NDArray[Any] | None],
+    earlier: Sequence[Comparison],
     progress: Progress,
 ) -> tuple[Comparison, ...]:
-    precision = precision_of(job)
-    comparisons = []
-    for view, output, unwritten, wanted in zip(
-        job.outputs, execution.outputs, execution.unwritten, expected, strict=True
-    ):
+    """`earlier`, unless it is empty, is of a run with the same arguments and reference."""
+    for output in execution.outputs:
         output.flags.writeable = False
-        tolerance = Tolerance()
-        if wanted is not None:
-            tolerance = overridden(base_tolerance(view.dtype, wanted, arguments, precision), settings)
-        comparisons.append(Comparison(view.name, output, wanted, unwritten, tolerance))
+    bare = [
+        Comparison(view.name, output, None, unwritten)
+        for view, output, unwritten in zip(job.outputs, execution.outputs, execution.unwritten, strict=True)
+    ]
+    if earlier and earlier[0].expected is not None:
+        expected = fit_to_outputs(tuple(part.expected for part in earlier), job.outputs)
+    elif settings.reference is not None:
+        expected = expected_values(settings.reference, arguments, job.outputs)
+    else:
+        return tuple(bare)
+    precision = precision_of(job)
+
+    def default(output: int) -> Tolerance:
+        facts = (job.outputs[output].dtype, expected[output], arguments, precision)
+        if settings.reference is not None:
+            return base_tolerance(*facts)
+        rounding = earlier[output].tolerance.rounding
+        return (
+            unmeasured_tolerance(*facts)
+            if rounding is None
+            else replace(base_tolerance(*facts), rounding=rounding)
+        )
+
+    comparisons = tuple(
+        replace(part, expected=expected[output], tolerance=overridden(default(output), settings))
+        for output, part in enumerate(bare)
+    )
     experiment = rounding_experiment(job, arguments, settings, comparisons)
-    if experiment is None:
-        return tuple(comparisons)
-    return allow_for_rounding(comparisons, experiment, progress)
+    return allow_for_rounding(comparisons, experiment, progress) if experiment else comparisons
 
 
 def rounding_experiment(

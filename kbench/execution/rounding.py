@@ -50,10 +50,8 @@ class Experiment:
             yield deviations
 
     def _deviations(self, noise: Noise, is_hidden: bool, can_follow: bool) -> tuple[Floats, ...]:
-        chain = (
-            math.sqrt(longest_sum(self.arguments, min(expected.size for expected in self.expected)))
-            * noise.accumulate
-        )
+        terms = longest_sum(self.arguments, min(expected.size for expected in self.expected))
+        chain = math.sqrt(terms) * noise.accumulate
 
         def prepare(array: NDArray[Any]) -> NDArray[Any]:
             if is_hidden:
@@ -74,12 +72,12 @@ class Experiment:
         deviations = []
         with np.errstate(all="ignore"):
             for moved, expected in zip(fit_to_outputs(result, self.outputs), self.expected, strict=True):
-                is_plain = not expected.dtype.names
-                deviation = (
-                    np.asarray(np.abs(widened(moved) - expected)) if is_plain else np.zeros(expected.shape)
-                )
+                if expected.dtype.names:
+                    deviations.append(np.zeros(expected.shape))
+                    continue
+                deviation = np.asarray(np.abs(widened(moved) - expected))
                 deviation /= noise.gain
-                if is_hidden and is_plain:
+                if is_hidden:
                     np.hypot(deviation, np.abs(widened(expected)) * (chain / 3), out=deviation)
                 deviation[~np.isfinite(deviation)] = 0.0
                 deviations.append(deviation)

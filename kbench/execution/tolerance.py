@@ -79,7 +79,8 @@ def overridden(default: Tolerance, settings: Settings) -> Tolerance:
     return Tolerance(
         default.rtol if settings.rtol is None else float(settings.rtol),
         default.atol if settings.atol is None else float(settings.atol),
-        members=tuple(overridden(member, settings) for member in default.members),
+        default.rounding if settings.atol is None else None,
+        tuple(overridden(member, settings) for member in default.members),
     )
 
 

@@ -18,6 +18,7 @@ def test_another_order_agrees_and_a_dropped_term_does_not(backend):
     other = sums(backend, "int j = 3999; j >= 0; j--")
     agreed = kb.compare(sums(), other)
     assert agreed.ok and other.device in agreed.unchecked[-1] and "no reference" not in str(agreed)
+    assert kb.rerun(agreed).ok
     assert not kb.compare(sums(), other, rtol=0, atol=0).ok
     (finding,) = kb.compare(sums(loop="int j = 1; j < 4000; j++"), other).findings
     assert finding.kind == "mismatch" and finding.count > 60

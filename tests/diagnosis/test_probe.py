@@ -70,6 +70,12 @@ def test_results_that_no_float32_kernel_can_give_do_not_count():
     assert kb.probe(per_row(body, lambda x: x[:, :20].prod(-1), 8)) == []
     body = "float s = 0; for (int j = 0; j < 300; j++) s += x[i * 300 + j]; y[i] = (int)(s * 2);"
     assert kb.probe(per_row(body, lambda x: (x.sum(-1) * 2).astype(np.int64), 8, "int")) == []
+    assert (
+        kb.probe(
+            per_row("y[i] = x[i] + 1 > x[i + 300] + 1;", lambda x: x[0, :8] + 1 > x[1, :8] + 1, 8, "int")
+        )
+        == []
+    )
 
 
 def test_probing_is_seeded_and_needs_a_reference():
