@@ -14,7 +14,7 @@ from kbench.loaders.nvcc import complains_of_host_code, find_nvcc, has_host_code
 from kbench.loaders.nvrtc import Output, nvrtc_version, run_nvrtc
 from kbench.loaders.program import Program
 
-_FORMAT = 2
+_FORMAT = 3
 """Raise it with any change to how a program is compiled or stored, so that old entries are left alone."""
 
 _ERROR = re.compile(r"^(.+?)(?:\((\d+)\)|:(\d+)(?::\d+)?): (?:\w+ )?error(?: #[\w-]+)?: (.*)", re.MULTILINE)

@@ -41,6 +41,8 @@ def run_nvrtc(program: Program, options: Sequence[str], instances: Sequence[str]
     macros, options = split_macros(options)
     # With -default-device, a host helper that is plain C++ does no harm.
     options += [*(f"-I{folder}" for folder in toolkit_folders()), "-default-device"]
+    if nvrtc_version() >= (13, 0):
+        options.append("-frandom-seed=0")  # Else names in anonymous namespaces change with the time of day.
     implicit = implicit_headers(macros + program.text)
 
     def attempt(texts: Sequence[str], first: Sequence[str]) -> Output:

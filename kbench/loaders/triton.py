@@ -51,7 +51,9 @@ class TritonKernel(LoadedKernel):
         signature = bind(self.function, arguments, self.attrs, self.heuristics)
         compiled = compile_triton(self.function, signature, self.source)
         kernel = replace(self, ptx=compiled.ptx, stages=(self.stages[0], *compiled.stages))
-        scratch = {f"scratch_{n}": None for n in range(compiled.parameter_count - len(signature.parameters))}
+        scratch: dict[str, Argument] = {
+            f"scratch_{n}": None for n in range(compiled.parameter_count - len(signature.parameters))
+        }
         return Specialization(
             kernel, signature.parameters | scratch, (compiled.threads, 1, 1), compiled.shared
         )

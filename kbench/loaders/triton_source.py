@@ -65,7 +65,7 @@ def define(name: str, scope: dict[str, Any], text: str, file: str) -> Any:
 
 
 def _definitions(module: ast.Module) -> list[ast.stmt]:
-    found = [
+    found: list[ast.stmt] = [
         statement
         for statement in module.body
         if isinstance(statement, ast.Import | ast.ImportFrom)

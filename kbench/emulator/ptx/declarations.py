@@ -18,8 +18,17 @@ _LINKAGES = {".extern", ".visible", ".weak", ".common"}
 _LANES = {".v2": 2, ".v4": 4, ".v8": 8}
 _TYPE_SIZES = {
     **{f"{kind}{bits}": bits // 8 for kind in "bsu" for bits in (8, 16, 32, 64)},
-    **{"pred": 1, "b128": 16, "f16": 2, "bf16": 2, "f16x2": 4, "bf16x2": 4, "f32": 4, "f64": 8},
-    **{"texref": 8, "samplerref": 8, "surfref": 8},
+    "pred": 1,
+    "b128": 16,
+    "f16": 2,
+    "bf16": 2,
+    "f16x2": 4,
+    "bf16x2": 4,
+    "f32": 4,
+    "f64": 8,
+    "texref": 8,
+    "samplerref": 8,
+    "surfref": 8,
 }
 
 

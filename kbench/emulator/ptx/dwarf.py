@@ -57,7 +57,7 @@ class Attribute(IntEnum):
 
 @dataclass(slots=True, eq=False)
 class Entry:
-    """One debugging information entry. A reference is an offset, an address is a label, a block is a Cursor."""
+    """A node of the DWARF tree. A reference is an offset, an address is a label, a block is a Cursor."""
 
     tag: int
     attributes: dict[int, Any]
