@@ -104,6 +104,17 @@ RACES = {
         if (ready) y[1] = y[0]; // here""",
         "__threadfence()",
     ),
+    "the next phase of a barrier in memory": (
+        """__shared__ cuda::barrier<cuda::thread_scope_block> barrier; __shared__ float s[64];
+        if (t == 0) init(&barrier, 64);
+        __syncthreads();
+        for (int round = 0; round < 2; round++) {
+            s[t] = x[t] + round; barrier.arrive_and_wait(); // here
+            if (t < 32) y[i] += s[63 - t]; // here
+            CURE;
+        }""",
+        "barrier.arrive_and_wait()",
+    ),
     "an asynchronous copy": (
         """__shared__ float s[64];
         __pipeline_memcpy_async(s + t, x + i, 4); __pipeline_commit(); CURE; // here
@@ -114,7 +125,9 @@ RACES = {
 
 
 def header(body):
-    return "#include <cuda_pipeline.h>" if "pipeline" in body else ""
+    return "#include <cuda/barrier>" * ("cuda::" in body) + "#include <cuda_pipeline.h>" * (
+        "pipeline" in body
+    )
 
 
 @pytest.mark.parametrize("case", RACES)

@@ -29,6 +29,12 @@ FAULTS = {
         "if (t < 8) y[t] = __shfl_down_sync(0xff, x[t], 4); // here\n__syncthreads();",
         "not in the mask",
     ),
+    "arriving twice": (
+        """for (int j = 0; j < 2; j++)
+            if (t < 32) asm volatile("bar.arrive 1, 64;"); // here
+            else asm volatile("bar.sync 1, 64;");""",
+        "again",
+    ),
     "too few for a named barrier": (
         'if (t < 32) asm volatile("bar.sync 1, 64;"); // here\n__syncthreads();',
         "waits for 64 threads",
@@ -70,7 +76,10 @@ def test_an_unused_value_from_an_absent_lane_is_no_fault():
     y, _ = clean(
         launch(
             """float v = x[t];
-            for (int d = 16; d; d /= 2) { float other = __shfl_down_sync(~0u, v, d); if (t + d < 20) v += other; }
+            for (int d = 16; d; d /= 2) {
+                float other = __shfl_down_sync(~0u, v, d);
+                if (t + d < 20) v += other;
+            }
             if (t == 0) y[0] = v;""",
             block=20,
         )

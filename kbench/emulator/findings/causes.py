@@ -15,6 +15,7 @@ _BARRIER_FAULTS = {
     FaultKind.DIVERGENT_BARRIER,
     FaultKind.EXITED_BEFORE_BARRIER,
     FaultKind.BARRIER_NOT_MET,
+    FaultKind.ARRIVED_TWICE,
     FaultKind.BAD_BARRIER,
 }
 _WARP_FAULTS = {FaultKind.NOT_IN_MASK, FaultKind.MASK_NOT_MET, FaultKind.PARTIAL_WARP, FaultKind.ABSENT_LANE}

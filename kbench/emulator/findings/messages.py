@@ -221,6 +221,11 @@ def _barrier_not_met(strike: Strike) -> Wording:
     return Wording("sync", what, "Check its thread count, and that the others do not wait somewhere else.")
 
 
+def _arrived_twice(strike: Strike) -> Wording:
+    what = f"{_line(strike)} arrives at barrier {strike.offset} again before the others have arrived once"
+    return Wording("sync", what, "Make it wait for them, on another barrier, before it goes round again.")
+
+
 def _bad_barrier(strike: Strike) -> Wording:
     threads, number = divmod(strike.offset % 2**64, 2**32)
     what = f"{_line(strike)} uses barrier {number}" + (f" with {threads} threads" if threads else "")
@@ -259,6 +264,7 @@ WORDINGS: dict[FaultKind, Callable[[Strike], Wording]] = {
     FaultKind.DIVERGENT_BARRIER: _divergent_barrier,
     FaultKind.EXITED_BEFORE_BARRIER: _skipped_barrier,
     FaultKind.BARRIER_NOT_MET: _barrier_not_met,
+    FaultKind.ARRIVED_TWICE: _arrived_twice,
     FaultKind.BAD_BARRIER: _bad_barrier,
     FaultKind.HANG: _hang,
     FaultKind.ABORT: _abort,

@@ -62,7 +62,7 @@ class _WrongGuessError(Exception):
 
 @cache
 def _native_slice() -> Callable[..., int]:
-    return entry_point(run_slice, "machine/*.py", "isa/semantics.py", "isa/handlers.py")
+    return entry_point(run_slice, "machine/*.py", "isa/*.py")
 
 
 def run_job(

@@ -91,8 +91,9 @@ class LoadedLaunch:
         files = self._register_files()
         copies = PENDING_COPIES if np.any(self.program.ops["flags"] & Flag.ASYNC) else 0
         slots = self.program.register_slots
-        warps: Any = ctypes.ARRAY(Warp, self.warps)()
-        for index, warp in enumerate(warps):
+        warps = np.zeros(self.warps * ctypes.sizeof(Warp), np.uint8)
+        for index in range(self.warps):
+            warp = Warp.from_buffer(warps, index * ctypes.sizeof(Warp))
             warp.index = index
             warp.threads = ALL_LANES >> max(32 * (index + 1) - self.threads, 0)
             warp.registers = keeper.pin(files[index])

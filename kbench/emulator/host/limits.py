@@ -35,7 +35,7 @@ def require_within_limits(job: Job, programs: list[Program]) -> None:
             seconds = blocks * warps * 32 * _SECONDS_PER_THREAD
             raise UnsupportedError(
                 f"{job.kernel.name} is too large to emulate: {threads:,} threads in {blocks:,} blocks on "
-                f"{size / 2**30:.2f} GiB would take at least {seconds:,.0f} s and about {4 * size / 2**30:.1f} GiB. "
-                f"The limits are {MAX_THREADS:,} threads, {MAX_BLOCKS:,} "
+                f"{size / 2**30:.2f} GiB would take at least {seconds:,.0f} s and about "
+                f"{4 * size / 2**30:.1f} GiB. The limits are {MAX_THREADS:,} threads, {MAX_BLOCKS:,} "
                 f'blocks and {MAX_BYTES >> 30} GiB. Try a smaller shape, or run with backend="cuda".'
             )

@@ -166,7 +166,7 @@ def read_modify_write(scope: Scope, instruction: Instruction) -> None:
     results = tuple(scope.result(operand, how.scalar) for operand in instruction.operands[:returned])
     address, *operands = instruction.operands[returned : returned + len(semantics.sources)]
     values = tuple(scope.source(operand, how.scalar) for operand in operands)
-    mode = Mode.EXCH if how.others == ("exch",) else Mode.NONE
+    mode = {"exch": Mode.EXCH, "mbarrier": Mode.MBARRIER}.get(how.others[0], Mode.NONE)
     _emit(
         scope,
         Kind.ATOMIC,

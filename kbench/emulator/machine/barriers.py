@@ -32,8 +32,10 @@ def arrive_at_barrier(m: Machine, path: Path) -> None:
         barrier.first_thread = thread_of(m, first)
     elif expected != barrier.expected or (site != barrier.site and op.flags & Flag.ALIGNED and not expected):
         _report_divergence(m, barrier, site, thread_of(m, first))
+    if barrier.arrived[warp.index] & path.lanes:
+        report(m, FaultKind.ARRIVED_TWICE, site, NO_REGION, thread_of(m, first), number)
+    barrier.threads += count_bits(path.lanes & ~barrier.arrived[warp.index])
     barrier.arrived[warp.index] |= path.lanes
-    barrier.threads += count_bits(path.lanes)
     if op.sources == 3:
         _vote(m, op, barrier, path.lanes, site)
     if expected:

@@ -30,7 +30,7 @@ class Kind(IntEnum):
     FORGET = auto()
     """Makes `width` bytes of local memory undefined, from byte `offset + lane * width` of the warp's."""
     ABSORB = auto()
-    """Follows a library call. An undefined value that steered it spoils the result or, with none, is blamed."""
+    """Follows a library call. An undefined value that steered it spoils the result, or else is blamed."""
     FENCE = auto()
     COMMIT_COPIES = auto()
     AWAIT_COPIES = auto()
@@ -77,6 +77,7 @@ class Mode(IntEnum):
     XOR = auto()
     ARRIVE = auto()
     EXCH = auto()
+    MBARRIER = auto()
 
 
 class Flag(IntEnum):

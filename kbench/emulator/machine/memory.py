@@ -1,4 +1,4 @@
-"""Finds the region that each lane's address names. An access outside its region is reported and never performed."""
+"""Finds the region that each lane's address names. An access outside it is reported and never performed."""
 
 from kbench.emulator.machine.cells import truncated
 from kbench.emulator.machine.code import (

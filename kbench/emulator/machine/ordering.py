@@ -121,7 +121,7 @@ def join(m: Machine, left: int, right: int) -> int:
 
 
 @native
-def private_to_block(m: Machine, knowledge: int) -> int:
+def _private_to_block(m: Machine, knowledge: int) -> int:
     index = _add(m, knowledge, 0, 0, 0, 0)
     m.knowledge[index].private = True
     return index
@@ -187,6 +187,27 @@ def fence(m: Machine, op: Op, lanes: int) -> None:
     warp = m.warp
     knowledge = _add(m, summary(m, warp, lanes), 0, _EVERY_WARP, ALL_LANES, m.block.synced_at)
     teach(m, warp.fenced_in_block if op.flags & Flag.BLOCK_SCOPE else warp.fenced, lanes, knowledge)
+
+
+@native
+def acquire(m: Machine, granule: int, lane: int) -> None:
+    released = m.access.arena.released[granule]
+    if released:
+        m.warp.knows[lane] = join(m, m.warp.knows[lane], released)
+        m.block.has_knowledge = True
+
+
+@native
+def publish(m: Machine, granule: int, lane: int, adds: bool) -> None:
+    """Leave what a lane has fenced with a granule. A read-modify-write `adds` to what is there."""
+    knowledge = m.warp.fenced[lane]
+    in_block = m.warp.fenced_in_block[lane]
+    if in_block:
+        knowledge = join(m, knowledge, in_block if m.access.is_shared else _private_to_block(m, in_block))
+    released = m.access.arena.released
+    released[granule] = join(m, released[granule], knowledge) if adds else knowledge
+    if knowledge and not m.access.is_shared:
+        m.knowledge_kept = m.knowledge_count
 
 
 def _cover_slot(block: int, warp: int) -> int:

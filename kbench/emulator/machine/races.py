@@ -17,9 +17,7 @@ from kbench.emulator.machine.ordering import (
     TIME_SHIFT,
     block_at,
     happened_before,
-    join,
     make_stamp,
-    private_to_block,
     stamp_site,
     stamp_thread,
 )
@@ -183,7 +181,7 @@ def _check_read(m: Machine, granule: int, lane: int) -> None:
 
 @native
 def stamp_plain_writes(m: Machine, lanes: int, size: int) -> int:
-    """Record the writes that plainly conflict with nothing. The other lanes are returned, for `check_write`."""
+    """A store that one of the same value replaces still races with other values, as a read would."""
     access = m.access
     arena = access.arena
     if arena.kinds_seen & ~(1 << Use.READ):
@@ -238,7 +236,7 @@ def check_write(m: Machine, granule: int, lane: int, changes: bool) -> None:
 
 @inlined
 def _keep_as_read(m: Machine, granule: int, written: int, mine: int) -> None:
-    """A store that one of the same value replaces still races with any other value, just as a read would."""
+    """A store that one of the same value replaces still races with any other value, as a read would."""
     arena = m.access.arena
     arena.kinds_seen |= 1 << Use.READ
     farthest = arena.accesses[Use.READ + 1]
@@ -253,7 +251,6 @@ def check_atomic_read(m: Machine, granule: int, lane: int, fate: int) -> None:
     _check_against_write(m, granule, lane)
     arena.kinds_seen |= 1 << Use.ATOMIC_READ
     _record(m, Use.ATOMIC_READ, granule, _stamp(m, lane))
-    _acquire(m, granule, lane)
     if fate == Fate.POLLED and arena.accesses[Use.ATOMIC_WRITE][granule]:
         arena.accesses[Use.ATOMIC_WRITE][granule] |= BENIGN
         arena.accesses[Use.ATOMIC_WRITE + 1][granule] = 0
@@ -264,8 +261,6 @@ def check_atomic_write(m: Machine, op: Op, granule: int, lane: int, changes: boo
     """Covers both a strong store and a read-modify-write, which is an op with a handler."""
     arena = m.access.arena
     latest = arena.accesses[Use.ATOMIC_WRITE]
-    if op.handler and fate != Fate.DROPPED:
-        _acquire(m, granule, lane)
     _check_against_write(m, granule, lane)
     reader = _unordered_of(m, Use.READ, granule, lane)
     if reader and changes:
@@ -280,27 +275,6 @@ def check_atomic_write(m: Machine, op: Op, granule: int, lane: int, changes: boo
         arena.accesses[Use.ATOMIC_WRITE + 1][granule] = 0
     else:
         _record(m, Use.ATOMIC_WRITE, granule, _stamp(m, lane))
-    _release(m, op, granule, lane)
-
-
-@inlined
-def _acquire(m: Machine, granule: int, lane: int) -> None:
-    released = m.access.arena.released[granule]
-    if released:
-        m.warp.knows[lane] = join(m, m.warp.knows[lane], released)
-        m.block.has_knowledge = True
-
-
-@inlined
-def _release(m: Machine, op: Op, granule: int, lane: int) -> None:
-    knowledge = m.warp.fenced[lane]
-    in_block = m.warp.fenced_in_block[lane]
-    if in_block:
-        knowledge = join(m, knowledge, in_block if m.access.is_shared else private_to_block(m, in_block))
-    released = m.access.arena.released
-    released[granule] = join(m, released[granule], knowledge) if op.handler else knowledge
-    if knowledge and not m.access.is_shared:
-        m.knowledge_kept = m.knowledge_count
 
 
 @inlined

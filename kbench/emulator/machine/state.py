@@ -135,6 +135,7 @@ class FaultKind(IntEnum):
     BARRIER_NOT_MET = auto()
     EXITED_BEFORE_BARRIER = auto()
     """No fault, unless the code shows that the thread went round the barrier rather than returning early."""
+    ARRIVED_TWICE = auto()
     BAD_BARRIER = auto()
     HANG = auto()
     ABORT = auto()

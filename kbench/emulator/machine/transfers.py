@@ -1,8 +1,10 @@
 """Moves values between registers and one region, for lanes whose `Machine.places` are known to lie in it."""
 
+from kbench.emulator.isa.atomics import PHASE
 from kbench.emulator.machine.cells import origin_in_memory, peek, poke, store_undefined, truncated
 from kbench.emulator.machine.code import Fate, Flag, Mode, Op
 from kbench.emulator.machine.copies import make_room_for_copies, note_copy
+from kbench.emulator.machine.ordering import acquire, publish
 from kbench.emulator.machine.races import (
     check_atomic_read,
     check_atomic_write,
@@ -51,6 +53,8 @@ def load(m: Machine, op: Op, lanes: int, fate: int) -> None:
     if not arena.writes:
         return
     is_atomic = op.flags & Flag.STRONG or (op.flags & Flag.VOLATILE and fate == Fate.POLLED)
+    for lane in set_bits(lanes if is_atomic else 0):
+        acquire(m, granule_of(m, lane, 0), lane)
     for part in range(max(op.width * op.results >> arena.granule_shift, 1)):
         if not is_atomic:
             check_reads(m, lanes, part)
@@ -141,6 +145,8 @@ def _store_contested(m: Machine, op: Op, lane: int, size: int) -> None:
             check_atomic_write(m, op, granule_of(m, lane, part), lane, changes != 0, Fate.DROPPED)
         else:
             check_write(m, granule_of(m, lane, part), lane, changes != 0)
+    if op.flags & (Flag.STRONG | Flag.VOLATILE):
+        publish(m, granule_of(m, lane, 0), lane, False)
 
 
 @native
@@ -184,5 +190,21 @@ def read_modify_write(m: Machine, op: Op, lanes: int, fate: int) -> None:
             set_undefined(warp, op.operands[0], lane, -(old_origin != 0), old_origin)
         m.changes += new != old
         if arena.writes:
-            for granule in range(place >> arena.granule_shift, (place + op.width) >> arena.granule_shift):
-                check_atomic_write(m, op, granule, lane, new != old, fate)
+            _order_atomic(m, op, lane, old ^ new, fate)
+
+
+@inlined
+def _order_atomic(m: Machine, op: Op, lane: int, changed_bits: int, fate: int) -> None:
+    arena = m.access.arena
+    granule = granule_of(m, lane, 0)
+    if op.mode == Mode.MBARRIER:
+        # Waiters learn of the arrivals of a completed phase only. The next granule gathers them until then.
+        publish(m, granule + 1, lane, True)
+        if changed_bits & PHASE:
+            arena.released[granule] = arena.released[granule + 1]
+    else:
+        if fate != Fate.DROPPED:
+            acquire(m, granule, lane)
+        publish(m, granule, lane, True)
+    for part in range(op.width >> arena.granule_shift):
+        check_atomic_write(m, op, granule + part, lane, changed_bits != 0, fate)
