@@ -11,10 +11,10 @@ from kbench.compiler.direct import launch
 from kbench.compiler.front_end import Argument, FrontEnd, read_examples
 from kbench.compiler.ir.program import Program
 from kbench.compiler.pipeline import PIPELINE, Pass, run_passes
-from kbench.compiler.printers.printing import PRINTERS, print_program
+from kbench.compiler.printers.printing import print_program
 from kbench.compiler.schedule.choices import chosen_attributes
 from kbench.compiler.tracing.trace import trace
-from kbench.core.errors import Error, UnsupportedError
+from kbench.core.errors import Error
 from kbench.core.findings import Origin
 from kbench.core.kernel import Kernel
 
@@ -78,8 +78,6 @@ def _build(
     passes: tuple[Pass, ...],
 ) -> BuiltKernel:
     options = read_options(asked)
-    if options.target not in PRINTERS:
-        raise UnsupportedError(f"kbench cannot print {options.target}. Use target='cuda'.")
     entry = (
         function.enter(arguments, options)
         if isinstance(function, FrontEnd)
@@ -99,7 +97,7 @@ def _build(
         attrs=chosen_attributes(programs[0], program, asked),
         stages=(*stages, printed),
         plan=plan,
-        hints=program.hints,
+        hints=printer.program.hints,
         function=function,
         arguments=arguments,
         asked=asked,

@@ -48,14 +48,15 @@ def _max_and_sum_of_exponentials(mine: Values, theirs: Values) -> Merge:
     """Each sum is relative to its own maximum, so the one with the smaller maximum is scaled down."""
     (peak, total), (their_peak, their_total) = mine, theirs
     scale, rises = Var("sum.scale", total.dtype), Var("max.rises", BOOL)
-    decay = call("exp", call("negative", call("absolute", peak - their_peak)))
-    # Equal infinities have no difference.
-    factor = where(call("equal", peak, their_peak), Const(1, total.dtype), cast(decay, total.dtype))
+    gap = Var("max.gap", peak.dtype)
+    temporaries = {
+        # Equal infinities have no difference.
+        gap: where(call("equal", peak, their_peak), Const(0, peak.dtype), their_peak - peak),
+        rises: call("greater", gap, 0),
+        scale: cast(call("exp", call("negative", call("absolute", gap))), total.dtype),
+    }
     merged = where(rises, total, their_total) * scale + where(rises, their_total, total)
-    return {scale: factor, rises: call("greater", their_peak, peak)}, [
-        call("maximum", peak, their_peak),
-        merged,
-    ]
+    return temporaries, [call("maximum", peak, their_peak), merged]
 
 
 def _lowest(dtype: DType) -> Scalar:

@@ -197,30 +197,21 @@ class _Binder:
         step, lane = Var("copy.step"), Var("copy.lane")
         piece = step * threads + thread_rank(nest, nest.axes)
         *leading, last = unflatten(piece, shape)
-        starts = [
-            Let(_part(a, "offset"), at, origin=origin)
-            for a, at in zip(axes, [*leading, last * vector], strict=True)
-        ]
-        offsets: dict[Var, Expr] = {axis.var: _part(axis, "offset") for axis in axes}
-        offsets[axes[-1].var] += lane
-        positions = [
-            Let(_part(a, "copy"), _part(a, "tile") * a.tile + offsets[a.var], origin=origin) for a in axes
-        ]
-        body = self._relocated(each.body, offsets)
-        body = substituted(body, {axis.var: _part(axis, "copy") for axis in axes})
+        name = writes(each.body)[0].buffer.name
+        starts = {axis.var: Var(f"{name}.{axis.var.name}") for axis in axes}
+        offsets: dict[Var, Expr] = {**starts, axes[-1].var: starts[axes[-1].var] + lane}
+        positions = {axis.var: _part(axis, "tile") * axis.tile + offsets[axis.var] for axis in axes}
+        body = substituted(self._relocated(each.body, offsets), positions)
         zeros = tuple(Assign(target, Const(0, target.dtype), origin=origin) for target in writes(body))
-        inside = [call("less", _part(axis, "copy"), axis.extent) for axis in axes if axis.extent % axis.tile]
+        inside = [call("less", positions[axis.var], axis.extent) for axis in axes if axis.extent % axis.tile]
         lanes = For(
-            lane,
-            ZERO,
-            Const(vector),
-            1,
-            (*positions, *_guarded(inside, body, origin, zeros)),
-            "lanes",
-            origin=origin,
+            lane, ZERO, Const(vector), 1, _guarded(inside, body, origin, zeros), "lanes", origin=origin
         )
+        corner = zip(starts.values(), [*leading, last * vector], strict=True)
         self._filled |= {load.buffer for load in writes(each.body)}
-        body = _guarded([call("less", piece, pieces)], (*starts, lanes), origin)
+        body = _guarded(
+            [call("less", piece, pieces)], (*(Let(*pair, origin=origin) for pair in corner), lanes), origin
+        )
         return (For(step, ZERO, Const(ceil_div(pieces, threads)), 1, body, "unrollable", origin=origin),)
 
     def _relocated(self, body: Body, offsets: Mapping[Var, Expr]) -> Body:

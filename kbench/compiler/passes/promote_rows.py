@@ -1,10 +1,11 @@
 from dataclasses import replace
 
 from kbench.compiler.ir.cleanup import without_dead_code
-from kbench.compiler.ir.expressions import Buffer, Call, Expr, Load, Space, Var, cast, variables
+from kbench.compiler.ir.expressions import Buffer, Call, Expr, Load, Space, Var, cast
 from kbench.compiler.ir.program import Nest, Program, axis_vars
 from kbench.compiler.ir.statements import Assign, Declare, Each, Let, Statement
 from kbench.compiler.ir.traversal import mentioned, substituted
+from kbench.compiler.schedule.reuse import is_direct
 
 
 def promote_rows(program: Program) -> Program:
@@ -26,7 +27,7 @@ def _promote(nest: Nest) -> Nest:
     kept: dict[Var, Expr] = {}
     for let in _reused(nest):
         source = let.value.args[0] if isinstance(let.value, Call) and let.value.op == "cast" else let.value
-        early = isinstance(source, Load) and variables(source) <= set(axes)
+        early = isinstance(source, Load) and is_direct(source.offset, nest)
         value = source if early else let.value
         shape = tuple(axis.span if axis.inner else axis.tile for axis in nest.axes)
         name = f"{source.buffer.name}.row" if isinstance(source, Load) else let.var.name

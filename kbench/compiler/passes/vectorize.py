@@ -1,6 +1,17 @@
 from dataclasses import replace
 
-from kbench.compiler.ir.expressions import TRUE, ZERO, Buffer, Const, Expr, Load, Var, substitute, variables
+from kbench.compiler.ir.expressions import (
+    FALSE,
+    TRUE,
+    ZERO,
+    Buffer,
+    Const,
+    Expr,
+    Load,
+    Var,
+    substitute,
+    variables,
+)
 from kbench.compiler.ir.guards import unguarded
 from kbench.compiler.ir.indices import is_multiple, simplified, stride
 from kbench.compiler.ir.program import Nest, Program
@@ -48,7 +59,7 @@ def _vectorize(nest: Nest) -> Body:
         vectors = _Vectors(bare, definitions)
         before = [each for load in dict.fromkeys(loads) for each in vectors.copies(load, loading=True)]
         after = [each for load in stores for each in vectors.copies(load, loading=False)]
-        if not vectors.lanes:
+        if not vectors.lanes or whole == FALSE:
             return (loop,)
         declarations = [Declare(lane.buffer, origin=loop.origin) for lane in vectors.lanes.values()]
         (lanes,) = rewrite_expressions((bare,), lambda expr: vectors.lanes.get(expr, expr))

@@ -65,15 +65,21 @@ class CPrinter(ABC):
         self.program = program
         self.preamble: dict[str, Origin] = {}
         """Includes and macros, with the first line that needed each."""
-        self._helpers: dict[str, Origin] = {}
+        self.helpers: dict[str, Origin] = {}
+        """Tables and small functions, likewise."""
         self._functions = Listing()
         self._scope: ChainMap[Expr | Buffer, str] = ChainMap()
         self.nest, self.origin = program.nests[0], program.nests[0].origin
         self._mutable: set[Var] = set()
         self.launches = tuple(self._function(number, nest) for number, nest in enumerate(program.nests))
 
+    @staticmethod
+    def shared_bytes(buffer: Buffer) -> int:
+        return buffer.size * buffer.dtype.itemsize
+
     @abstractmethod
-    def signature(self, entry: str, parameters: Sequence[str]) -> str: ...
+    def entry_qualifier(self) -> str:
+        """What stands before a kernel's name."""
 
     @abstractmethod
     def pointer(self, buffer: Buffer, name: str, *, written: bool) -> str:
@@ -102,7 +108,7 @@ class CPrinter(ABC):
             self.preamble.items(), key=lambda item: not item[0].startswith("#include")
         ):
             listing.add(text, origin)
-        for text, origin in self._helpers.items():
+        for text, origin in self.helpers.items():
             if listing.lines:
                 listing.add("")
             listing.add(text, origin)
@@ -122,14 +128,15 @@ class CPrinter(ABC):
         arguments = [buffer for buffer in self.program.buffers if buffer in used]
         with self._scoped():
             parameters = [
-                f"const {self.type(buffer.dtype)} {self._declare(buffer, buffer.name)}"
+                f"const {self.element_type(buffer)} {self._declare(buffer, buffer.name)}"
                 if buffer.space == "scalar"
                 else self.pointer(buffer, self._declare(buffer, buffer.name), written=buffer in written)
                 for buffer in arguments
             ]
             self._functions.add("")
             self.line(f"// grid {nest.grid}, block {nest.block}")
-            self.line(self.signature(entry, parameters) + " {")
+            listed = ",".join(f"\n    {parameter}" for parameter in parameters) + "\n" * bool(parameters)
+            self.line(f"{self.entry_qualifier()} {entry}({listed}) {{")
             with self._functions.indented():
                 self._prologue(nest)
                 self._body(nest.body)
@@ -160,8 +167,8 @@ class CPrinter(ABC):
         ]
         rows = "".join(f"    {', '.join(values[at : at + 8])},\n" for at in range(0, len(values), 8))
         name = self._declare(table, f"{self.program.name}.{table.name}")
-        head = f"{self.table_qualifier} {self.type(table.dtype)} {name}[{table.size}]"
-        self._helpers[f"{head} = {{\n{rows}}};"] = self.origin
+        head = f"{self.table_qualifier} {self.element_type(table)} {name}[{table.size}]"
+        self.helpers[f"{head} = {{\n{rows}}};"] = self.origin
 
     def line(self, text: str) -> None:
         self._functions.add(text, self.origin)
@@ -182,7 +189,8 @@ class CPrinter(ABC):
 
     def _declaration(self, buffer: Buffer) -> str:
         extents = "".join(f"[{extent}]" for extent in buffer.shape)
-        return f"{self.array_qualifier(buffer)}{self.type(buffer.dtype)} {self._declare(buffer, buffer.name)}{extents}"
+        kind = self.array_qualifier(buffer) + self.element_type(buffer)
+        return f"{kind} {self._declare(buffer, buffer.name)}{extents}"
 
     def _block(self, head: str, body: s.Body, origin: Origin) -> None:
         self.origin = origin
@@ -294,6 +302,15 @@ class CPrinter(ABC):
     def type(self, dtype: DType) -> str:
         return self.types[self.concrete(dtype).name]
 
+    def element_type(self, buffer: Buffer) -> str:
+        return self.type(buffer.dtype)
+
+    def name(self, buffer: Buffer) -> str:
+        return self._scope[buffer]
+
+    def offset(self, load: Load, binding: int = 0) -> str:
+        return self.text(simplified(load.offset, {}), binding)
+
     def text(self, expr: Expr, binding: int = 0) -> str:
         """`expr`, in brackets if it binds less tightly than `binding`."""
         match expr:
@@ -310,9 +327,9 @@ class CPrinter(ABC):
         return f"({text})" if strength < binding else text
 
     def element(self, load: Load) -> str:
-        name = self._scope[load.buffer]
+        name = self.name(load.buffer)
         if load.buffer.space in ("global", "constant"):
-            return f"{name}[{self.text(simplified(load.offset, {}))}]"
+            return f"{name}[{self.offset(load)}]"
         return name + "".join(f"[{self.text(position)}]" for position in load.index)
 
     def literal(self, constant: Const) -> Text:
@@ -387,5 +404,5 @@ class CPrinter(ABC):
         )
         parameters = ", ".join(f"{kind} {letter}" for letter in "ab"[: len(call.args)])
         head = f"{self.helper_qualifier} {self.type(call.dtype)} {name}({parameters}) {{"
-        self._helpers.setdefault("\n".join([head, *(f"    {line}" for line in lines), "}"]), self.origin)
+        self.helpers.setdefault("\n".join([head, *(f"    {line}" for line in lines), "}"]), self.origin)
         return name

@@ -1,7 +1,6 @@
 """CUDA C++ that both NVRTC and nvcc take."""
 
 import math
-from collections.abc import Sequence
 from types import MappingProxyType
 
 from kbench.compiler.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, HALVES, INT64, DType
@@ -50,11 +49,8 @@ class CudaPrinter(CPrinter):
             self.preamble.setdefault(f"#include <{_HEADERS[dtype]}>", self.origin)
         return super().type(dtype)
 
-    def signature(self, entry: str, parameters: Sequence[str]) -> str:
-        head = f'extern "C" __global__ void __launch_bounds__({math.prod(self.nest.block)}) {entry}('
-        return (
-            head + ",".join(f"\n    {parameter}" for parameter in parameters) + "\n" * bool(parameters) + ")"
-        )
+    def entry_qualifier(self) -> str:
+        return f'extern "C" __global__ void __launch_bounds__({math.prod(self.nest.block)})'
 
     def pointer(self, buffer: Buffer, name: str, *, written: bool) -> str:
         return f"{'const ' * (not written)}{self.type(buffer.dtype)}* __restrict__ {name}"

@@ -11,13 +11,16 @@ from kbench.compiler.ir.statements import Declare
 from kbench.compiler.ir.traversal import find
 from kbench.compiler.printers.c import CPrinter
 from kbench.compiler.printers.cuda import CudaPrinter
+from kbench.compiler.printers.extensions import within_extensions
+from kbench.compiler.printers.opencl import OpenCLPrinter
 from kbench.compiler.schedule.limits import ACCESS_BYTES, WARP, limits_of
 from kbench.core.kernel import Plan, Slot
 
-PRINTERS: dict[str, type[CPrinter]] = {"cuda": CudaPrinter}
+PRINTERS: dict[str, type[CPrinter]] = {"cuda": CudaPrinter, "opencl": OpenCLPrinter}
 
 
 def print_program(program: Program, reference: Callable[..., Any]) -> tuple[CPrinter, Plan]:
+    program = within_extensions(program)
     _check_shared_memory(program)
     printer = PRINTERS[program.options.target](program)
     inputs, outputs, scratch = (
@@ -32,11 +35,10 @@ def _slot(buffer: Buffer) -> Slot:
 
 def _check_shared_memory(program: Program) -> None:
     options, limit = program.options, limits_of(program.options).shared_bytes
+    size_of = PRINTERS[options.target].shared_bytes
     for number, nest in enumerate(program.nests):
         shared = {each.buffer for each in find(nest.body, Declare) if each.buffer.space == "shared"}
-        size = sum(
-            math.ceil(each.size * each.dtype.itemsize / ACCESS_BYTES) * ACCESS_BYTES for each in shared
-        )
+        size = sum(math.ceil(size_of(each) / ACCESS_BYTES) * ACCESS_BYTES for each in shared)
         if size > limit:
             name, value = ("cache", "none") if nest.cache == "shared" else ("bind_thread", (WARP,))
             cause = f"launch {number} needs {size} bytes of shared memory, and a block has {limit}"

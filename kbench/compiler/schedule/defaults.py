@@ -51,7 +51,7 @@ def choose_threads(nest: Nest, tiles: Mapping[Var, int], limits: Limits, thread_
         threads.spread(outer, BLOCK // 2 // threads.total)
     else:
         across = _threads_down_column(nest, threads.work(outer), threads.work(inner))
-        threads.spread([x], max(BLOCK // across, min(2 * 4 // x.vector, limits.threads // across)))
+        threads.spread([x], max(BLOCK // across, min(8 // x.vector, limits.threads // across)))
         threads.spread(inner, across)
         threads.spread(outer[1:], BLOCK // threads.total)
     return nest.with_axes(lambda axis: replace(axis, threads=threads.chosen.get(axis.var, 1)))
@@ -97,7 +97,8 @@ def _threads_down_column(nest: Nest, columns: int, length: int) -> int:
     if _stays_on_chip(nest):
         return _power_of_two(ceil_div(length * nest.binding_order[0].vector, ROW_ELEMENTS))
     wanted = min(ceil_div(FULL_GPU, columns), ceil_div(length, 8))
-    return min(_power_of_two(wanted), BLOCK // min(_power_of_two(columns), WARP))
+    block = 1024 if nest.auxiliary else BLOCK  # No further launch will share this one's work.
+    return min(_power_of_two(wanted), block // min(_power_of_two(columns), WARP))
 
 
 def _stays_on_chip(nest: Nest) -> bool:
@@ -119,7 +120,9 @@ def default_unroll(nest: Nest) -> int:
     vector = nest.binding_order[0].vector
     if is_product(nest):
         return 16
-    if nest.inner or stageable(nest):
+    if stageable(nest):
+        return 16
+    if any(axis.span > axis.threads * axis.vector for axis in nest.inner):
         return 4 if vector > 1 else 8
     if not is_straight(nest) or points(nest.axes) < 4 * FULL_GPU * vector:
         return 1
@@ -183,7 +186,7 @@ def choose_blocks(nest: Nest, limits: Limits, *, may_split: bool) -> Nest:
     rounds = math.prod(axis.tiles * ceil_div(axis.steps, nest.unroll) for axis in nest.inner)
     if reduces and may_split and blocks < enough and rounds >= MIN_SPLIT_ROUNDS:
         longest = max(nest.inner, key=lambda axis: axis.tiles)
-        wanted[longest.var] = min(ceil_div(4 * enough, blocks), rounds // 4, longest.tiles)
+        wanted[longest.var] = min(ceil_div(2 * enough, blocks), rounds // 4, longest.tiles)
     chosen: dict[Var, int] = {}
     for position, axis in enumerate(nest.binding_order):
         room = limits.grid[min(position, 2)] // math.prod(list(chosen.values())[2:])

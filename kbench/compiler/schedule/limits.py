@@ -28,7 +28,8 @@ _CUDA = Limits(1024, (1024, 1024, 64), (2**31 - 1, 65535, 65535), 48 * 1024, shu
 
 def limits_of(options: Options) -> Limits:
     """CUDA's limits hold for OpenCL too, so that every kernel has a twin that the emulator can run."""
-    limits = replace(_CUDA, shuffles=options.target == "cuda")
+    # A twin keeps its device, and so reduces in the same order and through the same memory.
+    limits = replace(_CUDA, shuffles=options.target == "cuda" and not options.device)
     if not options.device:
         return limits
     x, y, z = map(min, limits.block, options.device["max_block"])

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from kbench.compiler.ir.cleanup import axis_ranges
-from kbench.compiler.ir.expressions import Expr, Load, Var, substitute, variables
+from kbench.compiler.ir.expressions import Expr, Load, Var, subexpressions, substitute, variables
 from kbench.compiler.ir.indices import simplified, stride
 from kbench.compiler.ir.program import Axis, Nest, axis_vars, points
 from kbench.compiler.ir.statements import For, If, While
@@ -47,6 +47,12 @@ def global_accesses(nest: Nest) -> list[Access]:
     return sorted(found, key=lambda access: (-access.load.buffer.size, not access.written))
 
 
+def is_direct(index: Expr, nest: Nest) -> bool:
+    """Whether `index` follows from the axes alone, and not from data."""
+    axes = axis_vars(nest.axes)
+    return all(each in axes for each in subexpressions(index) if isinstance(each, Var | Load))
+
+
 def is_straight(nest: Nest) -> bool:
     """Whether every point makes the same accesses."""
     return not any(isinstance(statement, For | While | If) for statement in walk(nest.body))
@@ -78,8 +84,7 @@ def stageable(nest: Nest) -> list[Access]:
     if not is_straight(nest) or not nest.axes:
         return []
     x = nest.binding_order[0]
-    axes: set[Var] = set(axis_vars(nest.axes))
-    loads = [a for a in global_accesses(nest) if not a.written and variables(a.load.offset) <= axes]
+    loads = [a for a in global_accesses(nest) if not a.written and is_direct(a.load.offset, nest)]
     if is_product(nest):
         return [access for access in loads if any(map(access.uses, nest.inner))]
     if nest.inner or x.extent < MIN_SHARED_SIDE:

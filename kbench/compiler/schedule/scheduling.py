@@ -72,13 +72,13 @@ class _Scheduler:
         self.nest = whole if cache else defaults.choose_tiles(self.nest, tiles, whole_rows=False)
         self._check_rows_per_thread()
         if not request.unroll:
-            steps = next((axis.steps for axis in self.nest.unrolling_order if axis.steps > 1), 1)
+            steps = max(axis.steps for axis in self.nest.axes)
             # A row on chip ends in the same threads every time, so a fast path would only make warps diverge.
             self.nest = replace(self.nest, unroll=1 if cache else min(self.nest.unroll, steps))
         if blocks:
             self.nest = self.nest.with_axes(lambda axis: replace(axis, blocks=blocks[axis.var]))
         else:
-            may_split = self.options.thread_reduction and not cache
+            may_split = self.options.thread_reduction and not cache and not self.nest.auxiliary
             self.nest = defaults.choose_blocks(self.nest, self.limits, may_split=may_split)
         return replace(self.nest, cache=cache or self._tile_cache(), scheduled=True)
 

@@ -2,11 +2,18 @@
 
 from dataclasses import replace
 
-from kbench.compiler.ir.expressions import ZERO, Expr, substitute, variables
+from kbench.compiler.ir.expressions import ZERO, Expr, substitute
 from kbench.compiler.ir.indices import is_multiple, residue, simplified
-from kbench.compiler.ir.program import Axis, Nest, axis_vars
+from kbench.compiler.ir.program import Axis, Nest
 from kbench.compiler.schedule.limits import ACCESS_BYTES
-from kbench.compiler.schedule.reuse import Access, global_accesses, is_product, is_straight, stageable
+from kbench.compiler.schedule.reuse import (
+    Access,
+    global_accesses,
+    is_direct,
+    is_product,
+    is_straight,
+    stageable,
+)
 
 MIN_SKEWED_VECTORS = {1: 8, 2: 32, 4: 512, 8: 1024}
 """By element size, the row length from which vectors repay the scalar head and tail that they bring."""
@@ -45,7 +52,7 @@ def with_vector(nest: Nest, vector: int) -> Axis:
     if vector == 1 or not streams or (nest.inner and not x.inner) or stageable(nest):
         return x
     start = _row_start(streams[0], x)
-    if is_multiple(start, vector) or not variables(start) <= set(axis_vars(nest.axes)):
+    if is_multiple(start, vector) or not is_direct(start, nest):
         return x
     return replace(x, skew=simplified(residue(start, vector).expr() % vector, {}))
 

@@ -1,0 +1,183 @@
+"""Built kernels with default attributes, beside PyTorch, torch.compile and CuPy on one GPU.
+
+    python benchmarks/gpu_speed.py [--more] [--no-compile]
+
+Each result is checked against the same function in float64. Times are medians of event timings with the
+cache flushed; rows under 16 MB, where a launch from Python would dominate, are replayed from a CUDA graph.
+The floor is the bytes that must move (each input once, each output once) at the measured speed of a copy.
+"""
+
+import argparse
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import geometric_mean
+from typing import Any
+
+import cupy as cp
+import numpy as np
+import torch
+from torch.nn import functional
+from triton.testing import do_bench
+
+import kbench as kb
+
+SMALL_BYTES = 16 << 20
+REPLAYED_CALLS = 50
+f32, f16 = torch.float32, torch.float16
+
+
+def softmax(x, axis=-1):
+    e = np.exp(x - x.max(axis, keepdims=True))
+    return e / e.sum(axis, keepdims=True)
+
+
+def layernorm(x, w, b):
+    d = x - x.mean(-1, keepdims=True)
+    return d / np.sqrt((d * d).mean(-1, keepdims=True) + 1e-5) * w + b
+
+
+def rmsnorm(x, w):
+    return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6) * w
+
+
+def gelu(x):
+    return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+
+
+def stencil(x):
+    return x[:-2, 1:-1] + x[2:, 1:-1] + x[1:-1, :-2] + x[1:-1, 2:] - 4 * x[1:-1, 1:-1]
+
+
+@dataclass
+class Row:
+    name: str
+    function: Callable[..., Any]
+    """In NumPy, which also dispatches it to CuPy."""
+    shapes: list[tuple[int, ...]]
+    dtype: torch.dtype = f32
+    in_torch: Callable[..., Any] | None = None
+
+    @property
+    def label(self) -> str:
+        shape = max(self.shapes, key=math.prod)
+        return f"{self.name} {'x'.join(map(str, shape))} f{8 * self.dtype.itemsize}"
+
+
+def softmax_row(shape, dtype=f32, axis=-1):
+    name = "softmax" if axis == -1 else f"softmax(axis {axis})"
+    return Row(name, lambda x: softmax(x, axis), [shape], dtype, lambda x: torch.softmax(x, axis))
+
+
+def norm_row(rows, n, dtype):
+    shapes = [(rows, n), (n,), (n,)]
+    return Row("layernorm", layernorm, shapes, dtype, lambda x, w, b: functional.layer_norm(x, (n,), w, b))
+
+
+MEMORY_BOUND = [
+    softmax_row((1, 1001)),
+    softmax_row((65536, 1001)),
+    softmax_row((16384, 4096), f16),
+    softmax_row((1048576, 32), f16),
+    softmax_row((512, 131073)),
+    softmax_row((8, 4194304)),
+    Row("(a+b).sum(0)", lambda a, b: (a + b).sum(0), [(327680,), (4, 327680)]),
+    Row("(a+b).sum(0)", lambda a, b: (a + b).sum(0), [(4096,), (16384, 4096)]),
+    Row("sum", lambda a: a.sum(), [(1 << 27,)]),
+    norm_row(16384, 4096, f16),
+    Row("a.T+b", lambda a, b: b + a.T, [(8192, 8192)] * 2),
+]
+PRODUCTS = [Row("matmul", lambda a, b: a @ b, [(4096, 4096)] * 2, dtype) for dtype in (f32, f16)]
+MORE = [
+    softmax_row((262144, 197), f16),
+    softmax_row((131072, 128)),
+    softmax_row((2048, 32000)),
+    softmax_row((1024, 50257), f16),
+    softmax_row((4000000, 10)),
+    softmax_row((4096, 8192), axis=0),
+    softmax_row((64, 256, 2048), axis=1),
+    norm_row(65536, 768, f32),
+    norm_row(8192, 5120, f16),
+    Row(
+        "rmsnorm",
+        rmsnorm,
+        [(8192, 8192), (8192,)],
+        f16,
+        lambda x, w: functional.rms_norm(x, (8192,), w, 1e-6),
+    ),
+    Row("gelu", gelu, [(8191, 8191)], f16, lambda x: functional.gelu(x, approximate="tanh")),
+    Row("a*b+c", lambda a, b, c: a * b + c, [(10007, 4099), (10007, 1), (4099,)]),
+    Row("stencil", stencil, [(8192, 8192)]),
+    Row("sum(1)", lambda a: a.sum(1), [(30000, 3001)]),
+    Row("sum(0)", lambda a: a.sum(0), [(30000, 3001)]),
+    Row("sum(0)", lambda a: a.sum(0), [(2000000, 24)]),
+    Row("argmax(1)", lambda a: a.argmax(1), [(4096, 16384)]),
+    Row("a.T+b", lambda a, b: b + a.T, [(5001, 7003), (7003, 5001)]),
+    Row("matvec", lambda a, b: a @ b, [(8192, 8192), (8192,)]),
+    Row("matmul", lambda a, b: a @ b, [(3001, 2050), (2050, 2999)]),
+    Row("a@b.T", lambda a, b: a @ b.T, [(2048, 2048)] * 2),
+    Row("matmul", lambda a, b: a @ b, [(64, 256, 256)] * 2),
+]
+
+
+def microseconds(call, *, small=False):
+    if not small:
+        return 1e3 * do_bench(call, warmup=10, rep=60, return_mode="median")
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream), cp.cuda.ExternalStream(stream.cuda_stream):
+        call()
+        with torch.cuda.graph(graph, stream=stream):
+            for _ in range(REPLAYED_CALLS):
+                call()
+    return microseconds(graph.replay) / REPLAYED_CALLS
+
+
+def check(row, args, result):
+    expected = torch.from_dlpack(row.function(*(cp.from_dlpack(arg.double()) for arg in args))).double()
+    error = float((result.double() - expected).norm() / expected.norm())
+    assert error < (5e-4 if row.dtype == f16 else 1e-5), f"{row.label} is off by {error:.1e}"
+
+
+def measure(row, copy_speed, with_compile):
+    """Prints the row, and returns how many times faster kbench is than the best peer."""
+    args = [torch.randn(shape, device="cuda", dtype=row.dtype) for shape in row.shapes]
+    views = [cp.from_dlpack(arg) for arg in args]
+    kernel, eager = kb.build(row.function, *args), row.in_torch or row.function
+    result = kernel(*args)
+    check(row, args, result)
+    moved = sum(arg.nbytes for arg in args) + result.nbytes
+    small = moved < SMALL_BYTES
+    torch._dynamo.reset()
+    compiled = torch.compile(eager, dynamic=False)
+    calls = [lambda: eager(*args), lambda: row.function(*views)] + [lambda: compiled(*args)] * with_compile
+    ours = microseconds(lambda: kernel(*args), small=small)
+    peers = [microseconds(call, small=small) for call in calls]
+    floor = moved / copy_speed
+    times = " | ".join(f"{time:.1f}" for time in [floor, ours, *peers])
+    print(f"{row.label} | {times} | {min(peers) / ours:.2f} | {ours / floor:.2f}", flush=True)
+    return min(peers) / ours
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--more", action="store_true", help="also measure other functions and shapes")
+    parser.add_argument(
+        "--no-compile", action="store_true", help="leave out torch.compile, which starts slowly"
+    )
+    options = parser.parse_args()
+    torch.manual_seed(0)
+    source = torch.randn(1 << 28, device="cuda")
+    target = torch.empty_like(source)
+    speed = 2 * source.nbytes / microseconds(lambda: target.copy_(source))
+    print(f"{torch.cuda.get_device_name()}, copy {speed / 1e6:.2f} TB/s; times in microseconds")
+    compile_column = "" if options.no_compile else " | torch.compile"
+    print(f"work | floor | kbench | PyTorch | CuPy{compile_column} | best peer / kbench | kbench / floor")
+    ratios = [measure(row, speed, not options.no_compile) for row in MEMORY_BOUND]
+    print(f"Against the best peer: geometric mean {geometric_mean(ratios):.2f}, least {min(ratios):.2f}")
+    for row in PRODUCTS + MORE * options.more:
+        measure(row, speed, not options.no_compile)
+
+
+if __name__ == "__main__":
+    main()
