@@ -181,7 +181,7 @@ def _check_read(m: Machine, granule: int, lane: int) -> None:
 
 @native
 def stamp_plain_writes(m: Machine, lanes: int, size: int) -> int:
-    """A store that one of the same value replaces still races with other values, as a read would."""
+    """Record the writes that plainly conflict with nothing. Returns the other lanes, for `check_write`."""
     access = m.access
     arena = access.arena
     if arena.kinds_seen & ~(1 << Use.READ):

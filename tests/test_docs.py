@@ -1,0 +1,44 @@
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+import kbench as kb
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def text_of(page):
+    return page.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLE.search(text_of(page))], ids=lambda p: p.name)
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    script = tmp_path / f"{page.stem}.py"
+    script.write_text("\n".join(EXAMPLE.findall(text_of(page))), encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(script))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", text_of(page), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", text_of(target), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in text_of(PAGES[0])] == []
+
+
+@pytest.mark.parametrize("name", kb.__all__)
+def test_every_public_name_exists_and_is_documented(name):
+    assert getattr(kb, name) is not None
+    assert re.search(rf"kb\.{name}\b", text_of(ROOT / "docs/api.md"))
