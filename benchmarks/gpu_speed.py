@@ -3,7 +3,7 @@
     python benchmarks/gpu_speed.py [--more] [--no-compile]
 
 Each result is checked against the same function in float64. Times are medians of event timings with the
-cache flushed; rows under 16 MB, where a launch from Python would dominate, are replayed from a CUDA graph.
+cache flushed, replayed from a CUDA graph so that Python's time stays out (50 calls a graph under 16 MB).
 The floor is the bytes that must move (each input once, each output once) at the measured speed of a copy.
 """
 
@@ -120,17 +120,20 @@ MORE = [
 ]
 
 
-def microseconds(call, *, small=False):
-    if not small:
-        return 1e3 * do_bench(call, warmup=10, rep=60, return_mode="median")
+def microseconds(call):
+    return 1e3 * do_bench(call, warmup=10, rep=60, return_mode="median")
+
+
+def replayed(call, times):
+    """The time of one call on the GPU alone."""
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     torch.cuda.synchronize()
     with torch.cuda.stream(stream), cp.cuda.ExternalStream(stream.cuda_stream):
         call()
         with torch.cuda.graph(graph, stream=stream):
-            for _ in range(REPLAYED_CALLS):
+            for _ in range(times):
                 call()
-    return microseconds(graph.replay) / REPLAYED_CALLS
+    return microseconds(graph.replay) / times
 
 
 def check(row, args, result):
@@ -150,11 +153,19 @@ def measure(row, copy_speed, with_compile):
     small = moved < SMALL_BYTES
     torch._dynamo.reset()
     compiled = torch.compile(eager, dynamic=False)
-    calls = [lambda: eager(*args), lambda: row.function(*views)] + [lambda: compiled(*args)] * with_compile
-    ours = microseconds(lambda: kernel(*args), small=small)
-    peers = [microseconds(call, small=small) for call in calls]
+    repeats = REPLAYED_CALLS if small else 1
+    ours = replayed(lambda: kernel(*args), repeats)
+    # CuPy cannot capture cuBLAS, and its large rows take far longer than their launches.
+    peers = [replayed(lambda: eager(*args), repeats)]
+    peers += [
+        replayed(lambda: row.function(*views), repeats)
+        if small
+        else microseconds(lambda: row.function(*views))
+    ]
+    peers += [replayed(lambda: compiled(*args), repeats)] if with_compile else []
+    called = microseconds(lambda: kernel(*args))
     floor = moved / copy_speed
-    times = " | ".join(f"{time:.1f}" for time in [floor, ours, *peers])
+    times = " | ".join(f"{time:.1f}" for time in [floor, called, ours, *peers])
     print(f"{row.label} | {times} | {min(peers) / ours:.2f} | {ours / floor:.2f}", flush=True)
     return min(peers) / ours
 
@@ -172,7 +183,9 @@ def main():
     speed = 2 * source.nbytes / microseconds(lambda: target.copy_(source))
     print(f"{torch.cuda.get_device_name()}, copy {speed / 1e6:.2f} TB/s; times in microseconds")
     compile_column = "" if options.no_compile else " | torch.compile"
-    print(f"work | floor | kbench | PyTorch | CuPy{compile_column} | best peer / kbench | kbench / floor")
+    print(
+        f"work | floor | kbench from Python | kbench | PyTorch | CuPy{compile_column} | best peer / kbench | kbench / floor"
+    )
     ratios = [measure(row, speed, not options.no_compile) for row in MEMORY_BOUND]
     print(f"Against the best peer: geometric mean {geometric_mean(ratios):.2f}, least {min(ratios):.2f}")
     for row in PRODUCTS + MORE * options.more:

@@ -1,17 +1,22 @@
-"""Calls a built kernel on CuPy or PyTorch arrays: no copy, no worker process and no checks."""
+"""Calls a built kernel on CuPy or PyTorch arrays: no copy, no worker process and no checks.
+
+A call may take no longer on the host than a small kernel does on the GPU, so all else is prepared once.
+"""
 
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack
-from functools import lru_cache
+from functools import cache, lru_cache
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from kbench.compiler.dtypes import BFLOAT16
+from kbench.compiler.dtypes import BFLOAT16, DType
 from kbench.compiler.front_end import describe
+from kbench.compiler.ir.program import ceil_div
 from kbench.compiler.schedule.limits import ACCESS_BYTES
 from kbench.core.errors import CompileError, Error, UnsupportedError
+from kbench.core.job import ALLOCATION_ALIGNMENT
 from kbench.core.kernel import Slot
 
 if TYPE_CHECKING:
@@ -19,53 +24,79 @@ if TYPE_CHECKING:
 
 
 def launch(kernel: "BuiltKernel", args: Sequence[Any]) -> Any:
-    plan = kernel.plan
-    assert plan is not None
-    if kernel.language != "cuda":
-        raise UnsupportedError(
-            f"{kernel.name} is {kernel.language}, and only CUDA can be called. Use kb.run."
-        )
-    if len(args) != len(plan.inputs):
-        names = ", ".join(slot.name for slot in plan.inputs)
-        raise Error(f"{kernel.name} takes {len(plan.inputs)} arguments ({names}), not {len(args)}.")
-    given = dict(zip(plan.inputs, args, strict=True))
-    arrays = {slot: array for slot, array in given.items() if not slot.by_value}
-    places = {_check(slot, array) for slot, array in arrays.items()}
-    if len({device for _, device in places}) > 1:
+    launcher = _launcher(kernel)
+    if len(args) != len(launcher.plan.inputs):
+        names = ", ".join(slot.name for slot in launcher.plan.inputs)
+        raise Error(f"{kernel.name} takes {len(launcher.plan.inputs)} arguments ({names}), not {len(args)}.")
+    values: dict[str, Any] = {}
+    devices, torch, aligned = set(), None, True
+    for slot, value in zip(launcher.plan.inputs, args, strict=True):
+        if slot.by_value:
+            values[slot.name] = _scalar(slot, value)
+            continue
+        devices.add(_device_of(slot, value))
+        torch = sys.modules["torch"] if hasattr(value, "data_ptr") else torch
+        aligned &= (address := _address(value)) % ACCESS_BYTES == 0
+        values[slot.name] = np.uint64(address)
+    if len(devices) > 1:
         raise Error(f"The arguments of {kernel.name} lie on different GPUs. Move them to one.")
-    if any(_address(array) % ACCESS_BYTES for array in arrays.values()):
-        kernel = _without_vectors(kernel)
-        plan = kernel.plan or plan
-    cupy = _import_cupy()
-    torch = sys.modules["torch"] if any(is_torch for is_torch, _ in places) else None
-    device = next((device for _, device in places), cupy.cuda.runtime.getDevice())
-    with ExitStack() as stack:
-        stack.enter_context(cupy.cuda.Device(device))
-        if torch:
-            stack.enter_context(
-                cupy.cuda.ExternalStream(torch.cuda.current_stream(device).cuda_stream, device)
+    if not aligned:
+        launcher = _launcher(_without_vectors(kernel))
+    cupy = _cupy()
+    with cupy.cuda.Device(*devices) as device:
+        if torch is None:
+            return launcher.run(values, device.id, None)
+        with _stream(torch.cuda.current_stream(device.id).cuda_stream, device.id):
+            return launcher.run(values, device.id, torch)
+
+
+class _Launcher:
+    def __init__(self, kernel: "BuiltKernel") -> None:
+        if kernel.language != "cuda":
+            raise UnsupportedError(
+                f"{kernel.name} is {kernel.language}, and only CUDA can be called. Use kb.run."
             )
-        arrays |= {slot: _allocate(slot, cupy, torch, device) for slot in plan.outputs + plan.scratch}
-        values: dict[str, Any] = {slot.name: np.uint64(_address(array)) for slot, array in arrays.items()}
-        values |= {slot.name: _scalar(slot, value) for slot, value in given.items() if slot.by_value}
-        for each in plan.launches:
-            function = _function(kernel.source, each.entry, device)
+        assert kernel.plan is not None
+        self.plan, self._source = kernel.plan, kernel.source
+        # All scratch comes from one allocation, with what must be zeroed at its front.
+        scratch = sorted(self.plan.scratch, key=lambda slot: not slot.zeroed)
+        sizes = [int(np.prod(slot.shape)) * slot.dtype.itemsize for slot in scratch]
+        ends = list(accumulate(ceil_div(size, ALLOCATION_ALIGNMENT) * ALLOCATION_ALIGNMENT for size in sizes))
+        self._offsets = {slot.name: offset for slot, offset in zip(scratch, [0, *ends], strict=False)}
+        self._workspace = Slot("workspace", (max(ends, default=0),), np.dtype("uint8"))
+        self._zeroed_bytes = max(
+            (end for end, slot in zip(ends, scratch, strict=True) if slot.zeroed), default=0
+        )
+
+    def run(self, values: dict[str, Any], device: int, torch: Any) -> Any:
+        outputs = [_allocate(slot, device, torch) for slot in self.plan.outputs]
+        for slot, output in zip(self.plan.outputs, outputs, strict=True):
+            values[slot.name] = np.uint64(_address(output))
+        if self._offsets:
+            start = _address(workspace := _allocate(self._workspace, device, torch))
+            values |= {name: np.uint64(start + offset) for name, offset in self._offsets.items()}
+            if self._zeroed_bytes:
+                workspace[: self._zeroed_bytes] = 0
+        for each in self.plan.launches:
+            function = _function(self._source, each.entry, device)
             function(
-                each.grid, each.block, tuple(values[name] for name in each.slots), shared_mem=each.shared
+                each.grid, each.block, tuple([values[name] for name in each.slots]), shared_mem=each.shared
             )
-    outputs = tuple(arrays[slot] for slot in plan.outputs)
-    return outputs[0] if len(outputs) == 1 else outputs
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
-def _check(slot: Slot, array: Any) -> tuple[bool, int]:
-    """Whether `array` is PyTorch's, and the number of its GPU."""
+_launcher = lru_cache(maxsize=256)(_Launcher)
+
+
+def _device_of(slot: Slot, array: Any) -> int:
+    """The number of the GPU that holds `array`, which must suit `slot`."""
     is_torch = hasattr(array, "data_ptr")
     if not (array.is_cuda if is_torch else hasattr(getattr(array, "data", None), "ptr")):
         raise Error(
-            f"Argument {slot.name!r} is not on a GPU. Pass CuPy or PyTorch CUDA arrays, or use kb.run(kernel, ...)."
+            f"Argument {slot.name!r} is not on a GPU. Pass CuPy or PyTorch CUDA arrays, or use kb.run."
         )
-    found = describe(slot.name, array)
-    if (found.shape, found.dtype) != (slot.shape, slot.dtype):
+    if array.shape != slot.shape or array.dtype != (_torch_type(slot.dtype) if is_torch else slot.dtype):
+        found = describe(slot.name, array)
         raise Error(
             f"Argument {slot.name!r} is {found.dtype}{list(found.shape)}, but the kernel was built for "
             f"{slot.dtype}{list(slot.shape)}. Build another with kernel.for_examples(...)."
@@ -75,7 +106,7 @@ def _check(slot: Slot, array: Any) -> tuple[bool, int]:
             f"Argument {slot.name!r} is not contiguous. Pass the whole array, and slice or transpose it "
             "inside the function, where that costs nothing."
         )
-    return is_torch, array.device.index if is_torch else array.device.id
+    return int(array.get_device() if is_torch else array.data.device_id)
 
 
 def _address(array: Any) -> int:
@@ -83,48 +114,51 @@ def _address(array: Any) -> int:
 
 
 def _scalar(slot: Slot, value: Any) -> Any:
-    if not isinstance(value, bool | int | float | np.generic) or (
-        slot.dtype.kind in "biu" and value != int(value)
-    ):
-        raise Error(
-            f"Argument {slot.name!r} is {value!r}, but the kernel was built for a number of {slot.dtype}."
-        )
+    is_number = isinstance(value, bool | int | float | np.generic)
+    if not is_number or (slot.dtype.kind in "biu" and not float(value).is_integer()):
+        raise Error(f"Argument {slot.name!r} is {value!r}, but the kernel was built for one {slot.dtype}.")
     scalar = slot.dtype.type(value)
     return scalar.view(np.uint16) if slot.dtype == BFLOAT16 else scalar
 
 
-def _allocate(slot: Slot, cupy: Any, torch: Any, device: int) -> Any:
-    if torch:
-        make = torch.zeros if slot.zeroed else torch.empty
-        return make(slot.shape, dtype=getattr(torch, slot.dtype.name), device=f"cuda:{device}")
-    return (cupy.zeros if slot.zeroed else cupy.empty)(slot.shape, slot.dtype)
+def _allocate(slot: Slot, device: int, torch: Any) -> Any:
+    if torch is None:
+        return (_cupy().zeros if slot.zeroed else _cupy().empty)(slot.shape, slot.dtype)
+    return (torch.zeros if slot.zeroed else torch.empty)(
+        slot.shape, dtype=_torch_type(slot.dtype), device=device
+    )
 
 
 @lru_cache(maxsize=32)
 def _without_vectors(kernel: "BuiltKernel") -> "BuiltKernel":
     """The kernel for arrays that start in mid-vector, as `x[1:]` does."""
-    keys = [key for key, value in kernel.attrs.items() if key.startswith("vector") and int(value) > 1]
-    if keys and kernel.edited:
-        raise Error(
-            f"The edited source of {kernel.name} needs arrays that are {ACCESS_BYTES}-byte aligned. Copy them."
-        )
-    return (
-        kernel.revised(attrs={"vector": 1} | {key: None for key in kernel.asked if "vector@" in key})
-        if keys
-        else kernel
-    )
+    if all(int(value) == 1 for key, value in kernel.attrs.items() if key.startswith("vector")):
+        return kernel
+    if kernel.edited:
+        raise Error(f"The edited {kernel.name} needs arrays that are {ACCESS_BYTES}-byte aligned. Copy them.")
+    return kernel.revised(attrs={"vector": 1} | {key: 1 for key in kernel.asked if key.startswith("vector@")})
 
 
 @lru_cache(maxsize=256)
 def _function(source: str, entry: str, device: int) -> Any:
-    cupy = _import_cupy()
     try:
-        return cupy.RawModule(code=source).get_function(entry)
-    except cupy.cuda.compiler.CompileException as error:
+        return _cupy().RawModule(code=source).get_function(entry)
+    except _cupy().cuda.compiler.CompileException as error:
         raise CompileError(f"The source of {entry} does not compile: {error}", str(error)) from None
 
 
-def _import_cupy() -> Any:
+@lru_cache(maxsize=64)
+def _stream(handle: int, device: int) -> Any:
+    return _cupy().cuda.ExternalStream(handle, device)
+
+
+@cache
+def _torch_type(dtype: DType) -> Any:
+    return getattr(sys.modules["torch"], dtype.name)
+
+
+@cache
+def _cupy() -> Any:
     try:
         import cupy
     except ImportError:

@@ -9,13 +9,14 @@ from kbench.compiler.ir.statements import AtomicAdd, Copy
 from kbench.compiler.ir.traversal import find
 from kbench.compiler.printers.c import CPrinter, Text
 from kbench.compiler.printers.operations import ATOM
+from kbench.compiler.schedule.defaults import resident_blocks
 
 _HEADERS = {FLOAT16: "cuda_fp16.h", BFLOAT16: "cuda_bf16.h"}
 _HALF_NAMES = {FLOAT16: "half", BFLOAT16: "bfloat16"}
 _APPROXIMATE = {"exp": "__expf", "log": "__logf", "sin": "__sinf", "cos": "__cosf", "divide": "__fdividef"}
 _VECTORS = {"float32": "float", "float64": "double", "int32": "int", "int64": "longlong"}
 _RAW_VECTORS = {2: "unsigned short", 4: "unsigned", 8: "uint2", 16: "uint4"}
-_MACROS = {"INFINITY": "__builtin_huge_valf()", "NAN": '__builtin_nanf("")'}
+_MACROS = {"INFINITY": "(1.0f / 0.0f)", "NAN": "(0.0f / 0.0f)"}  # NVRTC has no math.h.
 
 
 class CudaPrinter(CPrinter):
@@ -50,7 +51,10 @@ class CudaPrinter(CPrinter):
         return super().type(dtype)
 
     def entry_qualifier(self) -> str:
-        return f'extern "C" __global__ void __launch_bounds__({math.prod(self.nest.block)})'
+        bounds = [math.prod(self.nest.block)]
+        if (blocks := resident_blocks(self.nest)) > 1:
+            bounds.append(blocks)
+        return f'extern "C" __global__ void __launch_bounds__({", ".join(map(str, bounds))})'
 
     def pointer(self, buffer: Buffer, name: str, *, written: bool) -> str:
         return f"{'const ' * (not written)}{self.type(buffer.dtype)}* __restrict__ {name}"

@@ -15,6 +15,7 @@ from kbench.compiler.ir.traversal import find
 from kbench.compiler.schedule.limits import MULTIPROCESSORS, WARP, Limits
 from kbench.compiler.schedule.reuse import (
     ON_CHIP_BYTES,
+    global_accesses,
     is_product,
     is_straight,
     row_fits_on_chip,
@@ -45,7 +46,10 @@ def choose_threads(nest: Nest, tiles: Mapping[Var, int], limits: Limits, thread_
         threads.spread([x], min(WARP, 64 // x.vector))
         threads.spread([staged[0].contiguous_axis(outer) or x], BLOCK // threads.total)
     elif not inner or not thread_reduction:
-        threads.spread(outer, BLOCK)
+        if len(outer) > 1:
+            threads.spread([x], _least_wasteful(threads.work([x])))
+            outer = outer[1:]
+        threads.spread(outer, BLOCK // threads.total)
     elif x.inner:
         threads.spread(inner, _threads_along_row(nest, threads.work(inner)))
         threads.spread(outer, BLOCK // 2 // threads.total)
@@ -81,6 +85,12 @@ class _Threads:
             room = min(self._limits.block[dimension] // on_z, self._limits.threads // self.total)
             self.chosen[axis.var] = max(min(_power_of_two(self.work([axis])), budget, room), 1)
             budget //= self.chosen[axis.var]
+
+
+def _least_wasteful(vectors: int) -> int:
+    """The widest row of threads that leaves few of them idle in the last tile."""
+    widths = (BLOCK, BLOCK // 2, BLOCK // 4)
+    return next((width for width in widths if -vectors % width <= vectors // 16), WARP)
 
 
 def _threads_along_row(nest: Nest, vectors: int) -> int:
@@ -119,14 +129,19 @@ def default_unroll(nest: Nest) -> int:
     """Enough independent loads to cover the latency of memory."""
     vector = nest.binding_order[0].vector
     if is_product(nest):
-        return 16
+        return 32
     if stageable(nest):
         return 16
     if any(axis.span > axis.threads * axis.vector for axis in nest.inner):
         return 4 if vector > 1 else 8
     if not is_straight(nest) or points(nest.axes) < 4 * FULL_GPU * vector:
         return 1
-    return 2 if vector > 1 else 4
+    return 8 if _is_stencil(nest) else 2 if vector > 1 else 4
+
+
+def _is_stencil(nest: Nest) -> bool:
+    buffers = [access.load.buffer for access in global_accesses(nest)]
+    return len(nest.axes) > 1 and len(set(buffers)) < len(buffers)
 
 
 def choose_tiles(nest: Nest, fixed: Mapping[Var, int], *, whole_rows: bool) -> Nest:
@@ -144,7 +159,12 @@ def choose_tiles(nest: Nest, fixed: Mapping[Var, int], *, whole_rows: bool) -> N
     elif whole_rows:
         steps = {axis.var: axis.span for axis in nest.inner}
     elif unrolled := [axis for axis in nest.unrolling_order if axis.span > axis.threads * axis.vector]:
-        steps = {unrolled[0].var: nest.unroll}
+        # Without a reduction, steps go down the rows: those share operands, and leave no ragged tile.
+        steps = {
+            unrolled[
+                not nest.inner and len(unrolled) > 1 and unrolled[1].span >= 8 * nest.unroll
+            ].var: nest.unroll
+        }
 
     def tiled(axis: Axis) -> Axis:
         step = axis.threads * axis.vector
@@ -193,6 +213,13 @@ def choose_blocks(nest: Nest, limits: Limits, *, may_split: bool) -> Nest:
         # As few blocks as take no more turns, so that all take equally many.
         chosen[axis.var] = ceil_div(axis.tiles, ceil_div(axis.tiles, min(wanted[axis.var], room)))
     return nest.with_axes(lambda axis: replace(axis, blocks=chosen[axis.var]))
+
+
+def resident_blocks(nest: Nest) -> int:
+    """How many blocks the compiler should leave registers for. While one loads its tiles, another computes."""
+    results = math.prod(axis.steps * axis.vector for axis in nest.outer)
+    threads = math.prod(nest.block)
+    return 2 * BLOCK // threads if is_product(nest) and 32 <= results <= 64 and threads >= BLOCK // 2 else 1
 
 
 def staged_bytes(nest: Nest) -> int:

@@ -154,7 +154,8 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
             bound = sorted([np.iinfo(result.dtype).min, bound, np.iinfo(result.dtype).max])[1]
         if bound is not None:
             result = limit(result, bound)
-    return result
+    # NumPy has no clip for bfloat16, and widens it.
+    return result.astype(np.clip(*[np.zeros(1, result.dtype)] * 3).dtype)
 
 
 @_traces(np.round, np.around)

@@ -1,0 +1,52 @@
+import math
+
+import numpy as np
+import pytest
+
+import kbench as kb
+from tests.compiler.opencl.running import checked, normal, softmax
+from tests.compiler.random_kernels import check, cure_of
+
+SMALL = {"max_threads": 48, "max_block": (32, 16, 4), "max_shared": 4096}
+
+
+@pytest.mark.opencl
+@pytest.mark.parametrize("seed", range(12))
+def test_a_random_function_and_schedule_agree_with_numpy(seed):
+    check(seed, "opencl")
+
+
+@pytest.mark.opencl
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (softmax, [(3, 5000)]),
+        (lambda a, b: a @ b, [(70, 90), (90, 80)]),
+        (lambda a: a.T + 1, [(200, 130)]),
+        (lambda a: a.argmax(0), [(3000, 7)]),
+    ],
+)
+def test_defaults_fit_a_small_device(pretend, function, shapes):
+    pretend(**SMALL)
+    run = checked(function, *(normal(shape, "float16") for shape in shapes))
+    for launch in run.job.launches:
+        assert math.prod(launch.block) <= 48 and np.all(np.less_equal(launch.block, SMALL["max_block"]))
+
+
+@pytest.mark.opencl
+@pytest.mark.parametrize("attrs", [{"bind_thread": "1001 1"}, {"cache": "shared"}], ids=str)
+def test_a_schedule_that_the_device_cannot_hold_is_refused_with_a_cure(pretend, attrs):
+    pretend(**SMALL)
+    x = normal((1, 1001), "float16")
+    with pytest.raises(kb.ScheduleError, match=r"48|4096") as refusal:
+        checked(softmax, x, **attrs)
+    checked(softmax, x, **attrs | cure_of(refusal.value))
+
+
+def test_printing_needs_no_device_and_each_line_knows_its_origin():
+    kernel = kb.build(softmax, normal((3, 1001)), attrs={"target": "opencl"})
+    assert (kernel.language, kernel.file) == ("opencl", "softmax.cl")
+    assert "__local float" in kernel.source and "barrier(CLK_LOCAL_MEM_FENCE);" in kernel.source
+    origins = dict(zip(kernel.source.splitlines(), kernel.stages[-1].origins, strict=True))
+    (line,) = {origin.line for text, origin in origins.items() if " exp(" in text}
+    assert line == softmax.__code__.co_firstlineno + 1
