@@ -58,7 +58,10 @@ def _findings(run: Run, output: int, status: NDArray[Any], progress: Progress) -
         )
     nonfinite = np.asarray((status == Status.NAN) | (status == Status.INF))
     if nonfinite.any() and (comparison.expected is not None or not _has_nan_input(run)):
-        yield _nonfinite(run, comparison, status, nonfinite)
+        from kbench.diagnosis.nonfinite import with_origin  # Loads LLVM.
+
+        finding = _nonfinite(run, comparison, status, nonfinite)
+        yield with_origin(finding, run, output, _first(nonfinite), progress)
     if (wrong := np.asarray(status == Status.MISMATCH)).any():
         yield _mismatch(run, output, wrong, progress)
 

@@ -1,0 +1,62 @@
+"""What the functions that replay a run share: checking their arguments, and the first replay."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from kbench.core.errors import Error
+from kbench.core.findings import Dim3
+from kbench.core.job import Launch, Progress
+from kbench.core.run import Run
+from kbench.core.summary import counted
+from kbench.emulator.history.survey import Survey, survey
+from kbench.execution.replay import emulated
+
+_SURVEYS: WeakKeyDictionary[Run, Survey] = WeakKeyDictionary()
+
+
+def surveyed(run: Run, progress: Progress) -> Survey:
+    """One serves every element, so it is kept for as long as the run is."""
+    if run not in _SURVEYS:
+        _SURVEYS[run] = survey(*emulated(run), progress)
+    return _SURVEYS[run]
+
+
+def stretch(progress: Progress, start: float, end: float) -> Progress:
+    return lambda share: progress(start + share * (end - start))
+
+
+def require_run(run: object, function: str) -> None:
+    if not isinstance(run, Run):
+        raise Error(f"kb.{function} takes a Run, not a {type(run).__name__}. Make one with kb.run.")
+
+
+def position(given: Any, count: int, owner: str, noun: str) -> int:
+    """As in a list, -1 is the last."""
+    if not hasattr(given, "__index__") or not -count <= given < count:
+        raise Error(f"{owner} has {counted(count, noun)}, counted from 0, so there is no {noun} {given!r}.")
+    return operator.index(given) % count
+
+
+def launch_number(run: Run, given: Any) -> tuple[int, Launch]:
+    count = len(run.job.launches)
+    if not hasattr(given, "__index__") or not -count <= given < count:
+        raise Error(
+            f"{run.kernel.name} has no launch {given!r}: they are counted from 0, and there are {count}."
+        )
+    return given % count, run.job.launches[given]
+
+
+def linear_id(given: int | Sequence[int], extents: Dim3, noun: str) -> int:
+    """Of a block or thread that is given by its linear id, or as (x, y, z)."""
+    if not isinstance(given, Sequence):
+        return position(given, math.prod(extents), "the grid" if noun == "block" else "a block", noun)
+    x, y, z, *surplus = (*given, 0, 0, 0)[: max(len(given), 3)]
+    inside = all(
+        hasattr(i, "__index__") and 0 <= i < extent for i, extent in zip((x, y, z), extents, strict=True)
+    )
+    if surplus or not inside:
+        raise Error(f"there is no {noun} {given!r} among {extents}. Give (x, y, z), or one linear id.")
+    return int(x + extents[0] * (y + extents[1] * z))

@@ -1,0 +1,1 @@
+"""Replays a job to record how one value came about, and reads that record."""

@@ -1,0 +1,256 @@
+"""Tells in sentences where a NaN or Inf was made, why a value is 0, and what an element was made from."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from kbench.core.comparison import float_info
+from kbench.core.summary import counted
+from kbench.emulator.history.history import CALCULATED, History
+from kbench.emulator.history.nodes import Role
+from kbench.emulator.machine.code import SPACE_SHIFT, WINDOW_SHIFT, Space
+from kbench.emulator.watching.numbers import FIRST_FLOAT, FLOATS, Format, brief, touched_elements
+from kbench.emulator.watching.observers import reserved
+
+_CHOICES = ("min", "max")
+_POLES = ("div", "rcp", "rsqrt", "lg2", "log", "pow")
+_NEARBY = 24
+"""How many operations before a bad one are searched for a telling constant."""
+
+
+@dataclass(frozen=True, slots=True)
+class Birth:
+    node: int
+    related: tuple[int, ...]
+    """Where an Inf then became a NaN, and the other nodes that the sentences name."""
+    sentences: tuple[str, ...]
+
+
+class Narrator:
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self._file = history.place(history.roots[0]).origin.file
+        self._named: list[int] = []
+
+    def line(self, node: int) -> str:
+        self._named.append(node)
+        origin = self._history.place(node).origin
+        return f"line {origin.line}" if origin.file == self._file else str(origin)
+
+    def birth(self, root: int) -> Birth | None:
+        """Where the NaN or Inf in `root` was first made. An infinite constant or input counts as meant."""
+        h = self._history
+        made, turned, given = self._trace_back(int(h.sources[root]))
+        node = min(made or turned or given)
+        if h.roles[node] in (Role.FORGOTTEN, Role.UNSET, Role.STRAY):
+            return None
+        word = "NaN" if math.isnan(h.floats[node]) else "Inf"
+        if not made and not turned:
+            sentences = [f"It is {self._provenance(node)}.", *self.constants_near(root)]
+            return Birth(node, tuple(self._named), tuple(sentences[-1:]))
+        sentences = [f"The {word} was first made on {self.line(node)}, {self._how(node)}."]
+        sentences += self._reasons(node)
+        if later := [other for other in turned if other > node and word == "Inf"]:
+            sentences.append(f"It turns into NaN on {self.line(min(later))}, as {self.spelled(min(later))}.")
+        return Birth(node, tuple(self._named), tuple(dict.fromkeys(sentences)))
+
+    def _trace_back(self, start: int) -> tuple[list[int], list[int], list[int]]:
+        """The nodes that made a NaN or Inf of finite numbers, made a NaN of an Inf, or were given one."""
+        h = self._history
+        made, turned, given = list[int](), list[int](), list[int]()
+        pending, seen = [start], {start}
+        while pending:
+            node = pending.pop()
+            values = {i: h.operand_floats.item(i) or h.floats.item(h.maker(i)) for i in h.span(node)}
+            bad = [i for i, value in values.items() if not math.isfinite(value)]
+            nans = [i for i in bad if math.isnan(values[i])]
+            is_nan = math.isnan(h.floats[node])
+            if h.roles[node] not in (*CALCULATED, Role.MIXED) or self._is_spelled_out(node):
+                given.append(node)
+                continue
+            if not bad:
+                made.append(node)
+            elif is_nan and not nans:
+                turned.append(node)
+            elif not is_nan and h.place(node).operation.name in _CHOICES:
+                bad = [i for i in bad if values[i] == h.floats[node]]
+            makers = {h.maker(i) for i in (nans if is_nan and nans else bad)}
+            given += [node] * (0 in makers)
+            pending += makers - seen - {0}
+            seen |= makers
+        return made, turned, given
+
+    def _is_spelled_out(self, node: int) -> bool:
+        """Whether it is one constant to a reader, as `-INFINITY` and `__float2half(lowest)` are."""
+        h = self._history
+        makers = h.sources[h.inputs(node)].tolist()
+        is_local = all(
+            h.roles[m] == Role.CONSTANT and h.place(m).origin == h.place(node).origin for m in makers
+        )
+        return h.is_constant(node) and (is_local or h.place(node).operation.name in ("neg", "cvt"))
+
+    def spelled(self, node: int) -> str:
+        h = self._history
+        operation, values = h.place(node).operation, [brief(h.operand_value(i)) for i in h.span(node)]
+        if operation.name in ("add", "sub", "mul", "div", "fma", "mad"):
+            values[1:] = [f"({value})" if value.startswith("-") else value for value in values[1:]]
+        return operation.spelled(values)
+
+    def _how(self, node: int) -> str:
+        h = self._history
+        at_pole = any(name in h.place(node).operation.name for name in _POLES) and any(
+            not h.operand_floats[i] for i in h.span(node)
+        )
+        if h.formats[node] < FIRST_FLOAT:
+            return "from the bits of an integer"
+        if math.isnan(h.floats[node]) or at_pole:
+            return f"as {self.spelled(node)}"
+        dtype = FLOATS[Format(h.formats[node])]
+        largest = brief(float(float_info(dtype).max))
+        return f"where {self.spelled(node)} overflows {dtype}, which ends at {largest}"
+
+    def _reasons(self, node: int) -> Iterator[str]:
+        """Why the operands that did the harm are what they are. A divisor comes first."""
+        h = self._history
+        name, told = h.place(node).operation.name, set[str]()
+        for operand in reversed(h.span(node)):
+            value, maker = h.operand_floats[operand], h.maker(operand)
+            subject = self._name(operand) or (
+                "the divisor" if name in ("div", "rcp") and not told else "an operand"
+            )
+            if not maker or h.operands["format"][operand] < FIRST_FLOAT:
+                continue
+            if not math.isfinite(value):
+                winner, _ = self._chosen(maker)
+                yield f"{_capital(subject)} is {brief(float(value))}, {self._provenance(winner)}."
+            elif value == 0 and not told and (math.isnan(h.floats[node]) or name not in ("add", "fma")):
+                told.add(subject)
+                yield from self._why_zero(_capital(subject), maker)
+            elif value < 0 and math.isnan(h.floats[node]) and h.roles[maker] in CALCULATED:
+                yield f"{_capital(subject)} is negative: it is {self.spelled(maker)} on {self.line(maker)}."
+        if not told and np.isfinite(h.operand_floats[h.span(node)]).all():
+            yield from self.constants_near(node)
+
+    def _name(self, operand: int) -> str:
+        h = self._history
+        node = int(h.givers[operand])
+        while node:
+            if (name := h.described(node)[0]) and not (
+                h.place(node).is_in_library and h.roles[node] != Role.INPUT
+            ):
+                return f"`{name}`"
+            node = 0 if h.sources[node] == node else int(h.givers[h.span(node)[0]])
+        return ""
+
+    def _provenance(self, node: int) -> str:
+        h = self._history
+        if h.roles[node] in (Role.INPUT, Role.PARAMETER):
+            return f"the input {h.described(node)[0] or 'parameter'}, read on {self.line(node)}"
+        if h.is_constant(node) or (
+            h.place(node).operation.name in _CHOICES and not all(h.givers[h.span(node)])
+        ):
+            return f"the constant on {self.line(node)}"
+        return f"from {self.line(node)}"
+
+    def _chosen(self, node: int) -> tuple[int, bool]:
+        """The node whose value won every `min` and `max` on the way here, and whether there was any."""
+        h, was_contested = self._history, False
+        node = int(h.sources[node])
+        while h.roles[node] in CALCULATED and h.place(node).operation.name in (*_CHOICES, "cvt"):
+            value = h.floats[node] if h.formats[node] >= FIRST_FLOAT else h.described(node)[1]
+            winners = [h.maker(i) for i in h.span(node) if h.operand_value(i) == value]
+            if not winners or not max(winners):
+                break
+            was_contested |= h.place(node).operation.name in _CHOICES
+            node = min(filter(None, winners), key=h.is_constant)
+        return node, was_contested
+
+    def _why_zero(self, subject: str, start: int) -> Iterator[str]:
+        h = self._history
+        ends, pending, seen = [], [start], {start}
+        while pending:
+            node = pending.pop()
+            zeros = {h.maker(i) for i in h.span(node) if not h.operand_floats[i]}
+            if h.roles[node] in CALCULATED and zeros and h.formats[node] >= FIRST_FLOAT:
+                pending += zeros - seen - {0}
+                seen |= zeros
+            elif not h.is_constant(node):
+                ends.append(node)
+        if not ends:
+            yield f"{subject} is 0, {self._provenance(min(seen - {0}))}."
+            return
+        kinds = Counter(map(self._kind_of_zero, ends))
+        kind, count = kinds.most_common(1)[0]
+        alike = [node for node in ends if self._kind_of_zero(node) == kind]
+        node = min(alike, key=lambda node: abs(h.operand_floats[h.span(node)][:1].sum()))
+        name, _, happened = kind
+        which = ("the" if count == 1 else "every") if len(kinds) == 1 else f"{count:,} times the"
+        if h.roles[node] in CALCULATED:
+            example = self.spelled(node) if count == 1 else f"{count:,} of them, such as {self.spelled(node)}"
+            yield f"{subject} is 0 because {which} `{name}` on {self.line(node)} {happened} ({example})."
+            yield from self.constants_near(node)
+        elif len(ends) == 1:
+            yield f"{subject} is 0, {self._provenance(node)}."
+        else:
+            yield f"{subject} is 0 because it is made of zeros, such as {self._provenance(node)}."
+
+    def _kind_of_zero(self, node: int) -> tuple[str, int, str]:
+        h = self._history
+        place, span = h.place(node), h.span(node)
+        values = h.operand_floats[span.start : span.stop].tolist()
+        if (
+            place.operation.name in ("add", "sub", "fma")
+            or not all(map(math.isfinite, values))
+            or not all(values)
+        ):
+            return place.operation.name, place.origin.line, "gave 0"
+        shrinks = place.operation.name.lstrip("_").startswith(("ex", "mul", "div", "cvt", "pow"))
+        return place.operation.name, place.origin.line, "underflowed" if shrinks else "gave 0"
+
+    def constants_near(self, start: int) -> Iterator[str]:
+        """Names a variable, shortly before `start`, that was compared with data and stayed a constant."""
+        h, nodes = self._history, [start]
+        for node in nodes:
+            for operand in h.span(node):
+                giver, name = int(h.givers[operand]), self._name(operand)
+                if not giver or h.operands["format"][operand] == Format.ADDRESS:
+                    continue
+                winner, was_contested = self._chosen(giver)
+                if name and h.is_constant(winner) and (was_contested or self._is_compared(winner)):
+                    value, line = brief(h.described(giver)[1]), self.line(winner)
+                    yield f"{name} is {value}, which is the constant on {line} and none of the inputs."
+                    return
+                if len(nodes) < _NEARBY and not was_contested:
+                    nodes.append(winner)
+
+    def _is_compared(self, constant: int) -> bool:
+        h = self._history
+        compared = h.sources[h.givers[h.formats[h.takers] == Format.TRUTH]]
+        return bool(np.any(h.nodes["site"][compared] == h.nodes["site"][constant]))
+
+    def inputs(self, steering: bool) -> Iterator[str]:
+        """For each array that the value is made from, or is steered by, the part that counts."""
+        h = self._history
+        memory = h.place(h.roots[0]).loaded.memory
+        addresses = h.nodes["address"][(h.roles == Role.INPUT) & (h.is_ingredient != steering)]
+        addresses = addresses[addresses >> SPACE_SHIFT == Space.GLOBAL]
+        for view in memory.job.views:
+            start = memory.start(memory.first_buffer + view.buffer)
+            offsets = addresses[addresses >> WINDOW_SHIFT == start >> WINDOW_SHIFT] - start
+            if not len(offsets):
+                continue
+            touched = reserved(memory.job.buffers[view.buffer].size, np.uint8)
+            touched[offsets] = 1
+            if len(found := np.argwhere(np.atleast_1d(touched_elements(view, touched)))):
+                bounds = zip(found.min(0), found.max(0), strict=True)
+                box = ", ".join(f"{low}:{high + 1}" if high > low else str(low) for low, high in bounds)
+                is_full = len(found) == np.prod(np.ptp(found, 0) + 1)
+                share = "" if is_full else f"{counted(len(found), 'element')} of "
+                yield f"{share}{view.name}[{box}]" if view.shape else view.name
+
+
+def _capital(subject: str) -> str:
+    return subject[0].upper() + subject[1:]

@@ -1,0 +1,153 @@
+"""The formats in which bits stand for a number."""
+
+import math
+from enum import IntEnum, auto
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from kbench.core.job import View
+from kbench.emulator.findings.naming import spot
+from kbench.emulator.host.launch import Area, LoadedLaunch
+from kbench.emulator.ptx.symbols import Type
+
+Number: TypeAlias = float | int | bool
+
+
+class Format(IntEnum):
+    UNSIGNED = 0
+    SIGNED = auto()
+    TRUTH = auto()
+    ADDRESS = auto()
+    E4M3 = auto()
+    E5M2 = auto()
+    F16 = auto()
+    BF16 = auto()
+    F32 = auto()
+    F64 = auto()
+
+
+FIRST_FLOAT = Format.E4M3
+FLOATS: dict[Format, np.dtype[Any]] = {
+    Format.E4M3: np.dtype(ml_dtypes.float8_e4m3fn),
+    Format.E5M2: np.dtype(ml_dtypes.float8_e5m2),
+    Format.F16: np.dtype(np.float16),
+    Format.BF16: np.dtype(ml_dtypes.bfloat16),
+    Format.F32: np.dtype(np.float32),
+    Format.F64: np.dtype(np.float64),
+}
+_WRAPPED = {
+    "__half": Format.F16,
+    "__half2": Format.F16,
+    "__nv_bfloat16": Format.BF16,
+    "__nv_bfloat162": Format.BF16,
+    "__nv_fp8_e4m3": Format.E4M3,
+    "__nv_fp8_e5m2": Format.E5M2,
+}
+_BY_KIND = {
+    "bool": Format.TRUTH,
+    "signed": Format.SIGNED,
+    "unsigned": Format.UNSIGNED,
+    "pointer": Format.ADDRESS,
+}
+
+Scalar: TypeAlias = tuple[Format, int]
+"""A format and its size in bytes."""
+
+
+def scalar_of_type(kind: Type) -> Scalar | None:
+    """The one kind of number that a C++ type is made of, if there is only one."""
+    if wrapped := _WRAPPED.get(kind.name.rpartition(" ")[2]):
+        return wrapped, FLOATS[wrapped].itemsize
+    if kind.kind == "float":
+        return {2: Format.F16, 4: Format.F32}.get(kind.size, Format.F64), kind.size
+    if kind.kind in _BY_KIND:
+        return (_BY_KIND[kind.kind], kind.size) if 0 < kind.size <= 8 else None
+    parts = [kind.element] if kind.element else [member for _, _, member in kind.members]
+    return _only({scalar_of_type(part) for part in parts})
+
+
+def scalar_of_dtype(dtype: np.dtype[Any]) -> Scalar | None:
+    if dtype.fields or dtype.subdtype:
+        parts = [field[0] for field in dtype.fields.values()] if dtype.fields else [dtype.base]
+        return _only({scalar_of_dtype(part) for part in parts})
+    real = np.finfo(dtype).dtype if dtype.kind == "c" else dtype
+    plain = {"b": Format.TRUTH, "i": Format.SIGNED}.get(dtype.kind, Format.UNSIGNED)
+    form = next((form for form, known in FLOATS.items() if known == real), plain)
+    return (form, real.itemsize) if real.itemsize in (1, 2, 4, 8) else None
+
+
+def scalar_of_area(loaded: LoadedLaunch, area: Area) -> Scalar | None:
+    if area.extent:
+        return scalar_of_type(area.extent.type) if area.extent.type else None
+    buffer = area.number - loaded.memory.first_buffer
+    return _only({scalar_of_dtype(view.dtype) for view in loaded.memory.job.views if view.buffer == buffer})
+
+
+def _only(scalars: set[Scalar | None]) -> Scalar | None:
+    return scalars.pop() if len(scalars) == 1 else None
+
+
+def named_number(loaded: LoadedLaunch, area: Area, offset: int, size: int) -> tuple[str, Format | None]:
+    """What to call some bytes of memory, such as `tile[2].x`, and their format if they are one number."""
+    kind = area.extent.type if area.extent else None
+    if kind is None or not 0 <= offset < area.size:
+        scalar = scalar_of_area(loaded, area)
+        return spot(loaded, area, offset).element, scalar[0] if scalar and scalar[1] == size else None
+    path, kind = member_at(kind, offset, size)
+    scalar = scalar_of_type(kind)
+    return spot(loaded, area, 0).array + path, scalar[0] if scalar and scalar[1] == size else None
+
+
+def member_at(kind: Type, offset: int, size: int) -> tuple[str, Type]:
+    """The innermost element or member that holds some bytes, and the way to it."""
+    if kind.kind == "array" and kind.element and kind.element.size:
+        position, offset = divmod(offset, kind.element.size)
+        path = ""
+        for extent in reversed(kind.shape[1:]):
+            position, last = divmod(position, max(extent, 1))
+            path = f"[{last}]{path}"
+        rest, kind = member_at(kind.element, offset, size)
+        return f"[{position}]{path}{rest}", kind
+    is_one_number = kind.name.rpartition(" ")[2] in _WRAPPED and kind.size <= 2
+    for name, start, member in () if is_one_number else kind.members:
+        if start <= offset and offset + size <= start + member.size:
+            rest, kind = member_at(member, offset - start, size)
+            return f".{name}{rest}", kind
+    return "", kind
+
+
+def decoded(bits: int, size: int, form: int) -> Number:
+    bits &= (1 << 8 * size) - 1
+    if form >= FIRST_FLOAT:
+        return float(np.array(bits, f"u{size}").view(FLOATS[Format(form)]))
+    if form == Format.SIGNED:
+        return int.from_bytes(bits.to_bytes(size, "little"), "little", signed=True)
+    return bool(bits) if form == Format.TRUTH else bits
+
+
+def decoded_floats(records: NDArray[Any]) -> NDArray[np.float64]:
+    """The values of records that have `bits` and a `format`, with 0 for those that are no floats."""
+    values = np.zeros(len(records))
+    formats = np.ascontiguousarray(records["format"])
+    with np.errstate(invalid="ignore"):
+        for form, dtype in FLOATS.items():
+            chosen = formats == form
+            values[chosen] = records["bits"][chosen].astype(f"u{dtype.itemsize}").view(dtype)
+    return values
+
+
+def touched_elements(view: View, touched: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    """The elements of an array of which any byte is marked in `touched`, which is as long as its buffer."""
+    word = math.gcd(view.dtype.itemsize, 8)
+    shape, strides = (*view.shape, view.dtype.itemsize // word), (*view.strides, word)
+    return np.asarray(np.ndarray(shape, f"u{word}", touched, view.offset, strides).any(-1))
+
+
+def brief(value: Number | complex) -> str:
+    """Short enough for a sentence."""
+    if not isinstance(value, float | complex):
+        return str(value).lower()
+    return f"{value:.2g}" if value and not 1e-9 < abs(value) < 1e15 else f"{value:.7g}"
