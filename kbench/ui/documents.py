@@ -58,7 +58,7 @@ def place(origin: Origin) -> str:
 
 
 def source_stage(kernel: Kernel) -> Stage:
-    same = (stage for stage in reversed(kernel.stages) if stage.text == kernel.source)
+    same = (stage for stage in reversed(kernel.stages) if stage.language == kernel.language)
     return next(same, Stage("source", kernel.source, 0.0, kernel.language))
 
 
@@ -71,7 +71,7 @@ def stage_documents(kernel: Kernel) -> list[Document]:
     def file_of(number: int, stage: Stage) -> str | None:
         if stage.text == kernel.source:
             return kernel.file
-        return None if number == 0 and stage.language == "python" else f"<{stage.name}>"
+        return None if number == 0 and stage.origins else f"<{stage.name}>"
 
     return [
         Document(f"stage {number}", TITLES[stage.language], file_of(number, stage), _given(stage))

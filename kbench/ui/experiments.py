@@ -7,6 +7,7 @@ from typing import Any
 from kbench.core.job import Progress
 from kbench.core.summary import counted
 from kbench.diagnosis.compare import compare
+from kbench.diagnosis.probe import probe
 from kbench.diagnosis.running import rerun
 from kbench.diagnosis.sweep import sweep
 from kbench.diagnosis.trials import Trial
@@ -22,6 +23,25 @@ class Experiments:
         self._controller = controller
         self._openers: Sequence[Opener] = ()
         self._shown = 0
+
+    def probe(self) -> None:
+        base, number = self._controller.history.current, self._controller.history.number
+
+        def task(progress: Progress) -> Callable[[], None]:
+            failures = probe(base.run, progress=progress)
+            entries = [
+                Entry(run, run.hints[0].message, base.recipe.probed(position), run.arguments)
+                for position, run in enumerate(failures)
+            ]
+            rows = [
+                _row(each.change, each.run.findings[0].kind, each.run.findings[0].message) for each in entries
+            ]
+            title = f"Probe of run {number}: {counted(len(rows), 'failing input')}"
+            return partial(
+                self._show, title, ["Input", "Verdict", ""], rows, [_ready(each) for each in entries]
+            )
+
+        self._controller.start("Probing", task)
 
     def sweep(self, space: str) -> None:
         base, number = self._controller.history.current, self._controller.history.number
@@ -64,6 +84,10 @@ class Experiments:
         self._controller.publish(
             "trials", {"id": self._shown, "title": title, "columns": columns, "rows": rows}
         )
+
+
+def _ready(entry: Entry) -> Opener:
+    return lambda _: entry
 
 
 def _row(label: str, status: str, message: str, best: bool = False) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from kbench.ui.experiments import Experiments
 from kbench.ui.messages import Switchboard
 
 
-class _Views(JSComponent):
+class KbenchViews(JSComponent):
     _esm = views_module("renderInPanel")
 
     run_json = param.String()
@@ -36,7 +36,7 @@ class Page:
         # Only this is safe to call from other threads.
         self._later: Callable[[Callable[[], None]], Any] = document.add_next_tick_callback
         self._controller = controller = Controller(run)
-        self._views = _Views(  # type: ignore[no-untyped-call]
+        self._views = KbenchViews(  # type: ignore[no-untyped-call]
             sizing_mode="stretch_width", margin=0, **{f"{key}_json": controller.state[key] for key in STATE}
         )
         experiments = Experiments(controller)
@@ -53,7 +53,9 @@ class Page:
         space = self._widget(panel.widgets.TextInput, "sweep over", 400, placeholder=example_space(run))
         sweep = self._widget(panel.widgets.Button, "Sweep", 70)
         sweep.on_click(lambda _: experiments.sweep(space.value_input or space.placeholder))
-        self._experiments = [space, sweep]
+        probe = self._widget(panel.widgets.Button, "Probe", 70)
+        probe.on_click(lambda _: experiments.probe())
+        self._experiments = [space, sweep, probe]
         self._refresh()
         self.layout = panel.Column(*self._rows, self._views, sizing_mode="stretch_width")
         controller.observe(lambda key, text: self._later(partial(self._mirror, key, text)))

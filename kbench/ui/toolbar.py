@@ -30,7 +30,9 @@ class Toolbar:
         space.add_class("kbench-wide")
         sweep = self._make(ipywidgets.Button, description="Sweep", tooltip="Check and time every combination")
         sweep.on_click(lambda _: experiments.sweep(space.value or space.placeholder))
-        self._experiments = [space, sweep]
+        probe = self._make(ipywidgets.Button, description="Probe", tooltip="Look for inputs that fail")
+        probe.on_click(lambda _: experiments.probe())
+        self._experiments = [space, sweep, probe]
         self._more.observe(self._fold, "value")
         self._fold(None)
         self.box = self._make(ipywidgets.VBox, children=self._rows)

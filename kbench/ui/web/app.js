@@ -30,7 +30,8 @@ export function mount(el, host) {
   );
 
   // A shadow root keeps the page's styles out, and ours in.
-  const shell = h("div.kbench-views");
+  // The attribute stops a notebook from taking the arrow keys, and letters such as "d", as its own commands.
+  const shell = h("div.kbench-views", { "data-lm-suppress-shortcuts": true });
   shell.attachShadow({ mode: "open" }).append(h("style", {}, import.meta.styles), root);
   el.append(shell);
   return () => {

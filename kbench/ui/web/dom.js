@@ -100,3 +100,18 @@ export function refresher(element, load, show, fail = (error) => fill(element, n
     finish();
   };
 }
+
+/** Wraps a slow function so that calls during its work make one more call afterwards, not a queue of them. */
+export function oneAtATime(work) {
+  let last = Promise.resolve();
+  let queued = false;
+  return () => {
+    if (queued) return;
+    queued = true;
+    const next = () => {
+      queued = false;
+      return work();
+    };
+    last = last.finally(next);
+  };
+}

@@ -3,7 +3,7 @@
 
 export function placesOf(run, file, line) {
   if (!(line > 0)) return [];
-  const origin = file === run.file ? run.origins[line - 1] : null;
+  const origin = run.origins[file]?.[line - 1];
   return origin ? [`${line}:${file}`, origin] : [`${line}:${file}`];
 }
 

@@ -31,7 +31,7 @@ export async function writerOf(session, array, index) {
   if (!found) return undefined;
   const { patch, at } = found;
   if (patch.block[at] < 0) return null;
-  const places = placesOf(run, run.file, patch.line[at]);
+  const places = placesOf(run, run.writerFile, patch.line[at]);
   return { launch: patch.launch[at], block: patch.block[at], thread: patch.thread[at], places };
 }
 

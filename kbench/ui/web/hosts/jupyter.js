@@ -2,8 +2,6 @@ import { mount } from "../app.js";
 import { liveHost } from "./live.js";
 
 export function renderInJupyter({ model, el }) {
-  // Without this the notebook takes the arrow keys, and letters such as "d", as its own commands.
-  el.dataset.lmSuppressShortcuts = "true";
   return mount(
     el,
     liveHost({

@@ -1,7 +1,8 @@
 // A host with no Python: it answers from what kbench/ui/snapshot.py worked out beforehand.
 import { mount } from "../app.js";
 
-const LEFT_OUT = "This copy leaves that out. Open the run in kb.Workbench to see it.";
+const LEFT_OUT =
+  "That needs Python, and this copy has it only for the worst elements. Open the run in kb.Workbench to see it.";
 
 /** Shows the read-only views in `el`, from the gzipped bytes of a snapshot. Resolves to a function that removes them. */
 export async function mountSnapshot(el, bytes) {

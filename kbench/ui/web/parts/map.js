@@ -1,5 +1,5 @@
 // A zoomable map of an array, for mouse and keyboard. The heatmap and the thread map give it their colours.
-import { fill, h, note, refresher } from "../dom.js";
+import { fill, h, note, oneAtATime, refresher } from "../dom.js";
 import { count, subscript } from "../format.js";
 import { cellsFor, rasterize } from "../patch.js";
 import { indexAt, inSlice, planeSize, positionOf, shifted, unravel, wholePlane, zoomed } from "../plane.js";
@@ -69,16 +69,10 @@ export function arrayMap(session, label, view) {
   );
 
   // While the camera moves, one request at a time is under way, and the last one is for where it stopped.
-  let following = Promise.resolve();
-  let queued = false;
+  const catchUp = oneAtATime(reload);
   function follow() {
     draw();
-    if (queued) return;
-    queued = true;
-    following = following.then(() => {
-      queued = false;
-      return reload();
-    });
+    catchUp();
   }
 
   function zoom(factor, centre) {

@@ -10,7 +10,7 @@ export function trialsView(session, shown) {
     h(
       "tr.choice",
       { onclick: () => session.command("open", { trial: number }) },
-      h("td", {}, h("button.link", { title: "Open this result" }, h("code", {}, label))),
+      h("td.label", {}, h("button.link", { title: "Open this result" }, h("code", {}, label))),
       h(
         "td",
         {},

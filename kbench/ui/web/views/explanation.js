@@ -1,0 +1,169 @@
+// Why the selected element has its value: the verdict, the story, and its history as a tree that opens step by step.
+import { fill, h, note, oneAtATime, refresher } from "../dom.js";
+import { count, subscript, threadName } from "../format.js";
+import { selectElement, selectStep } from "../selection.js";
+
+const VERDICTS = {
+  correct: ["good", "correct"],
+  fault: ["bad", "fault"],
+  logic: ["bad", "logic error"],
+  rounding: ["hint", "rounding"],
+  unknown: ["hint", "undecided"],
+};
+const LEAVES = { input: "input", constant: "constant", undefined: "never written" };
+const OPEN_DEPTH = 6;
+
+const sameThread = (a, b) => JSON.stringify(a) === JSON.stringify(b);
+
+function label(run, step, parent) {
+  const { kind, name, value, text, line, thread } = step;
+  const repeated =
+    kind === "loop" ? `${count(step.count)} passes` : kind === "group" && `${count(step.count)} steps`;
+  const crossed = parent?.thread && thread && !sameThread(parent.thread, thread);
+  return [
+    h(
+      "div.fact",
+      {},
+      h("code", {}, name, name && value !== null && " = ", h("b", {}, value)),
+      LEAVES[kind] && h(kind === "undefined" ? "span.tag.bad" : "span.tag", {}, LEAVES[kind]),
+      kind === "condition" && h("span.tag", {}, "condition"),
+      repeated && h("span.tag", {}, repeated),
+      crossed &&
+        h("span.tag.accent", {}, threadName(run.launches[thread.launch], thread.block, thread.thread)),
+      h("span.grow"),
+      line && h("span.at", {}, `line ${line}`),
+    ),
+    text && !LEAVES[kind] && h("code.statement", { title: text }, text),
+    step.note && h("div.aside", {}, step.note),
+  ];
+}
+
+function tree(session, run, asked, steps) {
+  const element = h("div.tree", { role: "tree", "aria-label": "History of the value" });
+
+  function item(step, path, parent, onTrail) {
+    const group = h("div", { role: "group" });
+    const twisty = h("span.twisty", { "aria-hidden": true });
+    const row = h(
+      step.suspicious ? "div.step.suspicious" : "div.step",
+      {},
+      twisty,
+      h("div.says", {}, label(run, step, parent)),
+    );
+    const node = h("div", { role: "treeitem", tabindex: parent ? -1 : 0 }, row, group);
+    const draw = (children) => {
+      if (children.length === 0) node.ariaExpanded = null;
+      fill(
+        group,
+        children.map((child, at) => item(child, [...path, at], step, onTrail && at === 0)),
+      );
+    };
+    const load = refresher(group, () => session.ask("steps", { run: run.id, ...asked, path }), draw);
+    const toggle = (open = node.ariaExpanded === "false") => {
+      if (node.ariaExpanded === null) return;
+      node.ariaExpanded = open;
+      if (!open || group.hasChildNodes()) return;
+      if (step.children) draw(step.children);
+      else load();
+    };
+    const choose = () => {
+      for (const other of element.querySelectorAll("[tabindex='0']"))
+        Object.assign(other, { tabIndex: -1, ariaSelected: false });
+      Object.assign(node, { tabIndex: 0, ariaSelected: true }).focus({ preventScroll: true });
+      selectStep(session, step, step.thread);
+    };
+
+    row.addEventListener("click", ({ target }) => {
+      toggle(target === twisty || node.ariaSelected === "true" ? undefined : true);
+      choose();
+    });
+    node.addEventListener("keydown", (event) => {
+      if (event.target !== node) return;
+      const visible = [...element.querySelectorAll("[role=treeitem]")].filter((other) => other.offsetParent);
+      const neighbour = (by) => visible[visible.indexOf(node) + by]?.focus();
+      const action = {
+        ArrowDown: () => neighbour(1),
+        ArrowUp: () => neighbour(-1),
+        ArrowRight: () => toggle(true),
+        ArrowLeft: () =>
+          node.ariaExpanded === "true"
+            ? toggle(false)
+            : node.parentElement.closest("[role=treeitem]")?.focus(),
+        Enter: choose,
+      }[event.key];
+      if (action) event.preventDefault();
+      action?.();
+    });
+
+    if (step.children?.length !== 0) node.ariaExpanded = false;
+    const leadsOn = onTrail && step.children?.[0]?.suspicious && path.length < OPEN_DEPTH;
+    if (step.children && (!parent || leadsOn)) toggle(true);
+    return node;
+  }
+
+  return fill(
+    element,
+    steps.map((step) => item(step, [], null, true)),
+  );
+}
+
+export function explanationView(session, shown) {
+  const element = h("div.pane.explanation");
+
+  function draw({ run, output, asked, answer }) {
+    const { verdict, story, culprit, neighbours } = answer;
+    const [tone, word] = VERDICTS[verdict];
+    const neighbour = ({ element: name, index, block, thread, line }) =>
+      h(
+        "p",
+        {},
+        h("button.link", { onclick: () => selectElement(session, output.id, index) }, h("code", {}, name)),
+        h("span.muted", {}, ` by block (${block}), thread (${thread}), at line ${line}`),
+      );
+    fill(
+      element,
+      h(
+        "header",
+        {},
+        h("code.title", {}, subscript(output, asked.index)),
+        h(`span.tag.${tone}`, {}, word),
+        h("span.grow"),
+        culprit &&
+          h("button.chip", { onclick: () => selectStep(session, culprit) }, `made at line ${culprit.line}`),
+      ),
+      h(
+        "div.scroll",
+        {},
+        h(
+          "div.story",
+          {},
+          story.map((sentence) => h("p", {}, sentence)),
+          neighbours.map(neighbour),
+        ),
+        tree(session, run, asked, answer.tree),
+      ),
+    );
+  }
+
+  const refresh = oneAtATime(
+    refresher(
+      element,
+      async () => {
+        const { run, output, selection } = session;
+        if (!selection.index) throw new Error("This run has no element to explain.");
+        const asked = { array: output.id, index: selection.index };
+        return { run, output, asked, answer: await session.ask("explain", asked) };
+      },
+      draw,
+    ),
+  );
+
+  fill(element, note("Replaying the kernel…"));
+  let showing;
+  shown(["run", "selection"], () => {
+    const now = `${session.run.id} ${session.selection.output} ${session.selection.index}`;
+    if (now !== showing) refresh();
+    showing = now;
+  });
+  return element;
+}

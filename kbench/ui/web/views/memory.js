@@ -1,0 +1,92 @@
+// What the selected thread, its warp or its block read and wrote in each array.
+import { fill, h, oneAtATime, refresher, tabs } from "../dom.js";
+import { coordinates, count, threadName } from "../format.js";
+
+const SCOPES = [
+  ["thread", "Thread"],
+  ["warp", "Warp"],
+  ["block", "Block"],
+];
+const WARP = 32;
+
+function footprint({ name, type, cells: [rows, columns], read, written }) {
+  const share = (part, whole) => `${(100 * part) / whole}%`;
+  // An element that is both read and written shows half of each colour.
+  const marks = ({ runs }, kind) =>
+    runs.map(([row, from, to]) =>
+      h(`i.${kind}`, {
+        style: {
+          top: share(row, rows),
+          height: share(1, rows),
+          left: share(from, columns),
+          width: share(to - from, columns),
+        },
+      }),
+    );
+  const summary = ({ count: elements, first }, kind, verb) =>
+    elements > 0 &&
+    h(
+      "p",
+      {},
+      h("span.swatch", {}, h(`i.${kind}`), `${verb} ${count(elements)}`),
+      h("code", {}, first.join(" "), elements > first.length && first.length > 0 && " …"),
+    );
+  const touched = read.count + written.count > 0;
+  return h(
+    "section.footprint",
+    {},
+    h("p", {}, h("code", {}, h("b", {}, name)), h("code", {}, type), !touched && h("span", {}, "untouched")),
+    touched &&
+      h(
+        read.count && written.count ? "div.plan.both" : "div.plan",
+        { style: { height: `${Math.max(16, Math.min(rows * 5, 72))}px` } },
+        marks(read, "read"),
+        marks(written, "written"),
+      ),
+    summary(read, "read", "reads"),
+    summary(written, "written", "writes"),
+  );
+}
+
+export function memoryView(session, shown) {
+  const title = h("span.title");
+  const scopes = h("span");
+  const body = h("div.scroll.memory");
+  let scope = "thread";
+
+  const refresh = oneAtATime(
+    refresher(
+      body,
+      async () => {
+        const { launch, block, thread } = session.selection;
+        if (block === null) throw new Error("Select an element or a thread to see its reads and writes.");
+        const shape = session.run.launches[launch];
+        const warp = Math.floor(thread / WARP);
+        const whole = `block ${coordinates(block, shape.grid)}`;
+        const [name, part] = {
+          thread: [threadName(shape, block, thread), { thread }],
+          warp: [`${whole}, warp ${warp}`, { warp }],
+          block: [whole, {}],
+        }[scope];
+        fill(title, name);
+        return session.ask("accesses", { launch, block, ...part });
+      },
+      (arrays) => fill(body, arrays.map(footprint)),
+    ),
+  );
+
+  function choose(next) {
+    scope = next;
+    fill(scopes, tabs("Scope", SCOPES, scope, choose));
+    refresh();
+  }
+
+  let showing;
+  shown(["run", "selection"], () => {
+    const { launch, block, thread } = session.selection;
+    const now = `${session.run.id} ${launch} ${block} ${thread}`;
+    if (now !== showing) choose(scope);
+    showing = now;
+  });
+  return h("div.pane", {}, h("header", {}, title, h("span.grow"), scopes), body);
+}

@@ -1,0 +1,136 @@
+"""A real Chromium, and real servers on loopback for it to visit."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from playwright.sync_api import expect, sync_playwright
+
+from tests.ui.runs import MARKUP
+
+CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+PATIENCE = 60
+
+expect.set_options(timeout=PATIENCE * 1000)
+
+
+@contextmanager
+def chromium():
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
+        yield browser
+        browser.close()
+
+
+class Visit:
+    """A browser profile that notes its errors, and blocks and notes requests to other machines."""
+
+    def __init__(self, browser, width=1000, height=1200, **options):
+        self.errors, self.outside = [], []
+        self.context = browser.new_context(viewport={"width": width, "height": height}, **options)
+        self.context.set_default_timeout(PATIENCE * 1000)
+        self.context.on("weberror", lambda failure: self.errors.append(str(failure.error)))
+        self.context.on("console", lambda line: line.type == "error" and self.errors.append(line.text))
+        self.context.route(re.compile(r"^https?://(?!(localhost|127\.0\.0\.1)[:/])"), self._block)
+
+    def _block(self, route):
+        self.outside.append(route.request.url)
+        route.abort()
+
+    def open(self, url):
+        page = self.context.new_page()
+        page.goto(url)
+        return page
+
+
+@contextmanager
+def serving(arguments, folder, **variables):
+    """Runs Python with `arguments`, and gives the first address with a token that it prints."""
+    log = folder / "server.log"
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])} | variables
+    with log.open("w") as output:
+        server = subprocess.Popen(
+            [sys.executable, *arguments], cwd=folder, env=environment, stdout=output, stderr=output
+        )
+    try:
+        deadline = time.monotonic() + PATIENCE
+        while not (
+            found := re.search(r"http://(localhost|127\.0\.0\.1):\d+/\S*token=\S+\s", log.read_text())
+        ):
+            assert server.poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.1)
+        yield found[0].strip()
+    finally:
+        server.terminate()
+        server.wait(PATIENCE)
+
+
+def panel_server(folder, run):
+    """Serves the run that an expression over tests.ui.runs gives."""
+    return serving(
+        ["-c", f"from kbench.ui.server import serve; from tests.ui.runs import *; serve({run})"], folder
+    )
+
+
+@contextmanager
+def jupyter(folder):
+    """Runs `kbench lab` with no settings but its own, and gives a function from a path to its address."""
+    options = [
+        "--no-browser",
+        "--allow-root",
+        "--ip=127.0.0.1",
+        "--port=0",
+        "--expose-app-in-browser",
+        "--LabApp.news_url=None",
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+        "--LabApp.extension_manager=readonly",
+    ]
+    homes = {f"JUPYTER_{name}_DIR": str(folder / name) for name in ("CONFIG", "DATA", "RUNTIME")}
+    command = ["-c", "from kbench.cli import main; main()", "lab", *options]
+    with serving(command, folder, IPYTHONDIR=str(folder / "ipython"), **homes) as url:
+        parts = urlsplit(url)
+        yield lambda path: f"http://{parts.netloc}/{path}?{parts.query}"
+
+
+def run_all_cells(page):
+    page.wait_for_function(
+        "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.connectionStatus === 'connected'"
+    )
+    page.evaluate("() => { jupyterapp.commands.execute('notebook:run-all-cells') }")
+
+
+def picture(canvas):
+    return canvas.evaluate("canvas => canvas.toDataURL()")
+
+
+def click_map(canvas, across, down):
+    """Clicks at a share of the canvas's width and height."""
+    box = canvas.bounding_box()
+    canvas.click(position={"x": box["width"] * across, "y": box["height"] * down})
+
+
+def assert_markup_stays_text(page):
+    """Opens every tab of a workbench on `marked_up()`."""
+    views = page.locator(".workbench").last
+    expect(views.locator("h2")).to_have_text("b<img>")
+    expect(views.locator(".cause")).to_contain_text(MARKUP)
+    expect(views.get_by_role("group", name="Source", exact=True)).to_contain_text(MARKUP)
+    for tab in views.get_by_role("tablist", name="Views").get_by_role("tab").all():
+        tab.click()
+        expect(views.locator("[aria-busy=true]")).to_have_count(0)
+    expect(views.locator(".printed")).to_contain_text(MARKUP)
+    expect(page.locator("img[src=x]")).to_have_count(0)
+    assert page.evaluate("window.injected") is None
+
+
+def type_into(bench, control, text):
+    field = bench.get_by_label(control, exact=True)
+    field.fill(text)
+    field.press("Enter")

@@ -1,0 +1,55 @@
+"""Runs for the views to show."""
+
+from functools import cache
+
+import numpy as np
+
+import kbench as kb
+
+MARKUP = "</script><img src=x onerror=window.injected=1>"
+
+SCALE = """\
+__global__ void scale(const float* x, float* y, int n) {
+  int i = blockIdx.x * BLOCK + threadIdx.x;
+  if (i < n && i != SKIPPED)
+    y[i] = i == SPOILED ? x[i] : 2 * x[i];
+}
+"""
+
+
+def softmax(x):
+    e = np.exp(x - x.max(-1, keepdims=True))
+    return e / e.sum(-1, keepdims=True)
+
+
+@cache
+def built_softmax():
+    x = np.random.default_rng(0).uniform(-10, 10, (1, 1001)).astype("float32")
+    attrs = {"dim": "0 0 1 1 0 1 1001 1", "bind_block": "1 1", "bind_thread": "1001 1"}
+    return kb.run(kb.build(softmax, x, attrs=attrs), x)
+
+
+def scaled(shape, spoiled=-1, skipped=-1, **options):
+    """Doubles an array, with one element wrong and one unwritten if their flat indices are given."""
+    x = np.random.default_rng(0).uniform(1, 2, shape).astype("float32")
+    kernel = kb.from_cuda(SCALE, defines={"BLOCK": 64, "SPOILED": spoiled, "SKIPPED": skipped})
+    settings = {
+        "grid": lambda BLOCK: max(1, -(-x.size // BLOCK)),
+        "block": lambda BLOCK: BLOCK,
+        "reference": lambda x, n: 2 * x,
+    }
+    return kb.run(kernel, x, kb.out(shape, "float32"), x.size, **settings | options)
+
+
+def marked_up():
+    """A run with markup in its source, its name, a define, a finding and what it prints."""
+    source = f"""
+    // {MARKUP}
+    struct img;
+    template <typename> __global__ void b(float* y) {{
+      printf("{MARKUP}\\n");
+      y[0] = 1; // {MARKUP}
+      assert(!"{MARKUP}");
+    }}"""
+    kernel = kb.from_cuda(source, "b<img>", defines={"NOTE": MARKUP})
+    return kb.run(kernel, kb.out(1, "float32"), grid=1, block=1, reference=lambda: np.zeros(1))

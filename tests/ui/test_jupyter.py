@@ -1,0 +1,109 @@
+import base64
+
+import nbformat
+import pytest
+from playwright.sync_api import expect
+
+from tests.ui.browsing import assert_markup_stays_text, click_map, jupyter, picture, run_all_cells, type_into
+
+pytestmark = pytest.mark.browser
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("lab")
+
+
+@pytest.fixture(scope="module")
+def address(browser, folder):
+    with jupyter(folder) as address:
+        yield address
+
+
+def write_notebook(folder, name, *sources):
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source) for source in sources])
+    notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
+    nbformat.write(notebook, folder / "kbench-notebooks" / name)
+
+
+def wait_for_run(bench, number):
+    for view in (".heatmap canvas", ".threadmap canvas", ".code[aria-label=Source]"):
+        expect(bench.locator(view)).to_have_attribute("data-run", str(number))
+
+
+def test_the_tour_in_jupyterlab(visit, address):
+    page = visit.open(address("lab/workspaces/tour/tree/01_tour.ipynb"))
+    run_all_cells(page)
+    built, faulty = (page.locator(".kbench-workbench").nth(number) for number in range(2))
+    built.scroll_into_view_if_needed()
+    wait_for_run(built, 1)
+    source = built.get_by_role("group", name="Source", exact=True)
+
+    def look():
+        return source.inner_text(), *map(picture, built.locator("canvas").all())
+
+    before = look()
+    type_into(built, "bind_thread", "64")
+    wait_for_run(built, 2)
+    assert all(old != new for old, new in zip(before, look(), strict=True))
+    expect(built.locator(".meta")).to_contain_text("block 64")
+
+    type_into(built, "bind_thread", "5000")
+    expect(built.get_by_role("alert")).to_contain_text("ScheduleError")
+    expect(built.locator(".meta")).to_contain_text("block 64")
+
+    for threads in (32, 96, 128, 160, 256):
+        type_into(built, "bind_thread", str(threads))
+    expect(built.locator(".meta")).to_contain_text("block 256")
+    expect(built.locator(".progress")).to_be_hidden()
+    expect(built.get_by_role("alert")).to_be_hidden()
+    expect(built.get_by_label("bind_thread", exact=True)).to_have_value("256")
+
+    faulty.scroll_into_view_if_needed()
+    wait_for_run(faulty, 1)
+    click_map(faulty.locator(".heatmap canvas"), 0.41, 0.98)
+    expect(faulty.locator(".chip.thread")).to_contain_text("block 15")
+    # The arrow keys and "d" belong to the workbench here, not to the notebook.
+    for key in ("ArrowUp", "d", "d"):
+        page.keyboard.press(key)
+    expect(faulty.locator(".chip.thread")).to_contain_text("block 14")
+    selected = faulty.locator(".trail .name").inner_text()
+    reader = page.locator(".jp-CodeCell", has_text="hunt.selection")
+    reader.locator(".cm-content").click()
+    page.keyboard.press("Control+Enter")
+    expect(reader.locator(".jp-OutputArea")).to_contain_text(f"({selected[2:-1]}) (")
+
+    faulty.get_by_role("button", name="Edit", exact=True).click()
+    editor = faulty.locator(".cm-content")
+    editor.locator(".cm-line", has_text="warp < 3").click()
+    for key in ("End", "Shift+Home"):
+        page.keyboard.press(key)
+    page.keyboard.insert_text("if (lane == 0) {")
+    page.keyboard.press("Control+Enter")
+    expect(faulty.locator(".badge")).to_have_text("Passed")
+
+
+def test_notebook_7_and_the_saved_picture(visit, address, folder):
+    pytest.importorskip("notebook")
+    opening = (
+        "import kbench as kb\nfrom tests.ui.runs import marked_up\nbench = kb.Workbench(marked_up())\nbench"
+    )
+    write_notebook(folder, "saved.ipynb", opening)
+    page = visit.open(address("notebooks/saved.ipynb"))
+    run_all_cells(page)
+    assert_markup_stays_text(page)
+    still = page.locator(".jp-RenderedImage img")
+    expect(still).to_be_attached()
+    expect(still).to_be_hidden()
+
+    page.evaluate("jupyterapp.commands.execute('docmanager:save')")
+    outputs = nbformat.read(folder / "kbench-notebooks" / "saved.ipynb", 4).cells[0].outputs
+    assert "FAILED (assert" in outputs[-1].data["text/plain"]
+    assert base64.b64decode(outputs[-1].data["image/png"]).startswith(b"\x89PNG")
+
+    page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
+    page.reload()
+    expect(still).to_be_visible()
+    # Notebook 7 logs errors of its own at every start, with or without a workbench.
+    print(visit.errors)
+    visit.errors[:] = [error for error in visit.errors if "/static/notebook/" not in error]

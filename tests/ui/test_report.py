@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+import kbench as kb
+from kbench.ui import snapshot
+from kbench.ui.demo import faulty_softmax
+from tests.ui.browsing import assert_markup_stays_text, click_map, picture
+from tests.ui.runs import built_softmax, marked_up, scaled
+
+pytestmark = pytest.mark.browser
+
+
+@pytest.fixture
+def show(visit, tmp_path):
+    def show(run):
+        page = visit.open(kb.report(run, tmp_path / "report.html").as_uri())
+        expect(page.locator(".verdict")).to_be_visible()
+        return page
+
+    return show
+
+
+def heatmap(page):
+    canvas = page.locator(".heatmap canvas")
+    expect(canvas).to_have_attribute("data-run", "1")
+    return canvas
+
+
+def test_it_opens_on_the_answer(show):
+    run = faulty_softmax()
+    page = show(run)
+    expect(page.locator(".badge")).to_have_text("Failed")
+    expect(page.locator(".cause .text")).to_have_text(run.findings[0].message)
+    expect(page.locator(".trail")).to_contain_text("y[0, 96] = NaN")
+    marked = page.get_by_role("group", name="Source", exact=True).locator(".row.bad.linked")
+    expect(marked).to_have_attribute("data-line", "24")
+    expect(marked).to_be_in_viewport()
+
+
+def test_a_click_leads_from_element_to_thread_to_line(show):
+    page = show(scaled((8, 32), spoiled=7))
+    click_map(heatmap(page), 0.99, 0.97)
+    expect(page.locator(".trail .name")).to_have_text("y[7, 31]")
+    expect(page.locator(".chip.thread")).to_have_text("block 3, thread 63")
+    expect(page.get_by_role("option", selected=True).and_(page.locator("i"))).to_have_attribute(
+        "title", "thread 63: wrote 1 element, 0 wrong"
+    )
+    source = page.get_by_role("group", name="Source", exact=True)
+    expect(source.locator(".linked")).to_have_attribute("data-line", "4")
+
+    page.locator(".threads i").nth(2).click()
+    expect(page.locator(".trail .name")).to_have_text("y[6, 2]")
+    heatmap(page).press("ArrowUp")
+    expect(page.locator(".chip.thread")).to_have_text("block 2, thread 34")
+
+
+def test_hover_gives_exact_values(show):
+    run = scaled((8, 32), spoiled=255)
+    page = show(run)
+    click_map(heatmap(page), 0.99, 0.97)
+    value, reference = page.get_by_role("tooltip").locator("dd").all_inner_texts()[:2]
+    assert np.float32(value) == run.outputs[0][7, 31]
+    assert float(reference) == run.comparisons[0].expected[7, 31]
+
+
+def test_python_ir_cuda_and_ptx_are_linked(show, tmp_path):
+    page = show(built_softmax())
+    assert (tmp_path / "report.html").stat().st_size < 1_000_000
+    page.get_by_role("tab", name="Side by side").click()
+    page.get_by_role("tablist", name="Source", exact=True).get_by_text("Python").click()
+    page.get_by_role("group", name="Source", exact=True).locator(".row", has_text="e.sum").click()
+    for language, division in {"IR": "/", "CUDA": "/", "PTX": "div"}.items():
+        page.get_by_role("tablist", name="Second source").get_by_text(language, exact=True).click()
+        linked = page.get_by_role("group", name="Second source").locator(".linked", has_text=division)
+        expect(linked.first).to_be_attached()
+
+
+def test_any_axes_can_be_chosen_and_sliced(show):
+    page = show(scaled((3, 4, 5, 6), spoiled=np.ravel_multi_index((2, 1, 3, 4), (3, 4, 5, 6))))
+    expect(page.get_by_label("axis 0 at")).to_have_value("2")
+    before = picture(heatmap(page))
+    page.get_by_label("axis 1 at").fill("3")
+    page.get_by_label("Rows").select_option("axis 0")
+    click_map(heatmap(page), 0.99, 0.15)
+    expect(page.locator(".trail .name")).to_have_text("y[0, 3, 3, 5]")
+    assert picture(heatmap(page)) != before
+    page.get_by_role("button", name="Worst").click()
+    expect(page.get_by_label("axis 1 at")).to_have_value("1")
+
+
+def test_a_large_output_keeps_its_worst_element_and_says_what_is_left_out(show, monkeypatch):
+    monkeypatch.setattr(snapshot, "CELLS", 1024)
+    page = show(scaled((128, 128), skipped=128 * 77 + 13))
+    expect(page.locator(".trail")).to_contain_text("y[77, 13] is unwritten")
+    expect(page.locator("footer")).to_contain_text("worst element in each box of 4\N{MULTIPLICATION SIGN}4")
+
+
+@pytest.mark.parametrize(("shape", "text"), [((), "y = "), ((0, 4), "no elements")])
+def test_scalar_and_empty_outputs(show, shape, text):
+    expect(show(scaled(shape)).locator(".maps")).to_contain_text(text)
+
+
+def test_markup_stays_text(show):
+    assert_markup_stays_text(show(marked_up()))
