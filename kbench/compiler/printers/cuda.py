@@ -16,7 +16,7 @@ _HALF_NAMES = {FLOAT16: "half", BFLOAT16: "bfloat16"}
 _APPROXIMATE = {"exp": "__expf", "log": "__logf", "sin": "__sinf", "cos": "__cosf", "divide": "__fdividef"}
 _VECTORS = {"float32": "float", "float64": "double", "int32": "int", "int64": "longlong"}
 _RAW_VECTORS = {2: "unsigned short", 4: "unsigned", 8: "uint2", 16: "uint4"}
-_MACROS = {"INFINITY": "(1.0f / 0.0f)", "NAN": "(0.0f / 0.0f)"}  # NVRTC has no math.h.
+NONFINITE = {"INFINITY": "(1.0f / 0.0f)", "NAN": "(0.0f / 0.0f)"}  # NVRTC has no math.h.
 
 
 class CudaPrinter(CPrinter):
@@ -74,7 +74,7 @@ class CudaPrinter(CPrinter):
 
     def nonfinite(self, value: float) -> str:
         name = "NAN" if math.isnan(value) else "INFINITY"
-        self.preamble.setdefault(f"#ifndef {name}\n#define {name} {_MACROS[name]}\n#endif", self.origin)
+        self.preamble.setdefault(f"#ifndef {name}\n#define {name} {NONFINITE[name]}\n#endif", self.origin)
         return "-" * (value < 0) + name
 
     def atomic_add(self, statement: AtomicAdd) -> str:

@@ -20,6 +20,10 @@ from kbench.core.errors import UnsupportedError
 
 _APPROXIMATE = ("exp", "log", "sin", "cos", "divide")
 _COORDINATES = {"thread_index": "get_local_id", "block_index": "get_group_id"}
+_INTRODUCTIONS = {
+    FLOAT16: "// float16 is stored as half and computed as float.",
+    BFLOAT16: "typedef ushort bfloat16;",
+}
 _WIDE_ATOMICS = "cl_khr_int64_base_atomics"
 
 
@@ -56,14 +60,13 @@ class OpenCLPrinter(CPrinter):
     def type(self, dtype: DType) -> str:
         if dtype == FLOAT64:
             self._enable("cl_khr_fp64")
-        elif dtype == BFLOAT16:
-            self.preamble.setdefault("typedef ushort bfloat16;", self.origin)
+        elif dtype in _INTRODUCTIONS:
+            self.preamble.setdefault(_INTRODUCTIONS[dtype], self.origin)
         return super().type(dtype)
 
     def element_type(self, buffer: Buffer) -> str:
-        if _holds_half(buffer):
-            return "half"
-        return "uchar" if buffer.dtype == BOOL else self.type(buffer.dtype)
+        kind = self.type(buffer.dtype)
+        return "half" if _holds_half(buffer) else "uchar" if buffer.dtype == BOOL else kind
 
     def entry_qualifier(self) -> str:
         return f"__kernel __attribute__((reqd_work_group_size{self.nest.block})) void"
@@ -123,12 +126,13 @@ class OpenCLPrinter(CPrinter):
         return f"*(__global {lane}{count}*){target} = vload{count}(0, {source});"
 
     def literal(self, constant: Const) -> Text:
+        self.type(constant.dtype)  # Which declares what the type needs.
         if constant.dtype == FLOAT16:
             return super().literal(Const(_nearest_half(constant.value), FLOAT32))
-        self.type(constant.dtype)
         return super().literal(constant)
 
     def convert(self, value: Expr, dtype: DType) -> Text:
+        self.type(dtype)  # Which declares what the type needs.
         if value.dtype == FLOAT16 and dtype == FLOAT32:
             return self.text(value, UNARY), ATOM if isinstance(value, Load) else UNARY
         if value.dtype == BFLOAT16 and dtype == FLOAT32:
@@ -156,11 +160,6 @@ class OpenCLPrinter(CPrinter):
         self.preamble.setdefault(f"#pragma OPENCL EXTENSION {extension} : enable", self.origin)
 
     def _provide(self, name: str) -> str:
-        for callee in FUNCTIONS:
-            if callee != name and f"{callee}(" in FUNCTIONS[name]:
-                self._provide(callee)
-        if "bfloat16" in name:
-            self.type(BFLOAT16)
         self.helpers.setdefault(FUNCTIONS[name], self.origin)
         return name
 

@@ -41,28 +41,4 @@ static inline void atomic_add_float64(__global double* address, double value) {
         found = atom_cmpxchg(word, expected, as_ulong(as_double(expected) + value));
     } while (found != expected);
 }""",
-    "atomic_add_float16": """\
-static inline void atomic_add_float16(__global half* address, float value) {
-    const int side = (size_t)address / 2 % 2;  // No atomic is 16 bits wide, so exchange a pair of elements.
-    volatile __global uint* word = (volatile __global uint*)(address - side);
-    uint expected, found = *word;
-    do {
-        expected = found;
-        union { uint word; ushort sides[2]; } pair = {expected};
-        vstore_half(vload_half(side, (half*)pair.sides) + value, side, (half*)pair.sides);
-        found = atomic_cmpxchg(word, expected, pair.word);
-    } while (found != expected);
-}""",
-    "atomic_add_bfloat16": """\
-static inline void atomic_add_bfloat16(__global bfloat16* address, bfloat16 value) {
-    const int side = (size_t)address / 2 % 2;  // No atomic is 16 bits wide, so exchange a pair of elements.
-    volatile __global uint* word = (volatile __global uint*)(address - side);
-    uint expected, found = *word;
-    do {
-        expected = found;
-        union { uint word; bfloat16 sides[2]; } pair = {expected};
-        pair.sides[side] = to_bfloat16(from_bfloat16(pair.sides[side]) + from_bfloat16(value));
-        found = atomic_cmpxchg(word, expected, pair.word);
-    } while (found != expected);
-}""",
 }

@@ -13,6 +13,7 @@ from kbench.compiler.printers.c import CPrinter
 from kbench.compiler.printers.cuda import CudaPrinter
 from kbench.compiler.printers.extensions import within_extensions
 from kbench.compiler.printers.opencl import OpenCLPrinter
+from kbench.compiler.printers.twin import TwinPrinter
 from kbench.compiler.schedule.limits import ACCESS_BYTES, WARP, limits_of
 from kbench.core.kernel import Plan, Slot
 
@@ -22,7 +23,8 @@ PRINTERS: dict[str, type[CPrinter]] = {"cuda": CudaPrinter, "opencl": OpenCLPrin
 def print_program(program: Program, reference: Callable[..., Any]) -> tuple[CPrinter, Plan]:
     program = within_extensions(program)
     _check_shared_memory(program)
-    printer = PRINTERS[program.options.target](program)
+    target, device = program.options.target, program.options.device
+    printer = (TwinPrinter if device and target == "cuda" else PRINTERS[target])(program)
     inputs, outputs, scratch = (
         tuple(map(_slot, each)) for each in (program.inputs, program.outputs, program.scratch)
     )

@@ -5,7 +5,7 @@ import pytest
 
 import kbench as kb
 from tests.compiler.opencl.running import checked, normal, softmax
-from tests.compiler.random_kernels import check, cure_of
+from tests.compiler.random_kernels import build_with_cures, check, cure_of, draw
 
 SMALL = {"max_threads": 48, "max_block": (32, 16, 4), "max_shared": 4096}
 
@@ -50,3 +50,20 @@ def test_printing_needs_no_device_and_each_line_knows_its_origin():
     origins = dict(zip(kernel.source.splitlines(), kernel.stages[-1].origins, strict=True))
     (line,) = {origin.line for text, origin in origins.items() if " exp(" in text}
     assert line == softmax.__code__.co_firstlineno + 1
+
+
+@pytest.mark.parametrize("seed", range(100, 140))
+def test_the_twin_has_each_statement_on_the_same_line(seed):
+    case = draw(seed)
+    device = {"name": "Small", "extensions": ("cl_khr_fp64", "cl_khr_int64_base_atomics"), **SMALL}
+    attrs = case.attrs | {"target": "opencl", "device": device}
+    kernel, _ = build_with_cures(case.function, case.inputs, attrs)
+    assert outline(kernel) == outline(kernel.revised(attrs={"target": "cuda"}))
+
+
+def outline(kernel):
+    """The number, depth and origin of each line from the first kernel on."""
+    lines = kernel.source.splitlines()
+    first = next(at for at, line in enumerate(lines) if line.startswith("// grid"))
+    depths = (len(line) - len(line.lstrip()) for line in lines)
+    return list(enumerate(zip(depths, kernel.stages[-1].origins, strict=True)))[first:]

@@ -73,8 +73,9 @@ def test_tables_may_hold_any_value():
 
 
 def test_float_functions_agree_with_numpy_at_special_values():
-    names = """floor_divide remainder fmod copysign maximum minimum fmax fmin hypot logaddexp arctan2 divide
-        sign cbrt exp2 expm1 log1p log2 tanh arcsinh arctan floor ceil trunc rint isnan isinf isfinite signbit"""
+    names = """floor_divide remainder fmod copysign maximum minimum fmax fmin hypot logaddexp arctan2
+        divide sign cbrt exp2 expm1 log1p log2 tanh arcsinh arctan floor ceil trunc rint
+        isnan isinf isfinite signbit"""
     functions = [getattr(np, name) for name in names.split()]
     values = np.array([0, -0.0, 1, -2.5, 0.5, 7, np.inf, -np.inf, np.nan], "f4")
     a, b = (each.ravel() for each in np.meshgrid(values, values))
@@ -99,11 +100,11 @@ def test_a_quotient_that_is_whole_stays_whole():
     checked(lambda a, b: (np.floor(a / b), np.floor(np.sqrt(a))), a * b, b)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64", "int64", "float16", "bfloat16"])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
 def test_blocks_add_up_with_atomics(dtype):
     x = np.random.default_rng(0).integers(0, 3, (3, 100)).astype(dtype)
     attrs = {"atomic_reduction": True, "tile": (1, 8), "bind_block": (7, 3)}
-    run = checked(lambda x: x.sum(1), x, **attrs, accumulate=dtype if "16" in dtype else None)
+    run = checked(lambda x: x.sum(1), x, **attrs)
     assert re.search(rf"atomic_add_{dtype}|atom_add", run.kernel.source)
     assert np.array_equal(run.outputs[0], x.astype("f8").sum(1))
 
