@@ -15,7 +15,9 @@ def text_of(page):
     return page.read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLE.search(text_of(page))], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if EXAMPLE.search(text_of(page))], ids=lambda p: p.name
+)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     script = tmp_path / f"{page.stem}.py"
     script.write_text("\n".join(EXAMPLE.findall(text_of(page))), encoding="utf-8")
@@ -31,7 +33,9 @@ def test_links_lead_somewhere(page):
         assert target.exists(), path
         if anchor:
             headings = re.findall(r"^#+ (.*)", text_of(target), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+            assert anchor in [
+                re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
+            ]
 
 
 def test_the_readme_lists_every_page():

@@ -1,6 +1,6 @@
 """Compiled code, as the loaders hand it to the backends."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 
@@ -15,3 +15,5 @@ class Ptx:
     """The text of each of the user's own files, by its name in findings."""
     entries: Mapping[str, str] = field(default_factory=dict)
     """For a kernel or variable as the user spells it, such as `softmax<float, 4>`, its name in `text`."""
+    optimized: "Callable[[], Ptx] | None" = None
+    """For a debug build, compiles the same source as a GPU would get it."""

@@ -9,15 +9,18 @@ from pathlib import Path
 
 from kbench.core.cache import cached
 from kbench.core.errors import CompileError
+from kbench.core.findings import Hint
 from kbench.loaders.headers import standard_headers, toolkit_folders
 from kbench.loaders.nvcc import complains_of_host_code, find_nvcc, has_host_code, run_nvcc
 from kbench.loaders.nvrtc import Output, nvrtc_version, run_nvrtc
 from kbench.loaders.program import Program
 
-_FORMAT = 3
+_FORMAT = 4
 """Raise it with any change to how a program is compiled or stored, so that old entries are left alone."""
 
 _ERROR = re.compile(r"^(.+?)(?:\((\d+)\)|:(\d+)(?::\d+)?): (?:\w+ )?error(?: #[\w-]+)?: (.*)", re.MULTILINE)
+_WARNING = re.compile(r"^(.+?)\((\d+)\): warning #(\d+)-D: (.*)", re.MULTILINE)
+_HARMLESS_WARNINGS = ("177", "550")
 _INSTANTIATED_AT = re.compile(r" at line (\d+) of (.+)")
 _NEEDS_NVCC = (
     "This looks like host code or a host header, which needs nvcc, and no nvcc is on the PATH. Install the "
@@ -55,6 +58,16 @@ def _compile(program: Program, options: tuple[str, ...], instances: tuple[str, .
         raise _refusal(program, logs[0], instances, _NEEDS_NVCC)
     raise _refusal(
         program, logs[-1] if complains_of_host_code(logs[0]) and not is_for_host else logs[0], instances
+    )
+
+
+def warnings(program: Program, log: str) -> tuple[Hint, ...]:
+    """The compiler's warnings on the user's own lines, but for those about unused names."""
+    own = {Path(file.path): file.name for file in program.files}
+    return tuple(
+        Hint(f"the compiler warns: {text}.", own[Path(path)], int(line))
+        for path, line, number, text in dict.fromkeys(_WARNING.findall(log))
+        if Path(path) in own and number not in _HARMLESS_WARNINGS
     )
 
 

@@ -5,13 +5,13 @@ import shlex
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 from kbench.core.kernel import Kernel, Stage
 from kbench.core.ptx import Ptx
-from kbench.loaders.compilation import compile_program
+from kbench.loaders.compilation import compile_program, warnings
 from kbench.loaders.file_table import file_table
 from kbench.loaders.listing import ptx_stage, source_origins
 from kbench.loaders.loaded import LoadedKernel, merged
@@ -69,6 +69,7 @@ def _load(
     )
     name = requested or _only_kernel(program)
     ptx = program_ptx(program, (name,), (), False)
+    log = compile_program(program, compiler_options(program.options, False), instances(name)).log
     stages = (
         Stage("source", text, 0.0, "cuda", source_origins(text, file)),
         ptx_stage(ptx, time.perf_counter() - started),
@@ -80,6 +81,7 @@ def _load(
         file=file,
         attrs=defines,
         stages=stages,
+        hints=warnings(program, log),
         program=program,
         requested=requested,
         options=options,
@@ -113,4 +115,5 @@ def program_ptx(
     names = {Path(file.path): file.name for file in program.files}
     user_files = {path: names[Path(path)] for path in file_table(output.ptx).values() if Path(path) in names}
     sources = {file.name: file.text for file in program.files}
-    return Ptx(output.ptx, f"{main}.ptx", user_files, sources, entries)
+    twin = None if optimized else partial(program_ptx, program, kernels, symbols, True)
+    return Ptx(output.ptx, f"{main}.ptx", user_files, sources, entries, twin)

@@ -10,6 +10,7 @@ from kbench.core.errors import UnsupportedError
 from kbench.loaders.headers import implicit_headers, standard_headers, toolkit_folders
 from kbench.loaders.options import split_macros
 from kbench.loaders.program import Program
+from kbench.loaders.unset import HELPER, with_unset_variables_kept
 from kbench.loaders.witnesses import WITNESS_PREFIX, with_witnesses
 
 _MACROS = "kbench/macros.h"
@@ -46,10 +47,20 @@ def run_nvrtc(program: Program, options: Sequence[str], instances: Sequence[str]
     implicit = implicit_headers(macros + program.text)
 
     def attempt(texts: Sequence[str], first: Sequence[str]) -> Output:
-        files = {file.path: text for file, text in zip(program.files, texts, strict=True)} | {_MACROS: macros}
+        files = {file.path: text for file, text in zip(program.files, texts, strict=True)} | {
+            _MACROS: HELPER + macros
+        }
         return _compile(
             files, [*options, *(f"--pre-include={name}" for name in (*first, _MACROS))], instances
         )
+
+    def with_evidence(output: Output, texts: Sequence[str], first: Sequence[str]) -> Output:
+        pairs = zip(program.files, texts, strict=True)
+        kept = [with_unset_variables_kept(file.path, text, output.log) for file, text in pairs]
+        if kept == texts or "-G" not in options:
+            return output
+        again = attempt(kept, first)
+        return again._replace(log=output.log) if again.ptx else output
 
     texts = [with_witnesses(file.linked) for file in program.files]
     output = attempt(texts, implicit)
@@ -57,10 +68,10 @@ def run_nvrtc(program: Program, options: Sequence[str], instances: Sequence[str]
         texts = [file.linked for file in program.files]
         output = attempt(texts, implicit)
     if output.ptx:
-        return output
+        return with_evidence(output, texts, implicit)
     # Code written for NVRTC declares the likes of uint64_t and INFINITY itself, which clashes with ours.
     bare = attempt(texts, ())
-    return bare if bare.ptx else output
+    return with_evidence(bare, texts, ()) if bare.ptx else output
 
 
 def _compile(files: dict[str, str], options: Sequence[str], instances: Sequence[str]) -> Output:

@@ -23,6 +23,19 @@ STRAYS = {
         y[t] = a[t % 4] + b[t % 4];""",
         "writes a[4]",
     ),
+    "a constant subscript": (
+        """constexpr int N = 4; float a[N], b[4];
+        for (int j = 0; j < 4; j++) a[j] = b[j] = 0;
+        a[N] = 1; // here
+        y[t] = a[t % 4] + b[t % 4];""",
+        "writes a[4]",
+    ),
+    "a negative constant subscript": (
+        """float a[4], b[4];
+        for (int j = 0; j < 4; j++) a[j] = b[j] = 0;
+        y[t] = a[t % 4] + b[-1]; // here""",
+        "reads b[-1]",
+    ),
     "null": ("float* p = t == 9 ? nullptr : y; p[t] = 1; // here", "null pointer"),
     "a made-up address": ("*(float*)(0x7f0012345000ull + 4 * t) = 1; // here", "in no array"),
     "every bit set": ("y[t] = *(float*)~3ull; // here", "in no array"),
@@ -45,7 +58,7 @@ def test_a_pointer_one_past_a_local_array_is_legal():
         launch("""float a[4], b[4];
         for (float* p = a; p != a + 4; p++) *p = x[t];
         for (float& v : b) v = 1;
-        y[t] = (&a[4])[-1] + b[t % 4];""")
+        y[t] = (&a[4])[-1] + b[0] + 0 * b[t % 4];""")
     )
     np.testing.assert_array_equal(y[:64], X[:64] + 1)
 
@@ -98,3 +111,26 @@ def test_writing_an_input_is_hinted_at_and_leaves_the_callers_array_alone():
     assert (clean(run)[0][:64] == 1).all()
     assert any("writes to x" in hint.message for hint in run.hints)
     np.testing.assert_array_equal(X, before)
+
+
+WIDE_TYPES = """template <class T, int N> struct alignas(sizeof(T) * N) Pack { T v[N]; };
+struct Pair { float x, y; };"""
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "float2 v = *(const float2*)(x + 4 * t + SKEW); // here\ny[t] = v.x + v.y;",
+        "float2 v = *(const float2*)(x + z[t] + SKEW); // here\ny[t] = v.x + v.y;",
+        "*(float4*)(y + 4 * t + SKEW) = make_float4(t, x[t], 2, 3); // here",
+        "using P = Pack<float, 4>;\n*(P*)(y + 4 * t) = *(const P*)(x + 4 * t + SKEW); // here",
+    ],
+)
+def test_an_aggregate_needs_the_alignment_of_the_optimised_build(body):
+    only_finding(launch(body.replace("SKEW", "1"), WIDE_TYPES, block=32), "misaligned")
+    clean(launch(body.replace("SKEW", "0"), WIDE_TYPES, block=32))
+
+
+def test_a_plain_struct_needs_only_its_members_alignment():
+    body = "Pair p = *(const Pair*)(x + 1); float2 v = *(const float2*)(x + 4); y[t] = p.x + p.y + v.x + v.y;"
+    assert clean(launch(body, WIDE_TYPES))[0][0] == 2 + 3 + 5 + 6

@@ -29,6 +29,9 @@ USES = {
         "reads s[",
     ),
     "a register": ("float sum;\nfor (int j = 0; j < 4; j++) sum += x[j]; // here\ny[t] = sum;", "uses `sum`"),
+    "a sum that the compiler would fold": ("float sum;\n\tsum += x[t]; // here\ny[t] = sum;", "uses `sum`"),
+    "an index that the compiler would fold": ("int j; /* é */ y[t] = x[j]; // here", "uses `j`"),
+    "a flag that the compiler would fold": ("bool on; if (on) y[t] = 1; // here", "uses `on`"),
     "a register on one path": ("float v;\nif (t < 9) v = 1;\ny[t] = v; // here", "uses `v`"),
     "a local array": ("float a[4]; a[t % 4] = 1;\ny[t] = a[0]; // here", "reads a[0], local memory"),
     "the previous block's": (

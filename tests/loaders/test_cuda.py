@@ -306,3 +306,8 @@ def test_machine_code_has_the_entries_of_the_ptx():
     cubin = compile_cubin(kernel, 90)
     assert cubin.startswith(b"\x7fELF")
     assert compile_ptx(kernel).entries["fill"].encode() in cubin
+
+
+def test_a_warning_that_may_matter_becomes_a_hint():
+    kernel = kb.from_cuda("__global__ void k(int* y, int n) {\n  int unused;\n  if (n = 3) *y = n;\n}")
+    assert [(hint.line, '"=="' in hint.message) for hint in kernel.hints] == [(3, True)]

@@ -1,5 +1,6 @@
 """Words each kind of fault: what happened, and what to do about it."""
 
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -45,7 +46,9 @@ def _block(strike: Strike, block: int) -> str:
 
 def _verb(step: Step) -> str:
     verbs = {code.Kind.LOAD: "reads", code.Kind.STORE: "writes", code.Kind.ATOMIC: "atomically updates"}
-    return verbs.get(step.kind, "accesses")
+    return verbs.get(step.kind) or (
+        "writes" if re.match(r"(wmma\.)?st", step.instruction.opcode) else "reads"
+    )
 
 
 def _size(step: Step) -> int:
@@ -144,7 +147,9 @@ def _effect(strike: Strike) -> str:
 
 def _undefined_memory(strike: Strike) -> Wording:
     assert strike.area is not None
-    spot = strike.spot
+    spot, kind = strike.spot, strike.area.extent and strike.area.extent.type
+    if strike.area.space == Space.LOCAL and kind and kind.kind not in ("array", "struct"):
+        return _unset(strike, spot.array)
     memory = {Space.SHARED: "shared memory ", Space.LOCAL: "local memory "}.get(strike.area.space, "")
     cure = "Write it first."
     if strike.area.space == Space.GLOBAL:
@@ -154,7 +159,10 @@ def _undefined_memory(strike: Strike) -> Wording:
 
 
 def _undefined_register(strike: Strike) -> Wording:
-    name = unassigned_variable(strike.loaded.program, strike.offset)
+    return _unset(strike, unassigned_variable(strike.loaded.program, strike.offset))
+
+
+def _unset(strike: Strike, name: str | None) -> Wording:
     what = f"{_line(strike)} uses {f'`{name}`' if name else 'a variable'} before it has a value"
     return Wording("uninitialized", f"{what}, and {_effect(strike)}", "Give it a value on every path.")
 

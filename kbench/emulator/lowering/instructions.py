@@ -1,6 +1,6 @@
 """Lowers a function's body, one instruction at a time. What cannot be lowered stops a run that reaches it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from kbench.emulator.isa.expansions import expand
 from kbench.emulator.isa.lookup import lookup
@@ -8,6 +8,7 @@ from kbench.emulator.isa.semantics import Flow
 from kbench.emulator.lowering import accesses, synchronization
 from kbench.emulator.lowering.scope import CannotLowerError, Scope, flattened
 from kbench.emulator.lowering.steps import Label, Reg
+from kbench.emulator.lowering.wide_accesses import Requirement
 from kbench.emulator.machine.code import ALL_LANES, Flag, Kind
 from kbench.emulator.native.values import U32, U64
 from kbench.emulator.ptx.syntax import Instruction, Literal, Symbol
@@ -15,7 +16,7 @@ from kbench.emulator.ptx.syntax import Instruction, Literal, Symbol
 Lowering = Callable[[Scope, Instruction], None]
 
 
-def lower_body(scope: Scope, lower_call: Lowering) -> None:
+def lower_body(scope: Scope, lower_call: Lowering, alignments: Mapping[int, Requirement]) -> None:
     function = scope.function
     body = function.body or []
     table = _LOWERINGS | {"call": lower_call}
@@ -27,6 +28,9 @@ def lower_body(scope: Scope, lower_call: Lowering) -> None:
         scope.instruction = instruction
         for label in labels.get(index, ()):
             scope.place(label)
+        if requirement := alignments.get(id(instruction)):
+            base, offset, _ = scope.address(requirement.start, shared=False)
+            scope.emit(Kind.CHECK_ALIGNMENT, (), (base,), width=requirement.alignment, offset=offset)
         if not _falls_through(scope, instruction, index):
             _lower_guarded(scope, instruction, table)
 

@@ -20,6 +20,7 @@ from kbench.emulator.lowering.layout import Layout
 from kbench.emulator.lowering.scope import CannotLowerError, Scope
 from kbench.emulator.lowering.steps import Routine, Step
 from kbench.emulator.lowering.uniforms import Uniforms
+from kbench.emulator.lowering.wide_accesses import alignment_requirements
 from kbench.emulator.machine.code import Kind, Op
 from kbench.emulator.machine.state import SITES
 from kbench.emulator.ptx.debug_info import read_names
@@ -46,7 +47,7 @@ class Program:
 
     @property
     def is_debug_build(self) -> bool:
-        return any(function.parameters for function in self.names.functions.values())
+        return any(known.parameters for known in self.names.functions.values())
 
 
 @lru_cache(maxsize=16)
@@ -78,6 +79,8 @@ class _Lowering:
         self.names = read_names(self.module)
         self.layout = Layout(self.module, self.names)
         self.uniforms = Uniforms()
+        self.alignments = alignment_requirements(ptx)
+        self.sources = {file: ptx.sources.get(name, "").split("\n") for file, name in ptx.user_files.items()}
         self.routines: dict[tuple[str, int], Routine] = {}
         self.pointed_to = cache(lambda: address_taken(self.module))
         self.graph = {
@@ -103,7 +106,12 @@ class _Lowering:
             raise CannotLowerError(f"a chain of more than {MAX_CALL_DEPTH} calls")
         routine = self.routines[function.name, level] = Routine(function, self._is_library(function))
         scope = Scope(
-            routine, self.module, self.names.functions.get(function.name), self.layout, self.uniforms
+            routine,
+            self.module,
+            self.names.functions.get(function.name),
+            self.sources,
+            self.layout,
+            self.uniforms,
         )
 
         def routine_for(callee: Function) -> Routine:
@@ -118,7 +126,7 @@ class _Lowering:
                 routine_for,
             )
 
-        lower_body(scope, lower_call)
+        lower_body(scope, lower_call, self.alignments)
         decide_fates(routine)
         return routine
 

@@ -1,6 +1,7 @@
 """Resolves one function's operands, and collects its steps."""
 
 from bisect import bisect_right
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from kbench.emulator.isa.lookup import lookup
 from kbench.emulator.isa.semantics import Semantics
 from kbench.emulator.lowering.layout import RESERVED_SHARED, Layout, padded
 from kbench.emulator.lowering.steps import InMemory, Label, Reg, Routine, Step
+from kbench.emulator.lowering.subscripts import overrun_array
 from kbench.emulator.lowering.uniforms import SPECIAL_REGISTERS, Uniforms
 from kbench.emulator.machine.code import Flag, Kind, shortened
 from kbench.emulator.native.values import PRED, U32, U64, Scalar
@@ -45,6 +47,7 @@ class Scope:
         routine: Routine,
         module: Module,
         names: FunctionNames | None,
+        sources: Mapping[str, list[str]],
         layout: Layout,
         uniforms: Uniforms,
     ) -> None:
@@ -57,6 +60,7 @@ class Scope:
         self.labels = {name: Label() for name in self.function.labels}
         self.carry = Reg("carry", False)
         self._names = [*names.parameters, *names.variables] if names else []
+        self._sources = sources
         self._registers: dict[str, Reg] = {}
         self._frames: dict[str, list[tuple[int, int]]] = {}
         self._parameters: dict[str, Reg | InMemory] = {}
@@ -199,12 +203,21 @@ class Scope:
             known, _ = self._symbol_address(operand.base.name, operand.base.offset + operand.offset)
             return self.constant(known, True), 0, 0
         if (in_frame := self.frame_address(operand.base, operand.offset)) is not None:
-            return self.constant(in_frame, True), 0, 0
+            return self.constant(self._overrun(operand.offset) or in_frame, True), 0, 0
         offset = (operand.offset + 2**63) % 2**64 - 2**63
         return self.source(operand.base or Literal(0), U32 if shared else U64), offset, flags
 
     def guard(self, predicate: Register) -> tuple[Reg, int]:
         return self.source(Register(predicate.name), PRED), Flag.NEGATED_GUARD if predicate.negated else 0
+
+    def _overrun(self, offset: int) -> int | None:
+        """The address for an offset of the frame, if the source gets there by running off an array."""
+        location = self.instruction.location
+        if not (self._depot and location and location.file in self._sources):
+            return None
+        inside = [name for name in self._names if name.symbol == self._depot]
+        array = overrun_array(self._sources[location.file], location.line, inside, offset)
+        return self._local_address(self._depot, array.offset) + offset - array.offset if array else None
 
     def _symbol_value(self, symbol: Symbol, wide: bool) -> Reg:
         address, is_shared = self._symbol_address(symbol.name, symbol.offset)

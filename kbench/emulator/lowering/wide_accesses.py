@@ -1,0 +1,87 @@
+"""Restores the alignment that a debug build forgets.
+
+With -G, copying a `float2` or an `alignas(16)` struct becomes a run of narrow accesses, which work anywhere.
+The optimised build, which a GPU runs, uses one wide access that faults unless it is aligned.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+from kbench.core.ptx import Ptx
+from kbench.emulator.ptx.parser import parse
+from kbench.emulator.ptx.syntax import Address, Instruction, Literal, Operand, Register
+
+_ACCESS = re.compile(r"(ld|st)(?!\.param|\.local)\.(?:.*?\.)??(?:v(\d)\.)?[bfsu](\d+)")
+
+_Place = tuple[str, int, str]
+"""A file, a line, and "ld" or "st"."""
+
+
+class Requirement(NamedTuple):
+    start: Address
+    alignment: int
+
+
+class _Access(NamedTuple):
+    place: _Place
+    address: Address
+    size: int
+    instruction: Instruction
+
+
+def alignment_requirements(ptx: Ptx) -> dict[int, Requirement]:
+    """For the `id` of the first instruction of each such run, what its address must satisfy."""
+    if not (ptx.optimized and (runs := list(_runs(ptx)))):
+        return {}
+    sizes: dict[_Place, set[int]] = {}
+    for access in filter(None, _accesses(ptx.optimized())):
+        sizes.setdefault(access.place, set()).add(access.size)
+    runs_at = Counter(run[0].place for run in runs)
+    requirements = {}
+    for run in runs:
+        found = sizes.get(run[0].place, {0})
+        # Where a line has several runs, nothing says which of them became the wide access.
+        wide = max(found) if runs_at[run[0].place] == 1 else min(found)
+        if wide > max(access.size for access in run) and sum(access.size for access in run) % wide == 0:
+            start = min((access.address for access in run), key=lambda address: address.offset)
+            requirements[id(run[0].instruction)] = Requirement(start, wide)
+    return requirements
+
+
+def _accesses(ptx: Ptx) -> Iterator[_Access | None]:
+    """One for each instruction that is a load or store on a line of the user's, and None for any other."""
+    for function in parse(ptx).functions.values():
+        sums: dict[Operand | None, Address] = {}
+        for instruction in function.body or ():
+            match instruction:
+                case Instruction("add.s64" | "add.u64", (total, Register() as base, Literal(int(offset)))):
+                    sums[total] = _through(sums, Address(base, offset))
+            location = instruction.location
+            found = location and location.file in ptx.user_files and _ACCESS.fullmatch(instruction.opcode)
+            address = next((part for part in instruction.operands if isinstance(part, Address)), None)
+            if location and found and address:
+                place = (location.file, location.line, found[1])
+                yield _Access(
+                    place, _through(sums, address), int(found[2] or 1) * int(found[3]) // 8, instruction
+                )
+            else:
+                yield None
+
+
+def _through(sums: dict[Operand | None, Address], address: Address) -> Address:
+    """Some accesses of a run have an added constant folded into them, and some do not."""
+    base, offset = sums.get(address.base, Address(address.base))
+    return Address(base, offset + address.offset)
+
+
+def _runs(ptx: Ptx) -> Iterator[list[_Access]]:
+    for key, group in groupby(_accesses(ptx), lambda access: access and (access.place, access.address.base)):
+        run = [access for access in group if access]
+        if key and isinstance(key[1], Register) and key[1].name != "%SP" and len(run) > 1:
+            offsets = [access.address.offset for access in run]
+            end = max(access.address.offset + access.size for access in run)
+            if end - min(offsets) == sum(access.size for access in run):
+                yield run
