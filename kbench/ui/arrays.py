@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from kbench.core.comparison import Comparison, Status, regions, widened
+from kbench.core.comparison import Comparison, Status, members, regions, widened
 from kbench.core.run import Run
 
 ERRORS = ("ratio", "absolute", "relative", "ulp")
@@ -31,7 +31,9 @@ class ShownArray:
 
     @property
     def fields(self) -> tuple[str, ...]:
-        return ("value",) if self.comparison.expected is None else (*ERRORS, "value", "reference")
+        if self.comparison.expected is None:
+            return ("value",)
+        return ERRORS if self.comparison.output.dtype.names else (*ERRORS, "value", "reference")
 
     @cached_property
     def counts(self) -> dict[str, int]:
@@ -52,7 +54,9 @@ class ShownArray:
 
 
 def _badness(part: Comparison, status: NDArray[np.uint8]) -> NDArray[np.float32]:
-    size = np.abs(widened(part.output)) if part.expected is None else part.absolute / part.allowed
+    size = (
+        np.abs(widened(next(members(part.output)))) if part.expected is None else part.absolute / part.allowed
+    )
     badness: NDArray[np.float32] = np.minimum(np.fmax(size, 0), WORST_FINITE).astype(np.float32)
     if status.any():
         # Rounding to float32 must not bring a wrong element back to 1, and a NaN reference has no ratio.
@@ -66,7 +70,7 @@ def shown_arrays(run: Run) -> list[ShownArray]:
     inputs = []
     for view in run.job.views:
         contents = run.job.buffers[view.buffer].contents
-        if contents is not None and view.dtype.names is None and _is_given(run, view.name):
+        if contents is not None and _is_given(run, view.name):
             nothing = np.broadcast_to(np.False_, view.shape)
             inputs.append(_shown(Comparison(view.name, view.of(contents), None, nothing), is_output=False))
     return outputs + inputs

@@ -125,6 +125,7 @@ class Controller:
     def close(self) -> None:
         with self._lock:
             self._listeners.clear()
+            self.history.stop_replays()
             self.stop()
 
     def _rerun(self) -> None:

@@ -9,17 +9,21 @@ from typing import Any
 
 from kbench.core.comparison import Comparison
 from kbench.core.findings import Finding
+from kbench.core.kernel import Kernel
 from kbench.core.run import Run
 from kbench.core.summary import counted, extents
 from kbench.ui.arrays import ShownArray
-from kbench.ui.documents import Document, source_origins
+from kbench.ui.documents import Document, source_origins, source_stage
 from kbench.ui.launches import launch_of, thread_ids
 from kbench.ui.patches import SMALL
 
 MOST_PRINTED = 100_000
 
 
-def describe(run: Run, arrays: Sequence[ShownArray], documents: Sequence[Document]) -> dict[str, Any]:
+def describe(
+    run: Run, emulated: Kernel, arrays: Sequence[ShownArray], documents: Sequence[Document]
+) -> dict[str, Any]:
+    """`emulated` is the kernel whose lines a replay names: the run's own, or its CUDA twin."""
     kernel = run.kernel
     before = ["", *(stage.text for stage in kernel.stages)]
     return {
@@ -36,9 +40,10 @@ def describe(run: Run, arrays: Sequence[ShownArray], documents: Sequence[Documen
         "worstOutput": worst_output(run),
         "file": kernel.file,
         "source": kernel.source,
-        "origins": source_origins(kernel),
+        "origins": {each.file: source_origins(each) for each in (kernel, emulated)},
+        "writerFile": _writer_file(emulated),
         "documents": [
-            {key: getattr(each, key) for key in ("id", "title", "file", "included")} for each in documents
+            {key: getattr(each, key) for key in ("id", "title", "file", "secondary")} for each in documents
         ],
         "stages": [
             {"name": stage.name, "seconds": stage.seconds, "changed": stage.text != earlier}
@@ -64,6 +69,12 @@ def tally(arrays: Sequence[ShownArray]) -> str:
     return f"{compared:,} of {size:,} match the reference" if compared else "not compared with a reference"
 
 
+def _writer_file(kernel: Kernel) -> str:
+    """PTX that has line information is traced to the source that it was compiled from."""
+    origins = filter(None, source_stage(kernel).origins if kernel.language == "ptx" else ())
+    return next((origin.file for origin in origins), kernel.file)
+
+
 def _setting(run: Run) -> str:
     launches = run.job.launches
     shapes = [f"grid {extents(launch.grid)} · block {extents(launch.block)}" for launch in launches]
@@ -74,7 +85,9 @@ def _setting(run: Run) -> str:
 def _finding(run: Run, finding: Finding) -> dict[str, Any]:
     thread = None
     if finding.block and finding.thread:
-        thread = thread_ids(run, int(launch_of(run, finding.line or 0)), finding.block, finding.thread)
+        thread = thread_ids(
+            run, int(launch_of(run, run.kernel, finding.line or 0)), finding.block, finding.thread
+        )
     return {**asdict(finding), "thread": thread}
 
 

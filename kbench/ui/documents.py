@@ -1,6 +1,6 @@
 """A kernel's texts, as lines of highlighted tokens that know where they came from (web/links.js)."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import cached_property, partial
@@ -13,6 +13,7 @@ from pygments.token import Token
 from kbench.core.findings import Origin
 from kbench.core.kernel import Kernel, Language, Stage
 from kbench.core.run import Run
+from kbench.execution import replay
 from kbench.loaders.listing import ptx_stage
 from kbench.loaders.toolchain import compile_ptx
 
@@ -42,7 +43,8 @@ class Document:
     file: str | None
     """What findings call it. None for an excerpt of the user's Python, which its origins number."""
     load: Callable[[], Stage]
-    included: bool = False
+    secondary: bool = False
+    """Shown only when asked for, or when the selection moves into it."""
 
     @cached_property
     def stage(self) -> Stage:
@@ -79,43 +81,43 @@ def stage_documents(kernel: Kernel) -> list[Document]:
     ]
 
 
-def main_documents(run: Run) -> list[Document]:
+def main_documents(run: Run, emulated: Kernel) -> list[Document]:
     """One text in each language, from the user's own down to PTX, then the user's headers."""
     kernel = run.kernel
     chosen: dict[Language, Document] = {}
     for document in stage_documents(kernel):
         if document.stage.language != "python" or "python" not in chosen:
             chosen[document.stage.language] = document
-    chosen[kernel.language] = Document(
-        "source", TITLES[kernel.language], kernel.file, partial(source_stage, kernel)
-    )
-    if kernel.language != "cuda":
+    own = partial(source_stage, kernel)
+    chosen[kernel.language] = Document("source", TITLES[kernel.language], kernel.file, own)
+    if emulated is not kernel:
+        chosen["cuda"] = Document("twin", "CUDA twin", emulated.file, partial(source_stage, emulated), True)
+    if emulated.language in ("cuda", "python"):
+        chosen["ptx"] = Document("ptx", "PTX", "<ptx>", lambda: ptx_stage(replay.emulated(run)[0], 0.0))
+    if kernel.plan or kernel.language != "cuda":
         return list(chosen.values())
-    ptx = partial(compile_ptx, kernel, optimized=run.settings.optimized)
-    chosen["ptx"] = Document("ptx", "PTX", "<ptx>", lambda: ptx_stage(ptx(), 0.0))
-    headers = [] if kernel.plan else [item for item in ptx().sources.items() if item[0] != kernel.file]
-    return [
-        *chosen.values(),
-        *(
-            Document(f"file {name}", PurePath(name).name, name, _given(Stage(name, text, 0.0, "cuda")), True)
-            for name, text in headers
-        ),
+    headers = [
+        Document(f"file {name}", PurePath(name).name, name, _given(Stage(name, text, 0.0, "cuda")), True)
+        for name, text in compile_ptx(kernel).sources.items()
+        if name != kernel.file
     ]
+    return [*chosen.values(), *headers]
 
 
 def _given(stage: Stage) -> Callable[[], Stage]:
     return lambda: stage
 
 
-def listing(document: Document, kernel: Kernel) -> dict[str, Any]:
-    stage, ancestors, texts = document.stage, source_origins(kernel), document.lines
+def listing(document: Document, ancestors: Mapping[str, list[str | None]]) -> dict[str, Any]:
+    """`ancestors` has the `source_origins` of each generated file."""
+    stage, texts = document.stage, document.lines
     lines = []
     for number, tokens in enumerate(_highlighted("\n".join(texts), stage.language), 1):
         origin = stage.origins[number - 1] if number <= len(stage.origins) else None
         own = origin if origin and document.file is None else Origin(document.file or "<python>", number)
         places = [place(own), origin and place(origin)]
-        if origin and origin.file == kernel.file:
-            places += ancestors[origin.line - 1 : origin.line]
+        if origin and origin.file in ancestors:
+            places += ancestors[origin.file][origin.line - 1 : origin.line]
         lines.append(
             {"number": own.line, "places": list(dict.fromkeys(filter(None, places))), "tokens": tokens}
         )

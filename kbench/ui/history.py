@@ -61,7 +61,7 @@ class History:
         return kept if kept.run is run else Inspector(run)
 
     def restore(self, number: int) -> None:
-        self._inspector, self.number = self.inspector(number), number
+        self._show(number, Inspector(self.entry(number).run))
 
     def add(self, entry: Entry, inspector: Inspector) -> None:
         number = max(self.entries) + 1
@@ -69,7 +69,15 @@ class History:
         spare = [old for old, kept in self.entries.items() if old != 1 and not kept.edited]
         while spare and (len(entries) > MOST_RUNS or sum(map(_size, entries.values())) > MOST_BYTES):
             del entries[spare.pop(0)]
-        self.entries, self._inspector, self.number = entries, inspector, number
+        self.entries = entries
+        self._show(number, inspector)
+
+    def stop_replays(self) -> None:
+        self._inspector.abandoned.set()
+
+    def _show(self, number: int, inspector: Inspector) -> None:
+        self.stop_replays()
+        self._inspector, self.number = inspector, number
 
 
 def _size(entry: Entry) -> int:

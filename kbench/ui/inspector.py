@@ -1,12 +1,20 @@
 """Answers the views' questions about one run. Every host asks through here, and gets plain JSON data."""
 
+import threading
 from collections.abc import Mapping
 from dataclasses import asdict
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
+from kbench.core.errors import Error
 from kbench.core.run import Run
-from kbench.ui import patches
+from kbench.diagnosis.accesses import accesses
+from kbench.diagnosis.efficiency import efficiency
+from kbench.diagnosis.explain import explain
+from kbench.diagnosis.trace import trace
+from kbench.diagnosis.writers import writers
+from kbench.execution.backends import as_cuda
+from kbench.ui import patches, stories
 from kbench.ui.arrays import shown_arrays
 from kbench.ui.description import describe
 from kbench.ui.documents import Document, changes, listing, main_documents, stage_documents
@@ -14,8 +22,16 @@ from kbench.ui.mapping import Authors
 from kbench.ui.scales import scale_of
 
 QUICK = ("values", "scale", "document")
-REPLAYS = ("writers", "block", "bisect")
-"""The questions that may run the kernel again."""
+MAPPING = ("writers", "block")
+"""These run the kernel again, once for each output."""
+REPLAYS = ("explain", "steps", "trace", "accesses", "efficiency")
+"""These may run it again each time."""
+OPENING_STEPS = 60
+
+
+def _go_on(abandoned: threading.Event, share: float) -> None:
+    if abandoned.is_set():
+        raise Error("That run is no longer on show.")
 
 
 class Inspector:
@@ -23,20 +39,32 @@ class Inspector:
         """`cells` is the most elements to send when a whole array is asked for."""
         self.run = run
         self.arrays = shown_arrays(run)
+        self.abandoned = threading.Event()
+        """Setting it stops the replays that are under way."""
+        self._progress = partial(_go_on, self.abandoned)
         self._cells = cells
-        self._main = main_documents(run)
+        self._emulated = as_cuda(run.kernel) if run.kernel.plan else run.kernel
+        self._main = main_documents(run, self._emulated)
         self.documents: dict[str, Document] = {
             each.id: each for each in stage_documents(run.kernel) + self._main
         }
         self._authors: dict[int, Authors] = {}
+        # The views come back to these as a tree opens and a stepper turns its pages.
+        self._explain = lru_cache(maxsize=2)(partial(explain, run, progress=self._progress))
+        self._trace = lru_cache(maxsize=1)(partial(trace, run, progress=self._progress))
 
     @cached_property
     def description(self) -> dict[str, Any]:
-        return describe(self.run, self.arrays, self._main)
+        return describe(self.run, self._emulated, self.arrays, self._main)
 
     def authors(self, output: int) -> Authors:
         if output not in self._authors:
-            self._authors[output] = Authors(self.run, output, self.arrays[output])
+            self._authors[output] = Authors(
+                self.run,
+                self._emulated,
+                writers(self.run, output, progress=self._progress),
+                self.arrays[output],
+            )
         return self._authors[output]
 
     def values(self, array: int, region: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -57,8 +85,30 @@ class Inspector:
     def block(self, array: int, launch: int, block: int) -> dict[str, list[int]]:
         return self.authors(array).threads_of(launch, block)
 
+    def explain(self, array: int, index: list[int]) -> dict[str, Any]:
+        explanation = self._explain(self.arrays[array].index_in_run(index), array)
+        return stories.story(self.run, explanation, OPENING_STEPS)
+
+    def steps(self, array: int, index: list[int], path: list[int]) -> list[dict[str, Any]]:
+        step = self._explain(self.arrays[array].index_in_run(index), array).steps[0]
+        for position in path:
+            step = step.children[position]
+        return stories.branches(self.run, step.children, 0)
+
+    def trace(self, launch: int, block: int, thread: int, page: int) -> dict[str, Any]:
+        return stories.moments(self._trace(block, thread, launch), page)
+
+    def accesses(
+        self, launch: int, block: int, thread: int | None = None, warp: int | None = None
+    ) -> list[dict[str, Any]]:
+        found = accesses(self.run, block, thread, warp=warp, launch=launch, progress=self._progress)
+        return stories.footprints(self.run, found)
+
+    def efficiency(self) -> dict[str, Any]:
+        return stories.margins(efficiency(self.run, progress=self._progress))
+
     def document(self, document: str) -> dict[str, Any]:
-        return listing(self.documents[document], self.run.kernel)
+        return listing(self.documents[document], self.description["origins"])
 
     def diff(self, document: str, old: "Inspector", old_document: str) -> list[Any]:
         return changes(old.documents[old_document], self.documents[document])

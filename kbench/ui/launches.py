@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from kbench.core.findings import Dim3
+from kbench.core.kernel import Kernel
 from kbench.core.run import Run
 
 
-def launch_of(run: Run, lines: ArrayLike) -> NDArray[np.int32]:
-    """The launch that runs each line. Only a generated source has several, each with its own entry point."""
-    source = run.kernel.source
+def launch_of(run: Run, kernel: Kernel, lines: ArrayLike) -> NDArray[np.int32]:
+    """The launch that runs each line of `kernel`. Only a generated source has several entry points."""
+    source = kernel.source
     matches = [re.search(rf"\b{re.escape(launch.entry)}\s*\(", source) for launch in run.job.launches]
     starts = np.array([source.count("\n", 0, match.start()) if match else 0 for match in matches])
     order = np.argsort(starts, kind="stable").astype(np.int32)
@@ -21,10 +22,6 @@ def launch_of(run: Run, lines: ArrayLike) -> NDArray[np.int32]:
 
 def linear(position: Dim3, extents: Dim3) -> int:
     return position[0] + extents[0] * (position[1] + extents[1] * position[2])
-
-
-def spatial(number: int, extents: Dim3) -> Dim3:
-    return number % extents[0], number // extents[0] % extents[1], number // (extents[0] * extents[1])
 
 
 def thread_ids(run: Run, launch: int, block: Dim3, thread: Dim3) -> dict[str, Any]:

@@ -6,31 +6,29 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kbench.core.kernel import Kernel
 from kbench.core.run import Run
-from kbench.diagnosis.writers import writers
+from kbench.diagnosis.writers import Writers
 from kbench.ui.arrays import ShownArray
 from kbench.ui.launches import launch_of
 
 
 class Authors:
-    """Making one replays the run."""
-
-    def __init__(self, run: Run, output: int, array: ShownArray) -> None:
-        found = writers(run, output)
-        self._run, self._array = run, array
+    def __init__(self, run: Run, emulated: Kernel, found: Writers, array: ShownArray) -> None:
+        self._run, self._emulated, self._array = run, emulated, array
         self.block, self.thread, self.line = (
             np.reshape(ids, array.shape) for ids in (found.block, found.thread, found.line)
         )
 
     def columns(self, index: tuple[NDArray[np.intp], ...]) -> dict[str, NDArray[Any]]:
         columns = {name: getattr(self, name)[index].astype(np.int32) for name in ("block", "thread", "line")}
-        return {**columns, "launch": launch_of(self._run, columns["line"])}
+        return {**columns, "launch": launch_of(self._run, self._emulated, columns["line"])}
 
     def threads_of(self, launch: int, block: int) -> dict[str, list[int]]:
         """For each thread: how many elements it wrote, how many are wrong, and the worst (flat, or -1)."""
         size = prod(self._run.job.launches[launch].block)
         elements = np.flatnonzero(self.block == block)
-        elements = elements[launch_of(self._run, self.line.flat[elements]) == launch]
+        elements = elements[launch_of(self._run, self._emulated, self.line.flat[elements]) == launch]
         elements = elements[np.argsort(-self._array.badness.flat[elements], kind="stable")]
         threads = self.thread.flat[elements]
         worst = np.full(size, -1)

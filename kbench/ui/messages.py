@@ -8,7 +8,7 @@ from kbench.core.errors import Error
 from kbench.ui.assets import asset
 from kbench.ui.controller import Controller
 from kbench.ui.experiments import Experiments
-from kbench.ui.inspector import QUICK, REPLAYS
+from kbench.ui.inspector import MAPPING, QUICK, REPLAYS
 from kbench.ui.selection import reported_selection
 from kbench.ui.worker import Worker
 
@@ -16,14 +16,17 @@ from kbench.ui.worker import Worker
 class Switchboard:
     def __init__(self, controller: Controller, experiments: Experiments, post: Callable[[str], None]) -> None:
         self._controller, self._experiments, self._post = controller, experiments, post
-        # Two workers, so that zooming never waits for a replay.
-        self._quick, self._slow = Worker("kbench-views"), Worker("kbench-replay")
+        # Three workers, so that neither map waits for an explanation, nor the heatmap for any replay.
+        self._quick = Worker("kbench-views")
+        self._slow = dict.fromkeys(MAPPING, Worker("kbench-map")) | dict.fromkeys(
+            REPLAYS, Worker("kbench-replay")
+        )
 
     def receive(self, text: str) -> None:
         message = json.loads(text)
         request = message.pop("request")
         kind = request.pop("type")
-        (self._slow if kind in REPLAYS else self._quick).submit(lambda: self._reply(message, kind, request))
+        self._slow.get(kind, self._quick).submit(lambda: self._reply(message, kind, request))
 
     def _reply(self, address: dict[str, Any], kind: str, request: dict[str, Any]) -> None:
         try:
@@ -35,9 +38,9 @@ class Switchboard:
     def _answer(self, kind: str, request: dict[str, Any]) -> Any:
         controller, history = self._controller, self._controller.history
         number = request.pop("run", None)
-        if kind in REPLAYS and number != history.number:
+        if kind in self._slow and number != history.number:
             raise Error(f"Run {number} is no longer on show.")
-        if kind in QUICK or kind in REPLAYS:
+        if kind in QUICK or kind in self._slow:
             return getattr(history.inspector(number), kind)(**request)
         match kind:
             case "diff":

@@ -20,7 +20,7 @@ def _ramp(name: str, start: float, stop: float, brightness: float = 1.0) -> list
 @cache
 def palettes() -> dict[str, dict[str, Any]]:
     """For each theme. `within` and `beyond` are the two sides of the tolerance."""
-    shared = {"values": _ramp("viridis", 0, 1), "nan": "#d23fb0"}
+    shared = {"values": _ramp("viridis", 0, 1), "nan": "#b9539f"}
     return {
         "light": {
             **shared,

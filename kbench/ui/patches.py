@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kbench.core.comparison import is_floating
+from kbench.core.comparison import is_floating, members
 from kbench.ui.arrays import ShownArray
 from kbench.ui.pooling import box_for, worst_in_boxes
 
@@ -71,9 +71,11 @@ def value_columns(array: ShownArray, sample: Sample) -> dict[str, NDArray[Any]]:
 
 
 def _exact(name: str, values: NDArray[Any]) -> dict[str, NDArray[Any]]:
-    """`values` in a type that JavaScript has and that loses nothing."""
-    if values.dtype.kind == "c":
-        return {name: values.real, f"{name}Imaginary": values.imag}
+    """`values` in types that JavaScript has and that lose nothing: a column for each of their parts."""
+    if values.dtype.names or values.dtype.kind == "c":
+        parts = members(values) if values.dtype.names else (values.real, values.imag)
+        columns = [column for part in parts for column in _exact(name, part).values()]
+        return {f"{name} {at}" if at else name: column for at, column in enumerate(columns)}
     if is_floating(values.dtype):
         return {name: values.astype(np.float32 if values.dtype.itemsize <= 4 else np.float64)}
     return {name: values.astype(np.uint64 if values.dtype.kind == "u" else np.int64)}

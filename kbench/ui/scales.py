@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kbench.core.comparison import Comparison, Status, regions, widened
+from kbench.core.comparison import Comparison, Status, members, regions, widened
 from kbench.ui.arrays import ERRORS, WORST_FINITE, ShownArray
 
 BINS = 48
@@ -27,9 +27,9 @@ class Scale:
 
 
 def field_of(part: Comparison, field: str) -> NDArray[Any]:
-    """Any field but the ratio. Of a complex value, the real part."""
+    """Any field but the ratio. Of a complex value, the real part; of a struct, the first member."""
     if field == "value":
-        return np.where(part.unwritten, np.nan, widened(part.output).real)
+        return np.where(part.unwritten, np.nan, widened(next(members(part.output))).real)
     return widened(getattr(part, "expected" if field == "reference" else field)).real
 
 

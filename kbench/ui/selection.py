@@ -5,8 +5,8 @@ from typing import Any
 
 from kbench.core.findings import Dim3, Finding
 from kbench.core.run import Run
+from kbench.diagnosis.writers import coordinates
 from kbench.ui.description import worst_output
-from kbench.ui.launches import spatial
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,8 +38,8 @@ def reported_selection(run: Run, report: dict[str, Any]) -> Selection:
     return Selection(
         output=output,
         index=None if index is None else tuple(index[: run.outputs[output].ndim]),
-        block=spatial(report["block"], launch.grid) if launch else None,
-        thread=spatial(report["thread"], launch.block) if launch else None,
+        block=coordinates(report["block"], launch.grid) if launch else None,
+        thread=coordinates(report["thread"], launch.block) if launch else None,
         file=file or None,
         line=int(line) if line else None,
         finding=None if finding is None else run.findings[finding],

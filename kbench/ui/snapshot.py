@@ -1,10 +1,13 @@
 """A run with the answers to its views' questions worked out, so that the views need no Python.
 
-web/hosts/snapshot.js mounts one. A snapshot is for the views of the same release, and is no storage format.
+web/hosts/snapshot.js mounts one. Saved files carry snapshots, so a change that old ones cannot meet needs a
+new VERSION.
 """
 
 import gzip
 import json
+import time
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
@@ -21,8 +24,11 @@ from kbench.ui.inspector import Inspector
 from kbench.ui.palette import palettes
 from kbench.ui.pooling import box_for
 
+VERSION = 1
 CELLS = 1 << 18
 """Shared among the outputs. An element takes about 45 bytes, with its writer and its inputs."""
+EXPLAINED = 8
+REPLAY_SECONDS = 20
 MAPPED_THREADS = 1 << 17
 SCANNED_ELEMENTS = 1 << 29
 
@@ -56,6 +62,7 @@ def take_snapshot(run: Run) -> bytes:
     for number, array in enumerate(recording.inspector.arrays):
         if array.size:
             _record_array(recording, number, array, cells)
+    _record_replays(recording)
     state = {
         "run": {"id": 1, **recording.inspector.description},
         "status": {"activity": None, "share": 0, "error": None},
@@ -64,7 +71,11 @@ def take_snapshot(run: Run) -> bytes:
         "palettes": palettes(),
         "leftOut": recording.left_out,
     }
-    text = json.dumps({"state": state, "answers": recording.answers}, separators=(",", ":"), allow_nan=False)
+    text = json.dumps(
+        {"version": VERSION, "state": state, "answers": recording.answers},
+        separators=(",", ":"),
+        allow_nan=False,
+    )
     return gzip.compress(text.encode(), compresslevel=4, mtime=0)
 
 
@@ -101,6 +112,49 @@ def _record_array(recording: _Recording, number: int, array: ShownArray, cells: 
         recording.ask("block", array=number, launch=launch, block=block)
     if len(blocks) < sum(prod(launch.grid) for launch in launches):
         recording.left_out.append(f"The threads of all but {counted(len(blocks), 'block')}.")
+
+
+def _record_replays(recording: _Recording) -> None:
+    """Each of these runs the kernel again. They come most useful first, and a slow kernel gets fewer."""
+    inspector, deadline = recording.inspector, time.monotonic() + REPLAY_SECONDS
+    answered: Counter[str] = Counter()
+
+    def ask(question: str, **details: Any) -> Any:
+        answer = recording.ask(question, **details) if time.monotonic() < deadline else None
+        answered[question] += answer is not None
+        return answer
+
+    outputs = sorted(
+        range(len(inspector.run.outputs)), key=lambda at: at != inspector.description["worstOutput"]
+    )
+    worst = {number: _worst_elements(inspector.arrays[number]) for number in outputs}
+    stories = [ask("explain", array=number, index=index) for number in outputs for index in worst[number][:1]]
+    struck = [
+        *(root for story in stories if story for root in story["tree"]),
+        *inspector.description["findings"][:1],
+    ]
+    for thread in {str(each["thread"]): each["thread"] for each in struck if each["thread"]}.values():
+        ask("trace", **thread, page=0)
+        ask("accesses", **thread)
+    ask("efficiency")
+    for number in outputs:
+        for index in worst[number][1:]:
+            ask("explain", array=number, index=index)
+    recording.left_out.append(
+        f"The explanations of all but {counted(answered['explain'], 'element')}, and their deep branches. "
+        f"The steps, reads and writes of all but {counted(answered['trace'], 'thread')}."
+    )
+
+
+def _worst_elements(array: ShownArray) -> list[list[int]]:
+    """The worst, then the next few wrong ones."""
+    worst = array.comparison.worst
+    if worst is None:
+        return []
+    wrong = np.flatnonzero(array.comparison.status)
+    runners_up = wrong[np.argsort(-array.badness.flat[wrong], kind="stable")[:EXPLAINED]]
+    indices = [worst, *(tuple(map(int, np.unravel_index(flat, array.shape))) for flat in runners_up)]
+    return [list(index) for index in dict.fromkeys(indices)][:EXPLAINED]
 
 
 def _blocks(inspector: Inspector, output: int) -> Iterator[tuple[int, int]]:

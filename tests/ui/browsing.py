@@ -100,9 +100,8 @@ def jupyter(folder):
 
 
 def run_all_cells(page):
-    page.wait_for_function(
-        "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.connectionStatus === 'connected'"
-    )
+    kernel = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
+    page.wait_for_function(f"{kernel}?.connectionStatus === 'connected'")
     page.evaluate("() => { jupyterapp.commands.execute('notebook:run-all-cells') }")
 
 

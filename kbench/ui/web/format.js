@@ -17,9 +17,9 @@ export function brief(value) {
 
 /** An element of a patch's column, in the fewest digits that identify it; with `bytes` of 4, a few past float32's. */
 export function exactly(patch, name, at, bytes) {
-  const real = exact(patch[name], at, bytes);
-  const imaginary = patch[`${name}Imaginary`];
-  return imaginary ? `${real} + ${exact(imaginary, at, bytes)}j` : real;
+  const columns = Object.keys(patch).filter((key) => key.split(" ")[0] === name);
+  const parts = columns.map((key) => exact(patch[key], at, bytes));
+  return parts.length > 1 ? `(${parts.join(", ")})` : parts[0];
 }
 
 function exact(column, at, bytes) {

@@ -35,6 +35,7 @@ export function listing(session, label) {
     for (const at of marked) rows[at]?.classList.remove("linked");
     marked = linked(lines, session.selection.places);
     for (const at of marked) rows[at].classList.add("linked");
+    element.classList.toggle("picked", session.selection.by === "line");
     if (!marked.includes(current)) current = marked[0] ?? current;
     if (marked.length > 0 && element.isConnected) reveal(element, rows[current]);
   }

@@ -4,10 +4,26 @@ import { coordinates, count, plural } from "../format.js";
 import { product } from "../plane.js";
 import { selectThread } from "../selection.js";
 
+const KEY = [
+  ["wrote", "right"],
+  ["wrong", "wrong"],
+  ["idle", "wrote nothing"],
+];
+
 export function blockView(session) {
   const caption = h("div.caption");
   const threads = h("div.threads", { tabindex: 0, role: "listbox", "aria-label": "The block's threads" });
-  const element = h("div.block", {}, caption, threads);
+  const element = h(
+    "div.block",
+    {},
+    caption,
+    threads,
+    h(
+      "div.key",
+      {},
+      KEY.map(([kind, text]) => h("span.swatch", {}, h(`i.${kind}`), text)),
+    ),
+  );
   let shown = null;
   let across = 32;
 
@@ -29,7 +45,7 @@ export function blockView(session) {
       const wrote = elements
         ? `wrote ${plural(elements, "element")}, ${count(wrong[thread])} wrong`
         : "wrote none";
-      return h(wrong[thread] ? "i.wrong" : elements ? "i.wrote" : "i", {
+      return h(wrong[thread] ? "i.wrong" : elements ? "i.wrote" : "i.idle", {
         role: "option",
         title: `thread ${coordinates(thread, launch.block)}: ${wrote}`,
       });

@@ -2,13 +2,19 @@
 import { fill, h, tabs } from "../dom.js";
 import { detailsView } from "./details.js";
 import { editableSourceView } from "./editing.js";
+import { explanationView } from "./explanation.js";
+import { memoryView } from "./memory.js";
 import { passesView } from "./passes.js";
 import { runsView } from "./runs.js";
 import { sideBySideView } from "./sidebyside.js";
+import { stepperView } from "./stepper.js";
 import { trialsView } from "./trials.js";
 
 // A view is a function of the session and `shown`, which is `session.watch` for as long as its tab is open.
 const TABS = [
+  { name: "Explanation", view: explanationView, source: true },
+  { name: "Stepper", view: stepperView, source: true },
+  { name: "Memory", view: memoryView, source: true },
   { name: "Side by side", view: sideBySideView, source: true },
   { name: "Passes", view: passesView },
   { name: "Runs", view: runsView, live: true },
@@ -29,7 +35,7 @@ export function deckView(session) {
     built.set(name, body.appendChild(view(session, shown)));
   }
 
-  session.set("tab", TABS[0].name);
+  session.set("tab", session.run.ok ? "Side by side" : "Explanation");
   let trials = session.get("trials");
   session.watch(["trials"], () => {
     if (session.get("trials") !== trials) session.set("tab", "Trials");

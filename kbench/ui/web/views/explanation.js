@@ -1,6 +1,6 @@
 // Why the selected element has its value: the verdict, the story, and its history as a tree that opens step by step.
 import { fill, h, note, oneAtATime, refresher } from "../dom.js";
-import { count, subscript, threadName } from "../format.js";
+import { subscript, threadName } from "../format.js";
 import { selectElement, selectStep } from "../selection.js";
 
 const VERDICTS = {
@@ -10,31 +10,29 @@ const VERDICTS = {
   rounding: ["hint", "rounding"],
   unknown: ["hint", "undecided"],
 };
-const LEAVES = { input: "input", constant: "constant", undefined: "never written" };
+const TAGGED = ["input", "constant", "condition"];
 const OPEN_DEPTH = 6;
 
 const sameThread = (a, b) => JSON.stringify(a) === JSON.stringify(b);
 
 function label(run, step, parent) {
   const { kind, name, value, text, line, thread } = step;
-  const repeated =
-    kind === "loop" ? `${count(step.count)} passes` : kind === "group" && `${count(step.count)} steps`;
+
   const crossed = parent?.thread && thread && !sameThread(parent.thread, thread);
   return [
     h(
       "div.fact",
       {},
       h("code", {}, name, name && value !== null && " = ", h("b", {}, value)),
-      LEAVES[kind] && h(kind === "undefined" ? "span.tag.bad" : "span.tag", {}, LEAVES[kind]),
-      kind === "condition" && h("span.tag", {}, "condition"),
-      repeated && h("span.tag", {}, repeated),
+      TAGGED.includes(kind) && h("span.tag", {}, kind),
+      step.note && h(kind === "undefined" ? "span.tag.bad" : "span.aside", {}, step.note),
+
       crossed &&
         h("span.tag.accent", {}, threadName(run.launches[thread.launch], thread.block, thread.thread)),
       h("span.grow"),
       line && h("span.at", {}, `line ${line}`),
     ),
-    text && !LEAVES[kind] && h("code.statement", { title: text }, text),
-    step.note && h("div.aside", {}, step.note),
+    text && text !== parent?.text && h("code.statement", { title: text }, text),
   ];
 }
 
@@ -129,7 +127,7 @@ export function explanationView(session, shown) {
         h(`span.tag.${tone}`, {}, word),
         h("span.grow"),
         culprit &&
-          h("button.chip", { onclick: () => selectStep(session, culprit) }, `made at line ${culprit.line}`),
+          h("button.chip", { onclick: () => selectStep(session, culprit) }, `cause: line ${culprit.line}`),
       ),
       h(
         "div.scroll",

@@ -89,14 +89,14 @@ export function sourceView(session, label, preferred, extras = []) {
   }
 
   const element = h("div.pane.source", {}, header, headings, code.element);
-  function followIntoHeader() {
+  function followIntoOtherFile() {
     const { by, places } = session.selection;
     if (by === "line" || places.length === 0) return;
     const file = fileOf(places[0]);
     const home = session.run.documents.find((document) => document.file === file);
-    if (home && home !== chosen() && (home.included || chosen().included)) pick(home.id);
+    if (home && home !== chosen() && (home.secondary || chosen().secondary)) pick(home.id);
   }
   session.watch(["run"], draw);
-  session.watch(["selection"], followIntoHeader);
+  session.watch(["selection"], followIntoOtherFile);
   return { element, follow: code.follow };
 }

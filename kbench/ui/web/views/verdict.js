@@ -5,6 +5,12 @@ import { selectFinding, selectStep } from "../selection.js";
 
 const where = ({ file, line }) => line && h("span.where", {}, `${fileName(file ?? "")}:${line}`);
 
+/** The first clause says what happened; the rest gives counts and cures. */
+function emphasised(message) {
+  const end = message.search(/[;.]\s/) + 1 || message.length;
+  return [message.slice(0, end), h("span.sequel", {}, message.slice(end))];
+}
+
 export function verdictView(session) {
   const element = h("section.verdict", { "aria-label": "Verdict" });
   let open = false;
@@ -14,7 +20,7 @@ export function verdictView(session) {
       number === 0 ? "button.finding.cause" : "button.finding",
       { "data-finding": number, onclick: () => selectFinding(session, number) },
       h("span.tag.bad", {}, found.kind),
-      h("span.text", {}, found.message),
+      h("span.text", {}, emphasised(found.message)),
       where(found),
     );
   const hint = (given) =>

@@ -1,0 +1,138 @@
+"""Explanations, traces, accesses and efficiency counts, as the data that their views draw."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import asdict
+from math import ceil, prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kbench.core.findings import Origin
+from kbench.core.job import View
+from kbench.core.run import Run
+from kbench.core.summary import element
+from kbench.diagnosis.accesses import Accesses
+from kbench.diagnosis.efficiency import Efficiency
+from kbench.diagnosis.explain import Explanation
+from kbench.diagnosis.steps import Step
+from kbench.diagnosis.trace import Trace
+from kbench.emulator.watching.numbers import brief
+from kbench.ui.documents import place
+from kbench.ui.launches import thread_ids
+
+PAGE = 500
+"""Moments of a trace in one answer. web/views/stepper.js learns it from the answer."""
+FOOTPRINT = (24, 128)
+NAMED_ELEMENTS = 4
+# The widest coalesced access, 16 bytes in each lane, takes 16 sectors.
+WASTEFUL = {"lanes": lambda share: share < 0.5, "sectors": lambda n: n > 16, "conflicts": lambda n: n >= 1}
+
+
+def story(run: Run, explanation: Explanation, steps: int) -> dict[str, Any]:
+    """Comes with about `steps` steps of its tree. The view asks for the others as they are opened."""
+    return {
+        "verdict": explanation.verdict,
+        "story": explanation.story,
+        "culprit": explanation.culprit and asdict(explanation.culprit),
+        "tree": branches(run, explanation.steps[:1], steps),
+        "neighbours": [asdict(neighbour) for neighbour in explanation.neighbours],
+    }
+
+
+def branches(run: Run, steps: Sequence[Step], budget: int) -> list[dict[str, Any]]:
+    """`steps` with as many of their descendants as `budget` allows, the suspicious ones first."""
+    nodes = [_node(run, step) for step in steps]
+    waiting = deque(zip(steps, nodes, strict=True))
+    while waiting and budget > 0:
+        step, node = waiting.popleft()
+        node["children"] = [_node(run, child) for child in step.children]
+        budget -= len(step.children)
+        pairs = list(zip(step.children, node["children"], strict=True))
+        lead = int(bool(pairs) and pairs[0][0].suspicious)
+        waiting.extendleft(pairs[:lead])
+        waiting.extend(pairs[lead:])
+    return nodes
+
+
+def _node(run: Run, step: Step) -> dict[str, Any]:
+    has_value = step.value is not None and step.kind != "undefined"
+    node = {name: getattr(step, name) for name in ("kind", "file", "line", "name", "suspicious", "note")}
+    node |= {"text": step.text.strip(), "value": _shown(step.value) if has_value else None}
+    node["thread"] = thread_ids(run, step.launch, step.block, step.thread)
+    if step.kind in ("input", "constant", "undefined"):
+        node["children"] = []
+    return node
+
+
+def _shown(value: Any) -> str:
+    return value if isinstance(value, str) else brief(value).replace("nan", "NaN").replace("inf", "Inf")
+
+
+def moments(trace: Trace, page: int) -> dict[str, Any]:
+    listed = [
+        {
+            "file": moment.file,
+            "line": moment.line,
+            "text": moment.text.strip(),
+            "function": moment.function,
+            "locals": [(name, _shown(value)) for name, value in moment.locals.items()],
+            "changed": moment.changed,
+        }
+        for moment in trace[page * PAGE : (page + 1) * PAGE]
+    ]
+    return {"length": len(trace), "truncated": trace.truncated, "pageSize": PAGE, "moments": listed}
+
+
+def footprints(run: Run, accesses: Accesses) -> list[dict[str, Any]]:
+    nothing = np.empty(0, np.int64)
+    return [
+        {
+            "name": view.name,
+            "type": f"{view.dtype}{list(view.shape)}",
+            "cells": _cells(view),
+            "read": _footprint(view, accesses.read.get(view.name, nothing)),
+            "written": _footprint(view, accesses.written.get(view.name, nothing)),
+        }
+        for view in run.job.views
+        if prod(view.shape)
+    ]
+
+
+def _rows_and_columns(view: View) -> tuple[int, int]:
+    return prod(view.shape[:-1]), prod(view.shape[-1:])
+
+
+def _cells(view: View) -> list[int]:
+    return [
+        ceil(size / ceil(size / most)) for size, most in zip(_rows_and_columns(view), FOOTPRINT, strict=True)
+    ]
+
+
+def _footprint(view: View, flat: NDArray[np.int64]) -> dict[str, Any]:
+    """`runs` are the touched cells of a small picture of the array, as (row, first column, end column)."""
+    (rows, columns), cells = _rows_and_columns(view), _cells(view)
+    touched = np.zeros((cells[0], cells[1] + 2), np.int8)
+    touched[flat // columns * cells[0] // rows, flat % columns * cells[1] // columns + 1] = 1
+    row, edge = np.nonzero(np.diff(touched))
+    indices = (tuple(map(int, np.unravel_index(at, view.shape))) for at in flat[:NAMED_ELEMENTS])
+    return {
+        "count": flat.size,
+        "first": [element("", index) for index in indices if index],
+        "runs": np.column_stack([row[::2], edge[::2], edge[1::2]]).tolist(),
+    }
+
+
+def margins(efficiency: Efficiency) -> dict[str, Any]:
+    """By the place of each line."""
+    counted = {}
+    for line in efficiency.lines:
+        counts = {
+            "lanes": line.active_lanes,
+            "sectors": line.sectors_per_request if line.global_requests else None,
+            "conflicts": line.bank_conflicts / line.shared_requests if line.shared_requests else None,
+        }
+        wasteful = [name for name, count in counts.items() if count is not None and WASTEFUL[name](count)]
+        counted[place(Origin(line.file, line.line))] = {**counts, "wasteful": wasteful}
+    return counted
