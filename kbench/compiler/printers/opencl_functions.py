@@ -22,23 +22,20 @@ static inline bfloat16 to_bfloat16(float value) {
     const uint bits = as_uint(value);
     return isnan(value) ? 0x7fc0 : (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;  // Ties go to even.
 }""",
-    # The loops compare bits, not values, or a NaN would keep them going for ever.
+    # In a compare-and-swap loop only one thread gains per round, which on a GPU is slow enough to be taken
+    # for a hang. Here each takes the sum out and puts it back, and carries on with whatever that displaces.
     "atomic_add_float32": """\
-static inline void atomic_add_float32(__global float* address, float value) {
-    volatile __global uint* word = (volatile __global uint*)address;
-    uint expected, found = *word;
+static inline void atomic_add_float32(volatile __global float* sum, float value) {
     do {
-        expected = found;
-        found = atomic_cmpxchg(word, expected, as_uint(as_float(expected) + value));
-    } while (found != expected);
+        value = atomic_xchg(sum, atomic_xchg(sum, 0.0f) + value);  // What another thread put there meanwhile.
+    } while (value != 0);
 }""",
     "atomic_add_float64": """\
-static inline void atomic_add_float64(__global double* address, double value) {
-    volatile __global ulong* word = (volatile __global ulong*)address;
-    ulong expected, found = *word;
+static inline void atomic_add_float64(volatile __global double* sum, double value) {
+    volatile __global ulong* bits = (volatile __global ulong*)sum;
     do {
-        expected = found;
-        found = atom_cmpxchg(word, expected, as_ulong(as_double(expected) + value));
-    } while (found != expected);
+        value += as_double(atom_xchg(bits, 0UL));
+        value = as_double(atom_xchg(bits, as_ulong(value)));  // What another thread put there meanwhile.
+    } while (value != 0);
 }""",
 }

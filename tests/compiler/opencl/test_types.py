@@ -166,3 +166,11 @@ def test_arrays_of_float64_are_refused_with_a_cure_that_works(pretend):
     with pytest.raises(kb.UnsupportedError, match=r"cl_khr_fp64.*result 'out'.*astype\(np.float32\)"):
         checked(lambda x: x / 4, np.arange(9))
     checked(lambda x: (x / 4).astype(np.float32), np.arange(9))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_contended_atomics_lose_nothing_and_end_on_a_nan(dtype):
+    x = np.ones((2, 2**17), dtype)
+    x[1, 1000] = np.nan
+    run = checked(lambda x: x.sum(1), x, atomic_reduction=True, tile=(1, 1), bind_block=2**17)
+    assert run.outputs[0][0] == 2**17 and np.isnan(run.outputs[0][1])
