@@ -8,9 +8,8 @@ from weakref import WeakKeyDictionary
 
 from kbench.core.errors import Error
 from kbench.core.findings import Dim3
-from kbench.core.job import Launch, Progress
+from kbench.core.job import Job, Launch, Progress
 from kbench.core.run import Run
-from kbench.core.summary import counted
 from kbench.emulator.history.survey import Survey, survey
 from kbench.execution.replay import emulated
 
@@ -36,17 +35,13 @@ def require_run(run: object, function: str) -> None:
 def position(given: Any, count: int, owner: str, noun: str) -> int:
     """As in a list, -1 is the last."""
     if not hasattr(given, "__index__") or not -count <= given < count:
-        raise Error(f"{owner} has {counted(count, noun)}, counted from 0, so there is no {noun} {given!r}.")
+        raise Error(f"{owner} has no {noun} {given!r}. Give a whole number from 0 to {count - 1:,}.")
     return operator.index(given) % count
 
 
-def launch_number(run: Run, given: Any) -> tuple[int, Launch]:
-    count = len(run.job.launches)
-    if not hasattr(given, "__index__") or not -count <= given < count:
-        raise Error(
-            f"{run.kernel.name} has no launch {given!r}: they are counted from 0, and there are {count}."
-        )
-    return given % count, run.job.launches[given]
+def launch_number(job: Job, given: Any) -> tuple[int, Launch]:
+    number = position(given, len(job.launches), job.kernel.name, "launch")
+    return number, job.launches[number]
 
 
 def linear_id(given: int | Sequence[int], extents: Dim3, noun: str) -> int:

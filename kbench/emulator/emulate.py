@@ -15,11 +15,13 @@ from kbench.emulator.host.outputs import Integers, undefined_in, writers_of
 from kbench.emulator.host.printing import PRINT_LIMIT
 from kbench.emulator.machine.code import Kind
 from kbench.emulator.machine.state import FaultKind, Status
+from kbench.emulator.watching.waste import WasteSampler
 
 
 def emulate(ptx: Ptx, job: Job, progress: Progress | None = None) -> Execution:
     """Run a job with every check on. The same job always gives the same result."""
-    emulation = run_job(ptx, job, progress)
+    sampler = WasteSampler()
+    emulation = run_job(ptx, job, progress, sampler)
     undefined = [undefined_in(emulation, view) for view in job.outputs]
     strikes = read_strikes(emulation, undefined)
     faults = [strike for strike in strikes if strike.kind != FaultKind.SAME_VALUE]
@@ -31,7 +33,7 @@ def emulate(ptx: Ptx, job: Job, progress: Progress | None = None) -> Execution:
         unwritten=tuple(found.unwritten for found in undefined),
         damaged=tuple(found.spoiled if is_traced else np.ones_like(found.spoiled) for found in undefined),
         findings=tuple(findings_from(faults)),
-        hints=tuple(_hints(emulation, strikes)),
+        hints=(*_hints(emulation, strikes), *sampler.hints(emulation)),
         printed="".join(emulation.printed),
     )
 

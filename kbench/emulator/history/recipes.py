@@ -27,7 +27,7 @@ from kbench.emulator.lowering.steps import Reg, Routine, Step
 from kbench.emulator.machine.code import SPACE_SHIFT, Kind, Space
 from kbench.emulator.ptx.symbols import Name
 from kbench.emulator.watching.numbers import FIRST_FLOAT, Format, scalar_of_type
-from kbench.emulator.watching.variables import mentions, register_names, text_at
+from kbench.emulator.watching.variables import assigned, mentions, register_names, text_at
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -117,18 +117,14 @@ class _Planner:
         }
 
     def names(self, pc: int, step: Step) -> dict[Reg, Name]:
-        """The variable that each result assigns. Passing an argument or going round a loop assigns none."""
+        """The variable that each result assigns. Receiving an argument is no step of a history."""
         named = {}
         for register in step.results:
-            if candidates := self._variables.get(register.name):
-                text = " ".join(
-                    text_at(self._program.ptx, origin) for origin in user_lines(self._program, pc)
-                )
+            candidates = assigned(step, register, self._variables)
+            if candidates and not any(source in self._routine.parameters for source in step.sources):
+                origins = user_lines(self._program, pc)
+                text = " ".join(text_at(self._program.ptx, origin) for origin in origins)
                 named[register] = max(candidates, key=lambda name: (mentions(text, name.name), name.line))
-        if named and step.semantics and step.semantics.flow == Flow.COPY:
-            (source,), (name,) = step.sources, named.values()
-            if source in self._routine.parameters or name in self._variables.get(source.name, ()):
-                return {}
         return named
 
     def plan(self, step: Step, named: dict[Reg, Name]) -> _Plan:

@@ -13,14 +13,14 @@ from kbench.emulator.history.nodes import Node, Operand
 from kbench.emulator.history.recipes import recipes_for
 from kbench.emulator.history.recorder import record
 from kbench.emulator.history.state import BlockNotes, Recorder, Watched
-from kbench.emulator.history.survey import Survey, drop_memory
+from kbench.emulator.history.survey import Survey
 from kbench.emulator.host.arenas import Keeper
 from kbench.emulator.host.emulation import Emulation, run_job
 from kbench.emulator.host.launch import SLOT_BYTES, Area, LoadedLaunch
 from kbench.emulator.machine.code import Space
 from kbench.emulator.machine.state import Status
 from kbench.emulator.watching.numbers import Format, scalar_of_area
-from kbench.emulator.watching.observers import attach, compiled, has_passed, reserved
+from kbench.emulator.watching.observers import attach, compiled, drop_memory, has_passed, reserved
 from kbench.emulator.watching.variables import own_locals
 
 MAX_HISTORY_BYTES = 1 << 29

@@ -8,11 +8,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from kbench.core.comparison import float_info
-from kbench.core.summary import counted
 from kbench.emulator.history.history import CALCULATED, History
 from kbench.emulator.history.nodes import Role
 from kbench.emulator.machine.code import SPACE_SHIFT, WINDOW_SHIFT, Space
-from kbench.emulator.watching.numbers import FIRST_FLOAT, FLOATS, Format, brief, touched_elements
+from kbench.emulator.watching.numbers import (
+    FIRST_FLOAT,
+    FLOATS,
+    Format,
+    brief,
+    region_in_words,
+    touched_elements,
+)
 from kbench.emulator.watching.observers import reserved
 
 _CHOICES = ("min", "max")
@@ -244,12 +250,8 @@ class Narrator:
                 continue
             touched = reserved(memory.job.buffers[view.buffer].size, np.uint8)
             touched[offsets] = 1
-            if len(found := np.argwhere(np.atleast_1d(touched_elements(view, touched)))):
-                bounds = zip(found.min(0), found.max(0), strict=True)
-                box = ", ".join(f"{low}:{high + 1}" if high > low else str(low) for low, high in bounds)
-                is_full = len(found) == np.prod(np.ptp(found, 0) + 1)
-                share = "" if is_full else f"{counted(len(found), 'element')} of "
-                yield f"{share}{view.name}[{box}]" if view.shape else view.name
+            if len(flat := touched_elements(view, touched)):
+                yield region_in_words(view.name, view.shape, flat)
 
 
 def _capital(subject: str) -> str:

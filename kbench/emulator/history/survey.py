@@ -1,7 +1,7 @@
 """A first, light replay. It finds which blocks read from which, so that few need to be recorded."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
@@ -22,7 +22,13 @@ from kbench.emulator.machine.state import FaultKind, Machine, Status
 from kbench.emulator.native.functions import inlined, native
 from kbench.emulator.native.pointers import Array, Byte, Struct, Word, at
 from kbench.emulator.native.primitives import lowest_bit, set_bits
-from kbench.emulator.watching.observers import addressing_lanes, attach, in_first_window, reserved
+from kbench.emulator.watching.observers import (
+    addressing_lanes,
+    attach,
+    drop_memory,
+    in_first_window,
+    reserved,
+)
 
 _MOST_EDGES = 1 << 24
 
@@ -185,10 +191,3 @@ def survey(ptx: Ptx, job: Job, progress: Progress | None) -> Survey:
     )
     drop_memory(emulation)
     return found
-
-
-def drop_memory(emulation: Emulation) -> None:
-    """Sites keep their launches alive, and need only the names of the memory."""
-    emulation.memory.globals.clear()
-    for loaded in emulation.launches:
-        loaded.areas = [replace(area, memory=None) for area in loaded.areas]

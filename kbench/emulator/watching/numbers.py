@@ -139,11 +139,21 @@ def decoded_floats(records: NDArray[Any]) -> NDArray[np.float64]:
     return values
 
 
-def touched_elements(view: View, touched: NDArray[np.uint8]) -> NDArray[np.bool_]:
-    """The elements of an array of which any byte is marked in `touched`, which is as long as its buffer."""
+def touched_elements(view: View, touched: NDArray[np.uint8]) -> NDArray[np.intp]:
+    """The flat indices of the elements of which any byte is marked in `touched`, a shadow of their buffer."""
     word = math.gcd(view.dtype.itemsize, 8)
     shape, strides = (*view.shape, view.dtype.itemsize // word), (*view.strides, word)
-    return np.asarray(np.ndarray(shape, f"u{word}", touched, view.offset, strides).any(-1))
+    return np.flatnonzero(np.ndarray(shape, f"u{word}", touched, view.offset, strides).any(-1))
+
+
+def region_in_words(name: str, shape: tuple[int, ...], flat: NDArray[np.intp]) -> str:
+    """Such as `x[3, 0:64]` or, where the elements do not fill their box, `7 elements of x[3, 0:64]`."""
+    if not shape:
+        return name
+    bounds = [range(axis.min(), axis.max() + 1) for axis in np.unravel_index(flat, shape)]
+    box = ", ".join(f"{axis.start}:{axis.stop}" if axis[1:] else str(axis.start) for axis in bounds)
+    share = "" if len(flat) == math.prod(map(len, bounds)) else f"{len(flat):,} elements of "
+    return f"{share}{name}[{box}]"
 
 
 def brief(value: Number | complex) -> str:

@@ -2,19 +2,26 @@
 
 import ctypes
 import mmap
+from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from kbench.core.errors import Error
+from kbench.core.job import Job, Progress
+from kbench.core.ptx import Ptx
 from kbench.emulator.host.arenas import Keeper
-from kbench.emulator.machine.code import WINDOW_SHIFT, Op
+from kbench.emulator.host.emulation import Emulation, run_job
+from kbench.emulator.host.launch import LoadedLaunch
+from kbench.emulator.machine.code import WINDOW_SHIFT, Kind, Op
 from kbench.emulator.machine.faults import NO_REGION
 from kbench.emulator.machine.memory import compute_addresses, region_index
 from kbench.emulator.machine.registers import undefined_lanes
-from kbench.emulator.machine.state import Machine
+from kbench.emulator.machine.state import Machine, Status
 from kbench.emulator.native.functions import entry_point, inlined, native
 from kbench.emulator.native.pointers import Struct, address_of
 from kbench.emulator.native.primitives import lowest_bit
@@ -26,6 +33,12 @@ _OP_BYTES = ctypes.sizeof(Op)
 def pc_of(m: Machine, op: Op) -> int:
     pc: int = (address_of(op) - address_of(m.ops)) // _OP_BYTES
     return pc
+
+
+@inlined
+def is_instruction(op: Op) -> bool:
+    """Worth counting. A branch is announced only with the lanes that take it, and the rest is bookkeeping."""
+    return op.kind not in (Kind.BRANCH, Kind.JOIN, Kind.UNDEFINE, Kind.FORGET, Kind.ABSORB)
 
 
 @inlined
@@ -79,6 +92,41 @@ def attach(
     machine.observer = ctypes.cast(compiled(observer), ctypes.c_void_p).value  # type: ignore[arg-type, assignment]
     machine.observer_state = keeper.pin(state)
     machine.observed_blocks = keeper.pin(observed)
+
+
+class OneBlock(ABC):
+    """An observer of one block, which ends the replay once that block has."""
+
+    def __init__(self, launch: int, block: int) -> None:
+        self._launch, self._block = launch, block
+        self.keeper = Keeper()
+
+    @abstractmethod
+    def prepare(self, loaded: LoadedLaunch) -> tuple[Callable[..., Any], Struct]:
+        """The native observer, and a fresh state for it."""
+
+    def begin(self, emulation: Emulation) -> None:
+        if len(emulation.launches) == self._launch + 1:
+            attach(emulation.machine, self.keeper, *self.prepare(emulation.launches[-1]), self._block)
+
+    def has_enough(self, emulation: Emulation, status: Status) -> bool:
+        if len(emulation.launches) <= self._launch:
+            return False
+        return status == Status.FINISHED or has_passed(emulation.machine, self._block)
+
+    def replay(self, ptx: Ptx, job: Job, progress: Progress) -> Emulation:
+        emulation = run_job(ptx, job, progress, self)
+        if len(emulation.launches) <= self._launch:
+            raise Error(f"launch {self._launch} never began, as an earlier one did not end. Mend that first.")
+        drop_memory(emulation)
+        return emulation
+
+
+def drop_memory(emulation: Emulation) -> None:
+    """Sites keep their launches alive, and need only the names of the memory."""
+    emulation.memory.globals.clear()
+    for loaded in emulation.launches:
+        loaded.areas = [replace(area, memory=None) for area in loaded.areas]
 
 
 def has_passed(machine: Machine, block: int) -> bool:

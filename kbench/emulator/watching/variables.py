@@ -9,7 +9,7 @@ from kbench.core.ptx import Ptx
 from kbench.emulator.host.launch import Area
 from kbench.emulator.isa.semantics import Flow
 from kbench.emulator.lowering.program import Program
-from kbench.emulator.lowering.steps import Routine
+from kbench.emulator.lowering.steps import Reg, Routine, Step
 from kbench.emulator.machine.code import Space
 from kbench.emulator.ptx.symbols import Name
 
@@ -53,6 +53,13 @@ def register_names(program: Program, routine: Routine) -> dict[str, list[Name]]:
             if writes[source] > 1 and source in names and onward:
                 names[source] = [name for name in names[source] if name in onward]
     return names
+
+
+def assigned(step: Step, result: Reg, names: dict[str, list[Name]]) -> list[Name]:
+    """The variables that a result sets. Moving one between its own registers, as loops do, sets none."""
+    is_copy = step.semantics and step.semantics.flow == Flow.COPY
+    held = names.get(step.sources[0].name, []) if is_copy else []
+    return [name for name in names.get(result.name, []) if name not in held]
 
 
 def own_locals(program: Program, areas: list[Area]) -> dict[int, Name]:
