@@ -1,5 +1,6 @@
 """A progress bar that appears only once the wait is long."""
 
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,16 +13,17 @@ DELAY = 1.5
 
 @contextmanager
 def reporting(label: str, progress: Progress | None) -> Iterator[Progress]:
-    """The caller's own callback, or else a bar."""
+    """The caller's own callback, or else a bar. A log file gets none, as it would keep every frame."""
     if progress is not None:
         yield progress
         return
     started = time.monotonic()
+    is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     bar: Any = None
 
     def show(share: float) -> None:
         nonlocal bar
-        if bar is None and time.monotonic() - started > DELAY:
+        if bar is None and is_watched and time.monotonic() - started > DELAY:
             from tqdm.auto import tqdm
 
             form = "{l_bar}{bar}| {elapsed}<{remaining}"

@@ -13,6 +13,7 @@ import cloudpickle
 from kbench.core.errors import Error
 from kbench.core.job import Progress
 from kbench.core.run import Run
+from kbench.diagnosis.efficiency import efficiency
 from kbench.diagnosis.progress import reporting
 from kbench.diagnosis.running import rerun
 from kbench.diagnosis.trials import Sweep, Trial
@@ -149,12 +150,15 @@ def _packed_trial(run: bytes, attrs: bytes) -> Trial:
 
 def _trial(run: Run, attrs: dict[str, Any], progress: Progress) -> Trial:
     try:
-        result = reopen(run, attrs, progress)
+        result = reopen(run, attrs, lambda share: progress(share / 2))
+        counts: Mapping[str, float] = {}
+        if result.ok and run.settings.backend == "emulator":
+            counts = efficiency(result, progress=lambda share: progress((1 + share) / 2)).totals
     except Error as error:
         return Trial(attrs, "refused", str(error))
     except Exception as error:  # The user's own passes and launch functions run here.
         return Trial(attrs, "crashed", repr(error))
     if result.ok:
-        return Trial(attrs, "ok", seconds=result.seconds)
+        return Trial(attrs, "ok", seconds=result.seconds, counts=counts)
     root = result.findings[0]
     return Trial(attrs, "crashed" if root.kind in ("crash", "hang") else "wrong", str(root))

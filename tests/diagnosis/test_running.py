@@ -1,4 +1,5 @@
 import pickle
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -123,8 +124,11 @@ def test_runs_in_several_threads():
     assert list(verdicts) == [True, False, True, False]
 
 
-def test_a_long_run_shows_a_bar_unless_the_caller_follows_it(monkeypatch, capsys):
+def test_a_long_run_shows_a_bar_on_a_terminal_unless_the_caller_follows_it(monkeypatch, capsys):
     monkeypatch.setattr(progress, "DELAY", 0)
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    row_sums()
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     shares = []
     row_sums(progress=shares.append)
     assert shares and not capsys.readouterr().err

@@ -26,6 +26,7 @@ def test_the_emulator_checks_every_combination_and_claims_no_time():
     assert [trial.status for trial in found] == STATUSES
     assert found.best is None and all(trial.seconds is None for trial in found)
     assert "1 of 6 configurations passed" in str(found) and "microseconds" not in str(found)
+    assert found[0].counts["sectors_per_request"] > 30 and not found[2].counts
     assert "&lt;b&gt;" in found._repr_html_() and "<b>" not in found._repr_html_()
     assert str(reopen(run, found[2].attrs).findings[0]) == found[2].message
     figure = found.plot()
