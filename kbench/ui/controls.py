@@ -61,7 +61,7 @@ def controls_for(entry: Entry) -> list[Control]:
 
 def _schedule(kernel: BuiltKernel) -> Iterator[Control]:
     def control(attribute: Attribute, name: str, primary: bool) -> Control:
-        spellings = (name,) if "@" in name else (attribute.name, attribute.alias)
+        spellings = (name,) if "@" in name else (attribute.name, attribute.alias or name)
         asked, chosen = (
             _text(next((of[key] for key in spellings if key in of), None))
             for of in (kernel.asked, kernel.attrs)

@@ -2,13 +2,15 @@
 
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
-from kbench.core.errors import Error
+from kbench.core.errors import Error, UnsupportedError
 from kbench.core.run import Run
 from kbench.diagnosis.accesses import accesses
+from kbench.diagnosis.bisect import bisect
 from kbench.diagnosis.efficiency import efficiency
 from kbench.diagnosis.explain import explain
 from kbench.diagnosis.trace import trace
@@ -24,7 +26,7 @@ from kbench.ui.scales import scale_of
 QUICK = ("values", "scale", "document")
 MAPPING = ("writers", "block")
 """These run the kernel again, once for each output."""
-REPLAYS = ("explain", "steps", "trace", "accesses", "efficiency")
+REPLAYS = ("explain", "steps", "trace", "accesses", "efficiency", "bisect")
 """These may run it again each time."""
 OPENING_STEPS = 60
 
@@ -32,6 +34,11 @@ OPENING_STEPS = 60
 def _go_on(abandoned: threading.Event, share: float) -> None:
     if abandoned.is_set():
         raise Error("That run is no longer on show.")
+
+
+def refusal(error: Exception) -> dict[str, str]:
+    """The reply to a question that failed. Even a fault of kbench's own costs the user only that one view."""
+    return {"error": str(error) if isinstance(error, Error) else f"kbench itself failed here: {error!r}"}
 
 
 class Inspector:
@@ -43,7 +50,10 @@ class Inspector:
         """Setting it stops the replays that are under way."""
         self._progress = partial(_go_on, self.abandoned)
         self._cells = cells
-        self._emulated = as_cuda(run.kernel) if run.kernel.plan else run.kernel
+        self._emulated = run.kernel
+        # OpenCL that has no twin cannot be replayed, as each view that needs a replay will say.
+        with suppress(UnsupportedError):
+            self._emulated = as_cuda(run.kernel)
         self._main = main_documents(run, self._emulated)
         self.documents: dict[str, Document] = {
             each.id: each for each in stage_documents(run.kernel) + self._main
@@ -106,6 +116,10 @@ class Inspector:
 
     def efficiency(self) -> dict[str, Any]:
         return stories.margins(efficiency(self.run, progress=self._progress))
+
+    def bisect(self) -> dict[str, Any] | None:
+        culprit = bisect(self.run, progress=self._progress)
+        return culprit and {"stage": culprit.position, "message": culprit.reason}
 
     def document(self, document: str) -> dict[str, Any]:
         return listing(self.documents[document], self.description["origins"])

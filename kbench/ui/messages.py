@@ -8,7 +8,7 @@ from kbench.core.errors import Error
 from kbench.ui.assets import asset
 from kbench.ui.controller import Controller
 from kbench.ui.experiments import Experiments
-from kbench.ui.inspector import MAPPING, QUICK, REPLAYS
+from kbench.ui.inspector import MAPPING, QUICK, REPLAYS, refusal
 from kbench.ui.selection import reported_selection
 from kbench.ui.worker import Worker
 
@@ -31,8 +31,8 @@ class Switchboard:
     def _reply(self, address: dict[str, Any], kind: str, request: dict[str, Any]) -> None:
         try:
             text = json.dumps({**address, "answer": self._answer(kind, request)}, allow_nan=False)
-        except Exception as error:  # The view that asked shows it, and a worker's jobs must not raise.
-            text = json.dumps({**address, "error": str(error) if isinstance(error, Error) else repr(error)})
+        except Exception as error:
+            text = json.dumps(address | refusal(error))
         self._post(text)
 
     def _answer(self, kind: str, request: dict[str, Any]) -> Any:

@@ -46,7 +46,7 @@ class Page:
         self._views.on_msg(lambda event: switchboard.receive(event.data))
         self._fields: dict[str, Any] = {}
         self._showing = False
-        self._more = self._widget(panel.widgets.Toggle, "More", 70)
+        self._more = self._widget(panel.widgets.Toggle, "More", 64)
         self._rows = [panel.FlexBox(gap="6px 8px", align_items="end", margin=(0, 0, 10, 0)) for _ in range(2)]  # type: ignore[no-untyped-call]
         self._rows[1].visible = False
         self._more.link(self._rows[1], value="visible")
@@ -100,5 +100,5 @@ class Page:
         if not self._showing:
             self._controller.change(control, event.new)
 
-    def _widget(self, kind: Callable[..., Any], label: str, width: int = 130, **options: Any) -> Any:
+    def _widget(self, kind: Callable[..., Any], label: str, width: int = 108, **options: Any) -> Any:
         return kind(label=label, margin=0, width=width, stylesheets=[asset("panel.css")], **options)

@@ -16,11 +16,10 @@ from typing import Any
 
 import numpy as np
 
-from kbench.core.errors import Error
 from kbench.core.run import Run
 from kbench.core.summary import counted
 from kbench.ui.arrays import ShownArray, shown_arrays
-from kbench.ui.inspector import Inspector
+from kbench.ui.inspector import Inspector, refusal
 from kbench.ui.palette import palettes
 from kbench.ui.pooling import box_for
 
@@ -46,8 +45,8 @@ class _Recording:
         """The answer, or None where there is none, in which case the views will say why."""
         try:
             reply = {"answer": getattr(self.inspector, question)(**details)}
-        except Error as error:
-            reply = {"error": str(error)}
+        except Exception as error:
+            reply = refusal(error)
         self.keep({"type": question, **details}, reply)
         return reply.get("answer")
 
@@ -136,6 +135,8 @@ def _record_replays(recording: _Recording) -> None:
     for thread in {str(each["thread"]): each["thread"] for each in struck if each["thread"]}.values():
         ask("trace", **thread, page=0)
         ask("accesses", **thread)
+    if inspector.description["bisectable"]:
+        ask("bisect")
     ask("efficiency")
     for number in outputs:
         for index in worst[number][1:]:

@@ -1,7 +1,7 @@
 """Explanations, traces, accesses and efficiency counts, as the data that their views draw."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from math import ceil, prod
 from typing import Any
@@ -27,7 +27,11 @@ PAGE = 500
 FOOTPRINT = (24, 128)
 NAMED_ELEMENTS = 4
 # The widest coalesced access, 16 bytes in each lane, takes 16 sectors.
-WASTEFUL = {"lanes": lambda share: share < 0.5, "sectors": lambda n: n > 16, "conflicts": lambda n: n >= 1}
+WASTEFUL: dict[str, Callable[[float], bool]] = {
+    "lanes": lambda share: share < 0.5,
+    "sectors": lambda n: n > 16,
+    "conflicts": lambda n: n >= 1,
+}
 
 
 def story(run: Run, explanation: Explanation, steps: int) -> dict[str, Any]:

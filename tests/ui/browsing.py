@@ -36,7 +36,7 @@ class Visit:
         self.errors, self.outside = [], []
         self.context = browser.new_context(viewport={"width": width, "height": height}, **options)
         self.context.set_default_timeout(PATIENCE * 1000)
-        self.context.on("weberror", lambda failure: self.errors.append(str(failure.error)))
+        self.context.on("weberror", lambda failure: self.errors.append(failure.error.stack or ""))
         self.context.on("console", lambda line: line.type == "error" and self.errors.append(line.text))
         self.context.route(re.compile(r"^https?://(?!(localhost|127\.0\.0\.1)[:/])"), self._block)
 
@@ -88,6 +88,7 @@ def jupyter(folder):
         "--ip=127.0.0.1",
         "--port=0",
         "--expose-app-in-browser",
+        "--JupyterNotebookApp.expose_app_in_browser=True",
         "--LabApp.news_url=None",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         "--LabApp.extension_manager=readonly",

@@ -105,5 +105,4 @@ def test_notebook_7_and_the_saved_picture(visit, address, folder):
     page.reload()
     expect(still).to_be_visible()
     # Notebook 7 logs errors of its own at every start, with or without a workbench.
-    print(visit.errors)
     visit.errors[:] = [error for error in visit.errors if "/static/notebook/" not in error]

@@ -103,3 +103,62 @@ def test_scalar_and_empty_outputs(show, shape, text):
 
 def test_markup_stays_text(show):
     assert_markup_stays_text(show(marked_up()))
+
+
+def test_the_explanation_opens_step_by_step_and_the_source_follows(show):
+    run = built_softmax()
+    page = show(run)
+    page.get_by_role("tab", name="Explanation").click()
+    total = next(
+        step for step in kb.explain(run, run.comparisons[0].worst).steps[0].children if "sum" in step.name
+    )
+    steps = page.locator(".step")
+    expect(steps.first).to_be_visible()
+    closed = steps.count()
+    page.locator(".step", has=page.locator(".fact", has_text=total.name)).click()
+    expect(steps).to_have_count(closed + len(total.children))
+    source = page.get_by_role("group", name="Source", exact=True)
+    expect(source.locator(".linked")).to_have_attribute("data-line", str(total.line))
+
+
+def test_the_stepper_walks_a_thread_both_ways(show):
+    page = show(scaled(100, spoiled=70))
+    page.get_by_role("tab", name="Stepper").click()
+    line = page.get_by_role("group", name="Source", exact=True).locator(".linked")
+    expect(page.locator(".moment")).to_contain_text("block 1, thread 6, after line 4")
+    expect(page.locator(".local.changed")).to_contain_text("y[70]")
+    page.get_by_role("button", name="Back").click()
+    expect(line).to_have_attribute("data-line", "3")
+    expect(page.locator(".local", has=page.get_by_text("i", exact=True))).to_have_text("i70")
+    page.get_by_role("button", name="Forward").click()
+    expect(line).to_have_attribute("data-line", "4")
+
+
+def test_accesses_and_efficiency(show):
+    page = show(scaled((4, 32), spoiled=70))
+    page.get_by_role("tab", name="Memory").click()
+    expect(page.locator(".footprint").nth(0)).to_contain_text("reads 1[2, 6]")
+    expect(page.locator(".footprint").nth(1)).to_contain_text("writes 1[2, 6]")
+    page.get_by_role("button", name="Efficiency").click()
+    expect(page.locator("[data-line='2'] .count").first).to_have_text("100%")
+
+
+def test_each_output_and_each_launch_has_its_own_writers(show):
+    x = np.random.default_rng(0).standard_normal((40, 64)).astype("float32")
+    run = kb.run(kb.build(lambda x: (x.sum(0), x.max(1)), x), x)
+    assert len(run.job.launches) > 1
+    page = show(run)
+    for output, comparison in enumerate(run.comparisons):
+        page.get_by_label("Array").select_option(comparison.name)
+        writer = kb.explain(run, comparison.worst, output)
+        threads = np.prod(run.job.launches[writer.launch].block)
+        expect(page.locator(".chip.place")).to_have_text(f"line {writer.line}")
+        expect(page.locator(".threads i")).to_have_count(int(threads))
+
+
+def test_structs_show_every_member(show):
+    pair = np.dtype([("key", "int32"), ("weight", "float32")])
+    source = "struct P { int k; float w; }; __global__ void fill(P* y) { y[threadIdx.x] = {7, 0.5f}; }"
+    expected = np.array([(7, 0.5), (7, 0.25)], pair)
+    run = kb.run(kb.from_cuda(source), kb.out(2, pair), grid=1, block=2, reference=lambda: expected)
+    expect(show(run).locator(".trail")).to_contain_text("y[1] = (7, 0.5)expected(7, 0.25)")

@@ -3,9 +3,8 @@ import { defaultKeymap, history, historyKeymap, indentWithTab } from "@codemirro
 import { cppLanguage } from "@codemirror/lang-cpp";
 import { bracketMatching, HighlightStyle, indentUnit, syntaxHighlighting } from "@codemirror/language";
 import { Annotation, StateEffect, StateField } from "@codemirror/state";
-import { Decoration, EditorView, keymap, lineNumbers, WidgetType } from "@codemirror/view";
+import { Decoration, EditorView, keymap, lineNumbers } from "@codemirror/view";
 import { tags } from "@lezer/highlight";
-import { h } from "./dom.js";
 
 const colours = HighlightStyle.define([
   { tag: tags.keyword, class: "t-keyword" },
@@ -16,18 +15,6 @@ const colours = HighlightStyle.define([
   { tag: [tags.processingInstruction, tags.meta], class: "t-meta" },
   { tag: tags.function(tags.definition(tags.variableName)), class: "t-function" },
 ]);
-
-class Remark extends WidgetType {
-  constructor(remark) {
-    super();
-    this.remark = remark;
-  }
-
-  toDOM() {
-    const { tone, label, text } = this.remark;
-    return h(`div.remark.${tone}`, {}, h("b", {}, label), text);
-  }
-}
 
 const setRemarks = StateEffect.define();
 const remarks = StateField.define({
@@ -79,10 +66,12 @@ export function createEditor(parent, { text, onChange, onRun }) {
       view.dispatch({ changes: { from: 0, to: doc.length, insert }, annotations: replaced.of(true) });
     },
     annotate(list) {
-      const decorations = list.flatMap((remark) => [
-        Decoration.line({ class: remark.tone }).range(lineAt(remark.line).from),
-        Decoration.widget({ widget: new Remark(remark), block: true, side: 1 }).range(lineAt(remark.line).to),
-      ]);
+      // A style sheet draws the text. Typing next to a real element can swallow the line break.
+      const decorations = list.map(({ line, tone, label, text }) =>
+        Decoration.line({ class: tone, attributes: { "data-remark": `${label}: ${text}` } }).range(
+          lineAt(line).from,
+        ),
+      );
       view.dispatch({ effects: setRemarks.of(Decoration.set(decorations, true)) });
     },
     focus(line) {

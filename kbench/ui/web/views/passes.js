@@ -94,15 +94,18 @@ export function passesView(session, shown) {
   );
   search.addEventListener("input", count);
 
-  const verdict = h("p.note");
+  const verdict = h("p.note.blame");
   const bisect = refresher(
     verdict,
-    () => session.ask("bisect"),
-    ({ stage, message }) => {
-      fill(verdict, message);
+    async () => (session.run.bisectable ? session.ask("bisect") : null),
+    (culprit) => {
+      if (!culprit) return;
+      const { stage, message } = culprit;
+      fill(verdict, h("b", {}, `First wrong after ${session.run.stages[stage].name}. `), message);
       guilty = stage;
       if (guilty !== null && picked === null) mode = "diff";
       draw();
+      reveal(list, list.children[position()]);
     },
   );
 
@@ -111,12 +114,12 @@ export function passesView(session, shown) {
     fill(verdict);
     draw();
     if (search.value) count();
-    if (session.run.bisectable) bisect();
+    bisect();
   });
   return h(
     "div.passes",
     {},
-    h("div.pane", {}, h("header", {}, search), list, verdict),
-    h("div.pane", {}, header, body),
+    h("div.pane", {}, h("header", {}, search), list),
+    h("div.pane", {}, header, verdict, body),
   );
 }
