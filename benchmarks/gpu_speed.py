@@ -128,7 +128,7 @@ def replayed(call, times):
     """The time of one call on the GPU alone."""
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     torch.cuda.synchronize()
-    with torch.cuda.stream(stream), cp.cuda.ExternalStream(stream.cuda_stream):
+    with torch.cuda.stream(stream), cp.cuda.Stream.from_external(stream):
         call()
         with torch.cuda.graph(graph, stream=stream):
             for _ in range(times):

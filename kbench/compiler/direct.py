@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from itertools import accumulate
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -149,7 +150,10 @@ def _function(source: str, entry: str, device: int) -> Any:
 
 @lru_cache(maxsize=64)
 def _stream(handle: int, device: int) -> Any:
-    return _cupy().cuda.ExternalStream(handle, device)
+    cuda = _cupy().cuda
+    if hasattr(cuda.Stream, "from_external"):  # CuPy 14 deprecates the only way that CuPy 13 has.
+        return cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
+    return cuda.ExternalStream(handle, device)
 
 
 @cache

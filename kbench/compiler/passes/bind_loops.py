@@ -81,7 +81,7 @@ def _needs_64_bits(nest: Nest) -> bool:
     ]
     reach += [load.buffer.size for load in accesses(nest.body)]
     reach += [(axis.tiles + axis.blocks) * axis.tile for axis in nest.axes]
-    return max(reach) >= NARROW_LIMIT
+    return max(reach, default=0) >= NARROW_LIMIT
 
 
 def _part(axis: Axis, name: str) -> Var:

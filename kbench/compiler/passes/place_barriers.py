@@ -10,8 +10,10 @@ def place_barriers(program: Program) -> Program:
     """Keep a barrier only where a thread could otherwise meet another's access to shared memory.
 
     Earlier passes put one on each side of whatever they share, so that every stage is free of races.
+    For OpenCL, a loop with barriers also ends with one: PoCL miscompiles it if threads can reach its end by
+    different branches.
     """
-    return program.with_bodies(lambda nest: _place(nest.body, _Traffic())[0])
+    return program.with_bodies(lambda nest: _place(nest.body, _Traffic(), program.options.for_opencl)[0])
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,22 +34,27 @@ def _shared(loads: list[Load]) -> frozenset[Buffer]:
     return frozenset(load.buffer for load in loads if load.buffer.space == "shared" and not load.buffer.owned)
 
 
-def _place(body: Body, pending: _Traffic) -> tuple[Body, _Traffic]:
+def _place(body: Body, pending: _Traffic, close_loops: bool) -> tuple[Body, _Traffic]:
     placed: list[Statement] = []
     for statement in body:
         if isinstance(statement, Barrier):
             continue
-        if isinstance(statement, For) and find(statement.body, Barrier):  # So all threads take it together.
-            inner, after = _place(statement.body, pending)
+        is_taken_together = bool(find([statement], Barrier))
+        if isinstance(statement, For) and is_taken_together and not close_loops:
+            inner, after = _place(statement.body, pending, close_loops)
             while pending | after != pending:  # The end of one iteration comes before the start of the next.
                 pending |= after
-                inner, after = _place(statement.body, pending)
+                inner, after = _place(statement.body, pending, close_loops)
             placed.append(replace(statement, body=inner))
             continue
         traffic = _Traffic(_shared(reads([statement])), _shared(writes([statement])))
         if pending.conflicts(traffic):
             placed.append(Barrier(origin=statement.origin))
             pending = _Traffic()
-        pending |= traffic
-        placed.append(statement)
+        if isinstance(statement, For) and is_taken_together:
+            inner, _ = _place(statement.body, _Traffic(), close_loops)
+            placed.append(replace(statement, body=(*inner, Barrier(origin=statement.origin))))
+        else:
+            pending |= traffic
+            placed.append(statement)
     return tuple(placed), pending

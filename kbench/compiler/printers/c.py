@@ -153,18 +153,20 @@ class CPrinter(ABC):
         }
         for index, name in _COORDINATES.items():
             if index in exprs:
-                self.line(
-                    f"const {self.type(INDEX)} {self._declare(index, name)} = {self.coordinate(index)};"
-                )
+                self.define_coordinate(index, self._declare(index, name))
         for declaration in dict.fromkeys(find(nest.body, s.Declare)):
             if declaration.buffer.space == "shared":
                 self.origin = declaration.origin
                 self.line(f"{self._declaration(declaration.buffer)};")
 
+    def define_coordinate(self, index: Call, name: str) -> None:
+        self.line(f"const {self.type(INDEX)} {name} = {self.coordinate(index)};")
+
+    def table_entries(self, table: Buffer) -> list[str]:
+        return [self.text(Const(value, table.dtype)) for value in np.frombuffer(table.contents, table.dtype)]
+
     def _table(self, table: Buffer) -> None:
-        values = [
-            self.text(Const(value, table.dtype)) for value in np.frombuffer(table.contents, table.dtype)
-        ]
+        values = self.table_entries(table)
         rows = "".join(f"    {', '.join(values[at : at + 8])},\n" for at in range(0, len(values), 8))
         name = self._declare(table, f"{self.program.name}.{table.name}")
         head = f"{self.table_qualifier} {self.element_type(table)} {name}[{table.size}]"
@@ -370,7 +372,7 @@ class CPrinter(ABC):
             condition, chosen, otherwise = (self.text(arg, TERNARY + 1) for arg in args)
             return f"{condition} ? {chosen} : {otherwise}", TERNARY
         if (body := helper_body(op, dtype)) and not (dtype == INDEX and op in INFIX):
-            return self.apply(self._helper(call, body), args)
+            return self.apply(self.helper(call, body), args)
         if op in CLASSIFIERS:
             return f"({self.type(BOOL)}){self.apply(op, args)[0]}", UNARY
         if op in FLOAT_FUNCTIONS:
@@ -393,7 +395,7 @@ class CPrinter(ABC):
     def apply(self, function: str, args: Sequence[Expr]) -> Text:
         return f"{function}({', '.join(map(self.text, args))})", ATOM
 
-    def _helper(self, call: Call, body: str) -> str:
+    def helper(self, call: Call, body: str) -> str:
         dtype = self.concrete(call.args[0].dtype)
         name, kind = f"{call.op}_{dtype.name}", self.type(dtype)
         unsigned = self.types["uint64" if dtype.itemsize == 8 else "uint32"]

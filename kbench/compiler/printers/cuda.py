@@ -4,11 +4,11 @@ import math
 from types import MappingProxyType
 
 from kbench.compiler.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, HALVES, INT64, DType
-from kbench.compiler.ir.expressions import Buffer, Call, Const, Expr, cast
-from kbench.compiler.ir.statements import AtomicAdd, Copy
+from kbench.compiler.ir.expressions import THREAD_INDEX, Buffer, Call, Const, Expr, cast
+from kbench.compiler.ir.statements import AtomicAdd, Copy, If
 from kbench.compiler.ir.traversal import find
 from kbench.compiler.printers.c import CPrinter, Text
-from kbench.compiler.printers.operations import ATOM
+from kbench.compiler.printers.operations import ATOM, helper_body
 from kbench.compiler.schedule.defaults import resident_blocks
 
 _HEADERS = {FLOAT16: "cuda_fp16.h", BFLOAT16: "cuda_bf16.h"}
@@ -17,6 +17,13 @@ _APPROXIMATE = {"exp": "__expf", "log": "__logf", "sin": "__sinf", "cos": "__cos
 _VECTORS = {"float32": "float", "float64": "double", "int32": "int", "int64": "longlong"}
 _RAW_VECTORS = {2: "unsigned short", 4: "unsigned", 8: "uint2", 16: "uint4"}
 NONFINITE = {"INFINITY": "(1.0f / 0.0f)", "NAN": "(0.0f / 0.0f)"}  # NVRTC has no math.h.
+_NAN_PROPAGATING = """\
+#if __CUDA_ARCH__ >= 800
+asm("{}.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+return a;
+#else
+{}
+#endif"""
 
 
 class CudaPrinter(CPrinter):
@@ -64,6 +71,15 @@ class CudaPrinter(CPrinter):
         assert isinstance(dimension, Const)
         return f"{index.op.removesuffix('_index')}Idx.{'xyz'[int(dimension.value)]}"
 
+    def define_coordinate(self, index: Call, name: str) -> None:
+        super().define_coordinate(index, name)
+        # This lets the compiler drop the guards from all steps along a row but the last.
+        ragged = self.nest.cache == "registers" and any(
+            each.kind == "guard" for each in find(self.nest.body, If)
+        )
+        if ragged and index in THREAD_INDEX:
+            self.line(f"__builtin_assume({name} < {self.nest.block[THREAD_INDEX.index(index)]});")
+
     def array_qualifier(self, buffer: Buffer) -> str:
         if buffer.space == "shared":
             return "__shared__ " + "__align__(16) " * (len(buffer.shape) > 1)
@@ -107,6 +123,9 @@ class CudaPrinter(CPrinter):
     def call(self, call: Call) -> Text:
         if call.op == "shuffle_xor":
             return f"__shfl_xor_sync(0xffffffff, {', '.join(map(self.text, call.args))})", ATOM
+        if call.op in ("maximum", "minimum") and call.dtype == FLOAT32:
+            portable = helper_body(call.op, FLOAT32)
+            return self.apply(self.helper(call, _NAN_PROPAGATING.format(call.op[:3], portable)), call.args)
         if call.op in _APPROXIMATE and call.dtype == FLOAT32 and self.program.options.fast_math:
             return self.apply(_APPROXIMATE[call.op], call.args)
         return super().call(call)

@@ -52,7 +52,11 @@ def choose_threads(nest: Nest, tiles: Mapping[Var, int], limits: Limits, thread_
         threads.spread(outer, BLOCK // threads.total)
     elif x.inner:
         threads.spread(inner, _threads_along_row(nest, threads.work(inner)))
-        threads.spread(outer, BLOCK // 2 // threads.total)
+        # Rows past the grid's limit would cost each block a loop.
+        fewest = min(
+            _power_of_two(ceil_div(threads.work(outer[:1]), limits.grid[1])), 2 * BLOCK // threads.total
+        )
+        threads.spread(outer, max(BLOCK // 2 // threads.total, fewest))
     else:
         across = _threads_down_column(nest, threads.work(outer), threads.work(inner))
         threads.spread([x], max(BLOCK // across, min(8 // x.vector, limits.threads // across)))
@@ -95,8 +99,9 @@ def _least_wasteful(vectors: int) -> int:
 
 def _threads_along_row(nest: Nest, vectors: int) -> int:
     vector = nest.binding_order[0].vector
-    steps = 4 if vector > 1 else 8  # Enough loads in flight, and few enough shuffles for each.
-    threads = max(_power_of_two(ceil_div(vectors, steps)), 8 if vector > 1 else WARP)
+    # Enough loads in flight, and few enough shuffles for each. A row that is not kept needs no registers.
+    steps = 16 if vector == 1 else 4 if _stays_on_chip(nest) and vector > 2 else 8
+    threads = max(_power_of_two(ceil_div(vectors, steps)), min(WARP // vector, 16), 4)
     # With few rows, latency is all that counts.
     while points(nest.outer) * threads < FULL_GPU // 4 and threads * 4 < vectors * vector:
         threads *= 2

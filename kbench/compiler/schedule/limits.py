@@ -28,8 +28,7 @@ _CUDA = Limits(1024, (1024, 1024, 64), (2**31 - 1, 65535, 65535), 48 * 1024, shu
 
 def limits_of(options: Options) -> Limits:
     """CUDA's limits hold for OpenCL too, so that every kernel has a twin that the emulator can run."""
-    # A twin keeps its device, and so reduces in the same order and through the same memory.
-    limits = replace(_CUDA, shuffles=options.target == "cuda" and not options.device)
+    limits = replace(_CUDA, shuffles=not options.for_opencl)
     if not options.device:
         return limits
     x, y, z = map(min, limits.block, options.device["max_block"])

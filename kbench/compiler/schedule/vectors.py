@@ -15,8 +15,8 @@ from kbench.compiler.schedule.reuse import (
     stageable,
 )
 
-MIN_SKEWED_VECTORS = {1: 8, 2: 32, 4: 512, 8: 1024}
-"""By element size, the row length from which vectors repay the scalar head and tail that they bring."""
+MIN_SKEWED_BYTES = 3072
+"""The length of a row from which vectors repay the scalar head and tail that they bring."""
 
 
 def default_vector(nest: Nest, tile: int | None) -> int:
@@ -31,7 +31,7 @@ def default_vector(nest: Nest, tile: int | None) -> int:
     while vector > 1:
         skew = with_vector(nest, vector).skew
         aligned = all(is_multiple(_row_start(access, x) - (skew or ZERO), vector) for access in main)
-        long_enough = x.extent >= vector * (MIN_SKEWED_VECTORS[size] if skew else 1)
+        long_enough = x.extent * size >= MIN_SKEWED_BYTES if skew else x.extent >= vector
         if (
             (aligned or is_product(nest))
             and long_enough
