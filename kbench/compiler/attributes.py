@@ -84,6 +84,11 @@ class Options:
     device: Mapping[str, Any] | None = None
     """The limits and extensions of the OpenCL device that the kernel is for."""
 
+    @property
+    def for_opencl(self) -> bool:
+        """Also for a CUDA twin, which keeps its device so that it goes through the passes alike."""
+        return self.target == "opencl" or self.device is not None
+
     def key(self, name: str, launch: int) -> str:
         """How the user spelled the attribute that holds for this launch."""
         return f"{name}@{launch}" if name in self.by_launch.get(launch, {}) else name

@@ -66,6 +66,8 @@ class OpenCLPrinter(CPrinter):
 
     def element_type(self, buffer: Buffer) -> str:
         kind = self.type(buffer.dtype)
+        if _holds_bits(buffer):
+            return "ulong" if buffer.dtype == FLOAT64 else "uint"
         return "half" if _holds_half(buffer) else "uchar" if buffer.dtype == BOOL else kind
 
     def entry_qualifier(self) -> str:
@@ -81,12 +83,18 @@ class OpenCLPrinter(CPrinter):
         return "__local " * (buffer.space == "shared")
 
     def nonfinite(self, value: float) -> str:
-        # Some drivers' NAN is no constant expression, which a table needs.
-        return "(0.0f / 0.0f)" if math.isnan(value) else "-" * (value < 0) + "INFINITY"
+        return "NAN" if math.isnan(value) else "-" * (value < 0) + "INFINITY"
+
+    def table_entries(self, table: Buffer) -> list[str]:
+        if not _holds_bits(table):
+            return super().table_entries(table)
+        return [hex(bits) for bits in np.frombuffer(table.contents, f"u{table.dtype.itemsize}")]
 
     def element(self, load: Load) -> str:
         if _holds_half(load.buffer):
             return f"vload_half({self.offset(load)}, {self.name(load.buffer)})"
+        if _holds_bits(load.buffer):
+            return f"as_{self.type(load.dtype)}({super().element(load)})"
         return super().element(load)
 
     def assignment(self, statement: Assign) -> str:
@@ -166,6 +174,12 @@ class OpenCLPrinter(CPrinter):
 
 def _holds_half(buffer: Buffer) -> bool:
     return buffer.dtype == FLOAT16 and buffer.space == "global"
+
+
+def _holds_bits(buffer: Buffer) -> bool:
+    """Drivers agree on no way to spell NaN in a table."""
+    is_table = buffer.space == "constant" and buffer.dtype in (FLOAT32, FLOAT64)
+    return is_table and bool(np.isnan(np.frombuffer(buffer.contents, buffer.dtype)).any())
 
 
 def _as_float(value: Expr) -> Expr:

@@ -67,3 +67,9 @@ def outline(kernel):
     first = next(at for at, line in enumerate(lines) if line.startswith("// grid"))
     depths = (len(line) - len(line.lstrip()) for line in lines)
     return list(enumerate(zip(depths, kernel.stages[-1].origins, strict=True)))[first:]
+
+
+@pytest.mark.opencl
+def test_threads_that_sit_out_a_loop_with_barriers_do_not_mislead_the_driver():
+    attrs = {"tile": (7, 32, 16), "bind_thread": (8, 8), "vector": 4, "unroll": 16, "cache": "shared"}
+    checked(lambda a, b: a @ b, normal((7, 32)), normal((32, 32)), **attrs)

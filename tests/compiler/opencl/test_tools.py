@@ -31,7 +31,7 @@ def test_an_explanation_says_that_it_is_of_the_twin(run):
 
 def test_the_twin_reduces_through_the_same_memory_and_agrees(run):
     twin = kb.rerun(run, backend="emulator")
-    assert twin.ok and "shfl" not in twin.kernel.source
+    assert twin.ok and "shfl" not in twin.kernel.source and "CUDA twin ran in its place" in str(twin)
     assert twin.kernel.source.count("__syncthreads") == run.kernel.source.count("barrier(") > 0
     assert kb.compare(run, twin).ok
 
