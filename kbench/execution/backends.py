@@ -34,9 +34,10 @@ def prepare(kernel: Kernel, arguments: Arguments, settings: Settings) -> tuple[P
             raise Error(f"Triton chooses the block of {kernel.name}. Leave out block=, and define num_warps.")
         names, settings = tuple(parameters), replace(settings, block=block, shared=shared)
         arguments = replace(arguments, values=tuple(parameters.values()))
-    if settings.backend != "opencl":
-        kernel = as_cuda(kernel)
-    program = BACKENDS[settings.backend](kernel, settings, tuple(arguments.symbols))
+    runnable = kernel if settings.backend == "opencl" else as_cuda(kernel)
+    program = BACKENDS[settings.backend](runnable, settings, tuple(arguments.symbols))
+    if runnable is not kernel:
+        program.unchecked += ('the OpenCL text, since its CUDA twin ran in its place. Use backend="opencl".',)
     return program, bind(program, arguments, settings, names)
 
 
@@ -47,7 +48,6 @@ def as_cuda(kernel: Kernel) -> Kernel:
     if kernel.plan is None or is_edited(kernel):
         raise UnsupportedError(
             f"{kernel.name} is OpenCL C that was written or edited by hand, which the emulator cannot run, "
-            "trace or explain. "
-            'Run it with backend="opencl".'
+            'trace or explain. Run it with backend="opencl".'
         )
     return kernel.revised(attrs={"target": "cuda"})

@@ -10,7 +10,7 @@ from kbench.execution.worker import WorkerLost
 # Clang's form, PoCL's (which puts the word first), and that of compilers with an EDG front end.
 _ERRORS = (
     re.compile(r"^(?P<file>.*?):(?P<line>\d+):\d+: (?:fatal )?error: (?P<complaint>.*)", re.M),
-    re.compile(r"^error: (?P<file>.*?):(?P<line>\d+):\d+(?: <[^>]*>)?: (?P<complaint>.*)", re.M),
+    re.compile(r"^error: (?P<file>.*?):(?P<line>\d+):\d+(?: <Spelling=.*?\d>)?: (?P<complaint>.*)", re.M),
     re.compile(r'^"(?P<file>.*?)", line (?P<line>\d+): (?:catastrophic )?error: (?P<complaint>.*)', re.M),
 )
 # For an extension: the words by which code or a complaint gives its use away, and what to do without it.

@@ -19,6 +19,11 @@ OPENCL_WORKER = Worker("kbench.execution.drivers.opencl")
 
 class OpenCLProgram(Program):
     def __init__(self, kernel: Kernel, settings: Settings, symbols: tuple[str, ...]) -> None:
+        if not kernel.trusted:
+            raise Error(
+                f"{kernel.name} comes from a saved file, and an OpenCL device runs it unchecked, with your "
+                "rights. Read its source, then load it with kb.load(path, trusted=True)."
+            )
         is_by_hand = kernel.plan is None or is_edited(kernel)
         if is_by_hand and kernel.language != "opencl":
             raise UnsupportedError(
@@ -32,7 +37,7 @@ class OpenCLProgram(Program):
             )
         self._device: DeviceInfo = OPENCL_WORKER.ask("describe", settings.device)
         self.kernel = kernel if is_by_hand else _printed_for(kernel, self._device)
-        self._code = (settings.device, self.kernel.source, build_options(self.kernel))
+        self._code = (settings.device, self.kernel.source, _options(self.kernel, self._device))
         self._entries = self._build()
         twin = "" if is_by_hand else ' Use backend="emulator" to check its CUDA twin.'
         self.unchecked = (
@@ -75,6 +80,13 @@ class OpenCLProgram(Program):
 def is_edited(kernel: Kernel) -> bool:
     """Whether printing a built kernel in another language would drop a change to its source."""
     return isinstance(kernel, BuiltKernel) and kernel.edited
+
+
+def _options(kernel: Kernel, device: DeviceInfo) -> tuple[str, ...]:
+    if kernel.plan is None:
+        return build_options(kernel)
+    # OpenCL lets a quotient be 2.5 ULP off, and np.floor(a / a) could then be 0.
+    return ("-cl-fp32-correctly-rounded-divide-sqrt",) * device.rounds_division
 
 
 def _printed_for(kernel: Kernel, device: DeviceInfo) -> Kernel:

@@ -34,6 +34,8 @@ class DeviceInfo:
     max_block: Dim3
     max_shared: int
     extensions: tuple[str, ...]
+    rounds_division: bool = False
+    """On request, it rounds float division and square roots correctly."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -79,6 +79,13 @@ def test_a_build_failure_has_the_line_the_options_the_device_and_the_log(row_sum
 
 
 @pytest.mark.opencl
+def test_an_error_within_a_define_has_the_line_that_uses_it(row_sums):
+    with pytest.raises(kb.CompileError, match="undeclared identifier 'oops'") as caught:
+        kb.rerun(row_sums, attrs={"TOTAL": "oops + "})
+    assert caught.value.line == 10
+
+
+@pytest.mark.opencl
 def test_the_first_line_names_a_missing_extension():
     require("opencl")
     device = OPENCL_WORKER.ask("describe", None)

@@ -32,7 +32,10 @@ def describe(watch: Watch, choice: int | str | None) -> DeviceInfo:
     device = _queue(choice).device
     x, y, z = device.max_work_item_sizes[:3]
     extensions = tuple(device.extensions.split())
-    return DeviceInfo(_name(device), device.max_work_group_size, (x, y, z), device.local_mem_size, extensions)
+    rounds = bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)
+    return DeviceInfo(
+        _name(device), device.max_work_group_size, (x, y, z), device.local_mem_size, extensions, rounds
+    )
 
 
 def build(
