@@ -168,6 +168,9 @@ class OpenCLPrinter(CPrinter):
         self.preamble.setdefault(f"#pragma OPENCL EXTENSION {extension} : enable", self.origin)
 
     def _provide(self, name: str) -> str:
+        for callee in FUNCTIONS:
+            if callee != name and f"{callee}(" in FUNCTIONS[name]:
+                self._provide(callee)
         self.helpers.setdefault(FUNCTIONS[name], self.origin)
         return name
 

@@ -38,4 +38,27 @@ static inline void atomic_add_float64(volatile __global double* sum, double valu
         value = as_double(atom_xchg(bits, as_ulong(value)));  // What another thread put there meanwhile.
     } while (value != 0);
 }""",
+    # No atomic is 16 bits wide, so these swap the pair of elements that holds the sum.
+    "atomic_add_float16": """\
+static inline void atomic_add_float16(__global half* sum, float value) {
+    const int side = (size_t)sum / 2 % 2;
+    uint expected, found = 0;
+    do {
+        expected = found;
+        union { uint bits; ushort sides[2]; } pair = {expected};
+        vstore_half(vload_half(side, (half*)pair.sides) + value, side, (half*)pair.sides);
+        found = atomic_cmpxchg((volatile __global uint*)(sum - side), expected, pair.bits);
+    } while (found != expected);
+}""",
+    "atomic_add_bfloat16": """\
+static inline void atomic_add_bfloat16(__global bfloat16* sum, bfloat16 value) {
+    const int side = (size_t)sum / 2 % 2;
+    uint expected, found = 0;
+    do {
+        expected = found;
+        union { uint bits; bfloat16 sides[2]; } pair = {expected};
+        pair.sides[side] = to_bfloat16(from_bfloat16(pair.sides[side]) + from_bfloat16(value));
+        found = atomic_cmpxchg((volatile __global uint*)(sum - side), expected, pair.bits);
+    } while (found != expected);
+}""",
 }
