@@ -75,6 +75,8 @@ class Kernel(ABC):
     stages: tuple[Stage, ...]
     plan: Plan | None = None
     hints: tuple[Hint, ...] = ()
+    trusted: bool = True
+    """False for OpenCL C from a saved file that the user has not vouched for."""
 
     @abstractmethod
     def revised(self, *, attrs: Mapping[str, Any] | None = None, source: str | None = None) -> "Kernel":

@@ -3,11 +3,11 @@
 A job is not saved. Binding checks every argument against the kernel, as it does for `kb.run`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NoReturn
 
-from kbench.core.arguments import Arguments, Array
+from kbench.core.arguments import Arguments, Array, Local
 from kbench.core.job import Job, Progress
 from kbench.core.kernel import Kernel
 from kbench.core.run import Settings
@@ -25,23 +25,25 @@ def ptx_job(kernel: Kernel, arguments: Arguments, settings: Settings) -> Job:
 
 def opencl_job(kernel: Kernel, arguments: Arguments, settings: Settings, names: Sequence[str]) -> Job:
     """Only a device knows the types of the parameters, so this job names the arrays and is never run."""
-    if kernel.plan is None:
-        arrays = tuple(value if isinstance(value, Array) else None for value in arguments.values)
-        arguments = replace(arguments, values=arrays)
-    return bind(_Unbuilt(kernel, names), arguments, settings)
+    if kernel.plan:
+        scalars = {slot.name: scalar_type(slot.dtype) for slot in kernel.plan.inputs if slot.by_value}
+        entries = {
+            launch.entry: tuple(Parameter(name, scalars.get(name), 8) for name in launch.slots)
+            for launch in kernel.plan.launches
+        }
+        return bind(_Unbuilt(kernel, entries), arguments, settings)
+    values = tuple(value if isinstance(value, Array | Local) else None for value in arguments.values)
+    pairs = zip(names, values, strict=True)
+    parameters = tuple(Parameter(name, None, 8, is_local=isinstance(value, Local)) for name, value in pairs)
+    return bind(_Unbuilt(kernel, {kernel.name: parameters}), replace(arguments, values=values), settings)
 
 
 class _Unbuilt(Program):
-    def __init__(self, kernel: Kernel, names: Sequence[str]) -> None:
-        self.kernel, self._names = kernel, names
+    def __init__(self, kernel: Kernel, entries: Mapping[str, tuple[Parameter, ...]]) -> None:
+        self.kernel, self._entries = kernel, entries
 
     def signature(self, entry: str) -> Signature:
-        names, scalars = self._names, {}
-        if plan := self.kernel.plan:
-            names = next(launch.slots for launch in plan.launches if launch.entry == entry)
-            scalars = {slot.name: scalar_type(slot.dtype) for slot in plan.inputs if slot.by_value}
-        parameters = tuple(Parameter(name, scalars.get(name), 8, "u64") for name in names)
-        return Signature(entry, parameters, _ANY_DEVICE)
+        return Signature(entry, self._entries[entry], _ANY_DEVICE)
 
     def variable(self, name: str) -> NoReturn:
         raise ValueError("an OpenCL kernel has no symbols")

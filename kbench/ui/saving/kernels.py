@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
@@ -87,7 +88,7 @@ def _write_cuda(kernel: Kernel, run: Run, writer: Writer) -> schema.CudaKernel:
     return schema.CudaKernel(
         **_write_common(kernel, writer),
         ptx=ptx(False),
-        optimized_ptx=ptx(True) if run.settings.optimized else None,
+        optimized_ptx=ptx(True),
         options=without_folders(kernel.options) if isinstance(kernel, CudaKernel) else [],
         includes=links_of(kernel.program) if isinstance(kernel, CudaKernel) else {},
     )
@@ -95,9 +96,8 @@ def _write_cuda(kernel: Kernel, run: Run, writer: Writer) -> schema.CudaKernel:
 
 def _read_cuda(saved: schema.CudaKernel, reader: Reader) -> restored.RestoredCuda:
     common = _read_common(saved, reader)
-    compiled = {False: _read_ptx(saved.ptx, reader)}
-    if saved.optimized_ptx:
-        compiled[True] = _read_ptx(saved.optimized_ptx, reader)
+    optimized = _read_ptx(saved.optimized_ptx, reader)
+    compiled = {False: replace(_read_ptx(saved.ptx, reader), optimized=lambda: optimized), True: optimized}
     main = {saved.file: common["source"]}
     defines = {} if saved.plan else common["attrs"]
     sources = {**main, **compiled[False].sources, **main}
@@ -117,12 +117,10 @@ def _write_opencl(run: Run, writer: Writer) -> schema.OpenCLKernel:
     if kernel.plan:
         # The attributes of a built kernel are no defines, and `device` is that of whoever runs it.
         kernel = replace(kernel, attrs={})
-        try:
+        with suppress(UnsupportedError):  # An edited kernel has none.
             twin = _write_cuda(as_cuda(run.kernel), run, writer)
-        except UnsupportedError:  # An edited kernel has none.
-            pass
     elif isinstance(kernel, OpenCLKernel):
-        kernel, options = with_headers_pasted(kernel), without_folders(kernel.options)
+        options, kernel = without_folders(kernel.options), with_headers_pasted(kernel)
     names = [
         "".join(view.name for view in value.pointers.values()) for value in run.job.launches[0].parameters
     ]
@@ -146,7 +144,9 @@ def _read_common(saved: schema.Kernel, reader: Reader) -> dict[str, Any]:
         "name": saved.name,
         "file": saved.file,
         "source": reader.text(saved.source),
-        "attrs": {name: tuple(each) if isinstance(each, list) else each for name, each in saved.attrs.items()},
+        "attrs": {
+            name: tuple(each) if isinstance(each, list) else each for name, each in saved.attrs.items()
+        },
         "stages": tuple(_read_stage(stage, reader) for stage in saved.stages),
         "hints": read_hints(saved.hints),
         "plan": saved.plan and _read_plan(saved.plan),
@@ -192,7 +192,7 @@ def _write_ptx(ptx: Ptx, writer: Writer) -> schema.Ptx:
 
 
 def _read_ptx(saved: schema.Ptx, reader: Reader) -> Ptx:
-    sources: Mapping[str, str] = {name: reader.text(member) for name, member in saved.sources.items()}
+    sources = {name: reader.text(member) for name, member in saved.sources.items()}
     return Ptx(reader.text(saved.text), saved.file, saved.files, sources, saved.entries)
 
 
@@ -212,5 +212,7 @@ def _read_plan(saved: schema.Plan) -> Plan:
     )
     if sum(math.prod(at.shape) * at.dtype.itemsize for at in (*inputs, *outputs, *scratch)) > MOST_BYTES:
         raise ValueError(f"its kernel asks for more than {MOST_BYTES >> 30} GiB")
-    launches = (PlannedLaunch(at.entry, at.grid, at.block, at.shared, tuple(at.slots)) for at in saved.launches)
+    launches = (
+        PlannedLaunch(at.entry, at.grid, at.block, at.shared, tuple(at.slots)) for at in saved.launches
+    )
     return Plan(inputs, outputs, scratch, tuple(launches), restored.no_reference)

@@ -9,13 +9,14 @@ from kbench.core.errors import Error, UnsupportedError
 from kbench.core.findings import Dim3, Origin
 from kbench.core.kernel import Kernel, Stage
 from kbench.core.ptx import Ptx
-from kbench.loaders.cuda import CudaKernel, program_ptx
+from kbench.loaders.compilation import compile_program, warnings
+from kbench.loaders.cuda import CudaKernel, instances, program_ptx
 from kbench.loaders.file_table import file_table
 from kbench.loaders.listing import ptx_stage, source_origins
 from kbench.loaders.loaded import merged
 from kbench.loaders.naming import find_entry
 from kbench.loaders.opencl import OpenCLKernel
-from kbench.loaders.options import define_option
+from kbench.loaders.options import compiler_options, define_option
 from kbench.loaders.program import Program
 from kbench.loaders.ptx import PtxKernel, with_symbols
 from kbench.loaders.source import read_source
@@ -26,7 +27,7 @@ from kbench.ui.saving.values import write_argument
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class RestoredCuda(CudaKernel):
-    """Built or written by hand. Its `program` is sealed, and is compiled only for what was not saved."""
+    """Built or written by hand. Its `program` is sealed, and compiled only after a change or for a GPU."""
 
     compiled: Mapping[bool, Ptx]
     """By whether it is optimised."""
@@ -41,8 +42,11 @@ class RestoredCuda(CudaKernel):
         sources = {file.name: file.text for file in self.program.files} | {self.file: text}
         program = cuda_program(sources, links_of(self.program), self.options, {} if self.plan else defines)
         kernel = replace(self, source=text, attrs=defines, program=program, compiled={})
-        listing = ptx_stage(kernel.to_ptx(False, ()), 0.0)
-        return replace(kernel, stages=_edited_stages(self, text) + (() if self.plan else (listing,)))
+        if self.plan:
+            return replace(kernel, stages=_edited_stages(self, text))
+        stages = (*_edited_stages(self, text), ptx_stage(kernel.to_ptx(False, ()), 0.0))
+        log = compile_program(program, compiler_options(program.options, False), instances(self.name)).log
+        return replace(kernel, stages=stages, hints=warnings(program, log))
 
     def to_ptx(self, optimized: bool, symbols: Sequence[str]) -> Ptx:
         if saved := self.compiled.get(optimized):
@@ -135,7 +139,10 @@ class RestoredOpenCL(OpenCLKernel):
 def _edited_stages(kernel: Kernel, text: str) -> tuple[Stage, ...]:
     origins: tuple[Origin | None, ...] = () if kernel.plan else source_origins(text, kernel.file)
     earlier = kernel.stages[:-1] if kernel.plan else ()
-    return (*earlier, Stage(kernel.language if kernel.plan else "source", text, 0.0, kernel.language, origins))
+    return (
+        *earlier,
+        Stage(kernel.language if kernel.plan else "source", text, 0.0, kernel.language, origins),
+    )
 
 
 def _refuse_schedule(kernel: Kernel) -> NoReturn:

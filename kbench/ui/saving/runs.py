@@ -106,8 +106,6 @@ def _read_run(saved: schema.Run, reader: Reader, trusted: bool) -> Run:
     kernel = read_kernel(saved.kernel, arguments, reader, trusted)
     if isinstance(saved.kernel, schema.OpenCLKernel):
         job = opencl_job(kernel, arguments, settings, saved.kernel.parameters)
-    elif isinstance(saved.kernel, schema.CudaKernel) and settings.optimized and not saved.kernel.optimized_ptx:
-        raise ValueError("the optimised PTX is missing")
     else:
         job = ptx_job(kernel, arguments, settings)
     outputs = zip(saved.outputs, job.outputs, strict=True)

@@ -149,7 +149,7 @@ class _Kernel(Struct, kw_only=True):
 
 class CudaKernel(_Kernel, tag="cuda"):
     ptx: Ptx
-    optimized_ptx: Ptx | None
+    optimized_ptx: Ptx
     options: list[str]
     includes: dict[str, dict[str, str]]
 

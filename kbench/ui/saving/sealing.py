@@ -19,14 +19,14 @@ _LOGICAL_LINE = re.compile(r"(?:[^\n]*\\\n)*+[^\n]*+")
 _TRIGRAPH = re.compile(r"\?\?(?=[=/])")
 _BLANK = r"[^!-~\n]*+"
 # Compilers differ on whether a blank after the backslash still joins two lines.
-_LOOSE_SPLICE = re.compile(rf"\\{_BLANK}\n")
-# A directive may follow a comment, and may have one before its name.
+_LOOSE_SPLICE = re.compile(r"\\[ \t\f\v]*+\n")
+# A directive may follow a comment, and may have one before its name. Errors quote the file that #line names.
 _INCLUSION = re.compile(
     rf"(?P<before>^|\*/){_BLANK}(?:#|%:){_BLANK}"
-    r'(?:include[ \t]*+(?P<header>"[^"]*+"|<[^<>]*+>)|(?:include|import|embed)\w*|(?=/\*))'
+    r'(?:include[ \t]*+(?P<header>"[^"]*+"|<[^<>]*+>)|(?:include|import|embed|line|\d)\w*|(?=/\*))'
 )
 _LIBRARY_HEADER = re.compile(r'["<](?:[\w+-]+/)*[\w+-]+(?:\.\w+)*[">]', re.ASCII)
-_REFUSAL = '#error "a saved kernel may include only the headers that were saved with it, and those of CUDA"'
+_REFUSAL = '#error "a saved kernel may name only the headers that were saved with it, and those of CUDA"'
 
 
 def sealed_program(
@@ -38,7 +38,9 @@ def sealed_program(
     refused = _refused_option(options)
     files = []
     for name, text in sources.items():
-        links = {header: paths[target] for header, target in includes.get(name, {}).items() if target in paths}
+        links = {
+            header: paths[target] for header, target in includes.get(name, {}).items() if target in paths
+        }
         linked = _sealed(text, links)
         if refused is not None:
             linked = f'#error "a saved kernel may not use the option {_plain(refused)}"\n'
@@ -69,7 +71,7 @@ def _plain(text: str) -> str:
 
 def _refused_option(options: Sequence[str]) -> str | None:
     for option in compiler_options(options, optimized=False):
-        # Most macros go into a header, where only a second line could do harm. nvcc hands the rest to a shell.
+        # Most macros go into a header, where only a second line can do harm. nvcc gives the rest to a shell.
         macro, _ = split_macros([option])
         if not (option.isprintable() if macro else _HARMLESS_OPTION.fullmatch(option)):
             return option

@@ -112,7 +112,9 @@ def _view(saved: schema.Array, buffer: Buffer) -> View:
 def write_arguments(arguments: Arguments, writer: Writer) -> schema.Arguments:
     return schema.Arguments(
         [
-            schema.Buffer(each.size, each.skew, None if each.contents is None else writer.array(each.contents))
+            schema.Buffer(
+                each.size, each.skew, None if each.contents is None else writer.array(each.contents)
+            )
             for each in arguments.buffers
         ],
         [write_argument(value) for value in arguments.values],
@@ -155,7 +157,9 @@ def write_output(comparison: Comparison, writer: Writer) -> schema.Output:
 
 def read_output(saved: schema.Output, view: View, reader: Reader) -> Comparison:
     def tolerance(of: schema.Tolerance) -> Tolerance:
-        rounding = None if of.rounding is None else reader.array(of.rounding, np.dtype(np.float64), view.shape)
+        rounding = (
+            None if of.rounding is None else reader.array(of.rounding, np.dtype(np.float64), view.shape)
+        )
         return Tolerance(of.rtol, of.atol, rounding, tuple(map(tolerance, of.members)))
 
     values = reader.array(saved.values, view.dtype, view.shape)

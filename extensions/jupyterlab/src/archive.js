@@ -1,0 +1,44 @@
+// Reads what the viewer needs from a .kbench file. docs/file-format.md describes the format.
+import { gzipSync, strFromU8, unzipSync } from "fflate";
+
+const VERSION = 1;
+// That of the snapshots which this release's views can show, as in kbench/ui/saving/runs.py.
+const VIEWS_REVISION = 1;
+const MOST_MANIFEST_BYTES = 16 << 20;
+const MOST_TEXT_BYTES = 256 << 20;
+
+function member(archive, wanted, limit) {
+  let found = false;
+  const filter = ({ name, originalSize }) => {
+    if (found || name !== wanted) return false;
+    if (originalSize > limit) throw new Error(`${name} is over the limit of ${limit >> 20} MiB`);
+    found = true;
+    return true;
+  };
+  const members = unzipSync(archive, { filter });
+  if (!found) throw new Error(`it has no ${wanted}`);
+  return members[wanted];
+}
+
+/** The run as plain `text`, and either a `snapshot` for the views or a `notice` of why there is none. */
+export function readSavedRun(archive) {
+  try {
+    const run = JSON.parse(strFromU8(member(archive, "run.json", MOST_MANIFEST_BYTES)));
+    if (run.format !== "kbench") throw new Error("its run.json is of another kind");
+    if (run.version > VERSION) {
+      return { notice: `This file is of version ${run.version}. Upgrade to a newer kbench to open it.` };
+    }
+    const read = (name) => member(archive, name, MOST_TEXT_BYTES);
+    const lines = strFromU8(read(run.kernel.source)).split("\n", 20000);
+    const listing = lines.map((line, at) => `${String(at + 1).padStart(5)}  ${line}`).join("\n");
+    const text = `${strFromU8(read(run.summary))}\n\n${run.kernel.file}\n${listing}`;
+    if (run.views?.revision === VIEWS_REVISION) {
+      return { text, snapshot: gzipSync(read(run.views.data), { level: 0 }) };
+    }
+    return { text };
+  } catch (error) {
+    return {
+      notice: `This file is damaged, or no file of kb.save's (${error.message}). Ask for another copy.`,
+    };
+  }
+}

@@ -1,0 +1,78 @@
+"""Reads the command line. Each command imports what it needs itself, so that --help is quick."""
+
+import argparse
+import sys
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from kbench.cli import commands
+from kbench.cli.check import check
+from kbench.cli.doctor import doctor
+from kbench.core.errors import Error
+
+_FILE = "a Python script that calls kb.run, or a .kbench file"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    parsed, others = parser.parse_known_args(argv)
+    options = vars(parsed)
+    command = options.pop("command")
+    if command is commands.lab:
+        options["jupyter_options"] = others
+    elif others:
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
+    try:
+        return int(command(**options) or 0)
+    except Error as error:
+        print(f"kbench: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+
+
+def _parser() -> argparse.ArgumentParser:
+    # An abbreviation would stop working with the next flag that starts alike.
+    parser = argparse.ArgumentParser(
+        prog="kbench", description="Find out why a GPU kernel gives wrong numbers.", allow_abbrev=False
+    )
+    parser.add_argument("--version", action="version", version=f"kbench {version('kernel-workbench')}")
+    choices = parser.add_subparsers(required=True, metavar="command")
+
+    def add(command: Callable[..., int | None], epilog: str | None = None) -> argparse.ArgumentParser:
+        purpose = command.__doc__
+        added = choices.add_parser(
+            command.__name__, help=purpose, description=purpose, epilog=epilog, allow_abbrev=False
+        )
+        added.set_defaults(command=command)
+        return added
+
+    add(commands.demo).add_argument(
+        "-o", "--output", type=Path, default=Path("kbench-demo.html"), help="default: %(default)s"
+    )
+
+    add(commands.lab, "Other options, such as --port=8890, go to JupyterLab.").add_argument(
+        "--folder",
+        type=Path,
+        default=Path("kbench-notebooks"),
+        help="where your copy of the notebooks goes; none is ever overwritten (default: %(default)s)",
+    )
+
+    each = add(check, "The exit status is 0 if all runs pass, 1 for findings, and 2 if the script fails.")
+    each.add_argument("file", type=Path, help=_FILE)
+    each.add_argument("--json", action="store_true", dest="as_json", help="print the results as JSON")
+    each.add_argument("--report", type=Path, metavar="HTML", help="also write what `kbench report` would")
+
+    shown = "Of a script's runs it takes the first that fails, or else the last."
+    each = add(commands.report, shown)
+    each.add_argument("file", type=Path, help=_FILE)
+    each.add_argument("-o", "--output", type=Path, help="default: the file's name with .html, in this folder")
+
+    each = add(commands.serve, shown)
+    each.add_argument("file", type=Path, help=_FILE)
+    each.add_argument("--port", type=int, default=0, help="default: any that is free")
+    each.add_argument("--no-browser", action="store_true", help="only print the address")
+
+    add(doctor, "The exit status is 1 if the emulator does not work.")
+    return parser

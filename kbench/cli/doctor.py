@@ -1,0 +1,97 @@
+"""`kbench doctor`. Each check returns what it found, or raises an Error that says what is missing."""
+
+import platform
+import textwrap
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import kbench
+from kbench.core.errors import Error
+
+if TYPE_CHECKING:
+    from kbench.core.run import Backend
+
+_CUDA = "__global__ void one(float* y) { y[0] = 1; }"
+_OPENCL = "__kernel void one(__global float* y) { y[0] = 1; }"
+
+
+def doctor() -> int:
+    """List the compilers and devices, and what is missing."""
+    print(
+        f"kbench {version('kernel-workbench')}, Python {platform.python_version()}, {platform.platform()}\n"
+    )
+    checks = {
+        "NVRTC": _nvrtc,
+        "emulator": lambda: f"the {_try('emulator')} ran a kernel, with llvmlite {version('llvmlite')}",
+        "CUDA headers": _headers,
+        "nvcc": _nvcc,
+        "GPU": lambda: _try("cuda"),
+        "OpenCL": lambda: _try("opencl"),
+        "Triton": _triton,
+        "JupyterLab": _jupyterlab,
+    }
+    missing = []
+    for name, check in checks.items():
+        try:
+            state, text = "ok", check()
+        except (Error, ImportError, OSError) as error:
+            state, text = "missing", str(error)
+            missing.append(name)
+        head = f"{state:8} {name:13} "
+        lines = textwrap.wrap(text, 110 - len(head), break_long_words=False, break_on_hyphens=False)
+        print(head + f"\n{' ' * len(head)}".join(lines), flush=True)
+    if "emulator" in missing:
+        print("\nkbench cannot check kernels until the emulator works.")
+        return 1
+    print("\nkbench can check kernels here." + (" What is missing is optional." if missing else ""))
+    return 0
+
+
+def _try(backend: "Backend") -> str:
+    """The name of the device, once it has run a kernel."""
+    kernel = kbench.from_opencl(_OPENCL) if backend == "opencl" else kbench.from_cuda(_CUDA)
+    run = kbench.run(kernel, kbench.out(1, "float32"), grid=1, block=1, backend=backend)
+    if not run.ok or run.outputs[0][0] != 1:
+        raise Error(f"{run.device} does not run a trivial kernel correctly: {run}")
+    return str(run.device)
+
+
+def _nvrtc() -> str:
+    from kbench.loaders.nvrtc import nvrtc_version
+
+    return ".".join(map(str, nvrtc_version()))
+
+
+def _headers() -> str:
+    from kbench.loaders.headers import toolkit_folders
+
+    folders = toolkit_folders()
+    for header in ("cuda_fp16.h", "cuda/std/limits", "crt/mma.h"):
+        if not any(Path(folder, header).exists() for folder in folders):
+            raise Error(f"There is no {header}. pip install 'cuda-toolkit[cccl,cudart,crt]' brings it.")
+    return folders[0]
+
+
+def _nvcc() -> str:
+    from kbench.loaders.nvcc import find_nvcc
+
+    if path := find_nvcc():
+        return path
+    raise Error("Only a .cu file with host code, such as main, needs it. It comes with the CUDA toolkit.")
+
+
+def _triton() -> str:
+    try:
+        return version("triton")
+    except PackageNotFoundError:
+        raise Error("Only kb.from_triton needs it: pip install triton.") from None
+
+
+def _jupyterlab() -> str:
+    from jupyter_core.paths import jupyter_path
+
+    found = version("jupyterlab")
+    if not any(Path(folder, "kbench-jupyterlab").is_dir() for folder in jupyter_path("labextensions")):
+        raise Error(f"{found} lacks the viewer for .kbench files. Install kbench again, in its environment.")
+    return f"{found}, with the viewer for .kbench files"

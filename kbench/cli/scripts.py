@@ -1,0 +1,101 @@
+"""Runs a user's script, and sees each run that it makes."""
+
+import contextlib
+import functools
+import runpy
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import kbench
+from kbench.core.errors import Error
+
+if TYPE_CHECKING:
+    from kbench.core.run import Run
+
+# Only the script's own calls go through these names: the trials of a sweep, say, do not.
+_WATCHED = ("run", "rerun", "compare", "probe")
+
+
+class Choice:
+    """Keeps the one run that is worth showing, since all of a script's may not fit in memory."""
+
+    run: "Run | None" = None
+
+    def offer(self, run: "Run") -> None:
+        if self.run is None or self.run.ok:
+            self.run = run
+
+
+def is_script(file: Path) -> bool:
+    """Anything else is only ever loaded, so that no saved file is run as Python by mistake."""
+    return file.suffix == ".py"
+
+
+def run_to_show(file: Path) -> "Run":
+    if not is_script(file):
+        return kbench.load(file)
+    choice = Choice()
+    problem = run_script(file, choice.offer)
+    if choice.run is None or (problem and choice.run.ok):
+        raise Error(problem)
+    return choice.run
+
+
+def run_script(script: Path, see: Callable[["Run"], None]) -> str | None:
+    """Run it as `python script` would, and return what went wrong, if anything did."""
+    if not script.is_file():
+        raise Error(f"There is no file {script}. Name a Python script or a .kbench file.")
+    seen = []
+
+    def count(run: "Run") -> None:
+        seen.append(run.ok)
+        see(run)
+
+    try:
+        with _as_main(script), _watching(count):
+            runpy.run_path(str(script), run_name="__main__")
+    except SystemExit as stop:
+        if stop.code not in (None, 0):
+            return f"{script} exited with {stop.code!r}."
+    except Exception as error:
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_code.co_filename != str(script):
+            frames = frames.tb_next
+        traceback.print_exception(type(error), error, frames)
+        return f"{script} stopped with {type(error).__name__}, so any later kernels did not run."
+    return None if seen else f"{script} ran no kernel. It must call kb.run when it is run as a script."
+
+
+@contextlib.contextmanager
+def _as_main(script: Path) -> Iterator[None]:
+    argv, path = sys.argv, sys.path[:]
+    sys.argv = [str(script)]
+    sys.path.insert(0, str(script.resolve().parent))
+    try:
+        with contextlib.chdir(Path.cwd()):  # Paths on the command line must outlast the script's own chdir.
+            yield
+    finally:
+        sys.argv, sys.path[:] = argv, path
+
+
+@contextlib.contextmanager
+def _watching(see: Callable[["Run"], None]) -> Iterator[None]:
+    def watched(function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def call(*args: Any, **options: Any) -> Any:
+            result = function(*args, **options)
+            for run in [result] if isinstance(result, kbench.Run) else result:
+                see(run)
+            return result
+
+        return call
+
+    originals = {name: getattr(kbench, name) for name in _WATCHED}
+    vars(kbench).update({name: watched(function) for name, function in originals.items()})
+    try:
+        yield
+    finally:
+        vars(kbench).update(originals)

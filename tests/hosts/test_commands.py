@@ -1,0 +1,140 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from playwright.sync_api import expect
+
+import kbench as kb
+from kbench.cli import main
+from kbench.cli.commands import copy_notebooks
+from tests.ui.browsing import serving, type_into
+from tests.ui.runs import scaled
+
+OPENING = "import kbench as kb\nfrom tests.ui.runs import scaled\n"
+
+
+@pytest.fixture
+def script(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def write(body):
+        (tmp_path / "my kernels.py").write_text(OPENING + body)
+        return "my kernels.py"
+
+    return write
+
+
+def test_demo_names_the_fault_and_writes_its_report(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main(["demo"]) == 0
+    printed = capsys.readouterr().out
+    assert "uninitialized" in printed and "total[3]" in printed
+    assert str(tmp_path / "kbench-demo.html") in printed
+    assert "total[3]" in (tmp_path / "kbench-demo.html").read_text("utf-8")
+
+
+def test_a_report_that_cannot_be_written_is_a_plain_error(tmp_path, capsys):
+    assert main(["demo", "--output", str(tmp_path / "missing" / "report.html")]) == 2
+    assert "Cannot write the report" in capsys.readouterr().err
+
+
+def test_the_users_notebooks_are_never_overwritten(tmp_path):
+    tour = copy_notebooks(tmp_path)[0]
+    assert tour.name == "01_tour.ipynb"
+    tour.write_text("my work")
+    assert copy_notebooks(tmp_path)[0].read_text() == "my work"
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "words"),
+    [
+        ("scaled(8); scaled(9)", 0, "2 passed, 0 failed"),
+        ("if __name__ == '__main__': scaled(8); raise SystemExit", 0, "1 passed"),
+        ("scaled(8, spoiled=1); scaled(8)", 1, "kernel.cu:4: mismatch"),
+        ("scaled(8, spoiled=1).assert_ok()", 1, "0 passed, 1 failed"),
+        ("from kbench import rerun; rerun(scaled(8), attrs={'SKIPPED': 1})", 1, "1 passed, 1 failed"),
+        ("kb.sweep(scaled(8), {'SKIPPED': [-1, 1]})", 0, "1 passed, 0 failed"),
+        (
+            "import numpy as np; x = np.ones(4, 'f4')\n"
+            "kb.probe(kb.run(kb.build(lambda x: np.exp(x) / np.exp(x).sum(), x), x))",
+            1,
+            "nonfinite",
+        ),
+        ("", 2, "ran no kernel"),
+        ("scaled(8); 1 / 0", 2, 'File "my kernels.py", line 3'),
+        ("scaled(8); raise SystemExit(3)", 2, "exited with 3"),
+        ("def (", 2, "SyntaxError"),
+    ],
+)
+def test_check(script, capsys, body, status, words):
+    assert main(["check", script(body)]) == status
+    assert words in "".join(capsys.readouterr())
+
+
+def test_check_gives_json_and_the_report_of_the_first_failure(script, tmp_path, capsys):
+    (tmp_path / "beside.py").write_text("WRONG = 5")
+    body = (
+        "import beside, os; print('noise'); os.chdir('..'); scaled(8); scaled(8, beside.WRONG); scaled(8, 6)"
+    )
+    assert main(["check", script(body), "--json", "--report", "found.html"]) == 1
+    result = json.loads(capsys.readouterr().out)
+    assert (result["ok"], result["error"], [run["ok"] for run in result["runs"]]) == (
+        False,
+        None,
+        [True, False, False],
+    )
+    finding = result["runs"][1]["findings"][0]
+    assert finding.pop("message").startswith("1 of the 8 elements of y is wrong; y[5]")
+    assert finding == {
+        "kind": "mismatch",
+        "file": "kernel.cu",
+        "line": 4,
+        "block": [0, 0, 0],
+        "thread": [5, 0, 0],
+        "count": 1,
+    }
+    assert "y[5]" in (tmp_path / "found.html").read_text("utf-8")
+
+
+def test_a_saved_run_is_checked_and_reported(script, tmp_path):
+    kb.save(scaled(8, spoiled=5), "bad.kbench")
+    assert (main(["check", "bad.kbench"]), main(["report", "bad.kbench"])) == (1, 0)
+    assert "y[5]" in (tmp_path / "bad.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("command", ["check", "report", "serve"])
+def test_only_a_py_file_is_run_as_python(script, tmp_path, capsys, command):
+    (tmp_path / "sent.kbench").write_text("open('made', 'w')")
+    assert [main([command, name]) for name in ("sent.kbench", "missing.py", script(""))] == [2, 2, 2]
+    assert not (tmp_path / "made").exists()
+    errors = capsys.readouterr().err
+    assert all(words in errors for words in ("damaged", "no file missing.py", "ran no kernel"))
+
+
+def test_doctor_says_what_is_missing_and_how_to_get_it(capsys, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    assert main(["doctor"]) == 0
+    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert any(line.startswith("ok emulator") for line in lines)
+    assert any(line.startswith("missing nvcc") and "CUDA toolkit" in line for line in lines)
+
+
+def test_doctor_fails_without_the_compiler():
+    code = "import sys; sys.modules['cuda'] = None; from kbench.cli import main; sys.exit(main(['doctor']))"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (1, "")
+    assert "cannot check kernels" in done.stdout
+
+
+@pytest.mark.browser
+def test_serve_reruns_a_saved_run(visit, tmp_path):
+    kb.save(scaled(8, spoiled=5), tmp_path / "bad.kbench")
+    with serving(
+        ["-c", "from kbench.cli import main; main()", "serve", "bad.kbench", "--no-browser"], tmp_path
+    ) as url:
+        page = visit.open(url)
+        expect(page.locator(".badge")).to_have_text("Failed")
+        type_into(page, "SPOILED", "-1")
+        expect(page.locator(".badge")).to_have_text("Passed")
+        page.close()
