@@ -8,12 +8,12 @@ from typing import Any
 
 from kbench.compiler.attributes import merged, read_options
 from kbench.compiler.direct import launch
-from kbench.compiler.front_end import Argument, FrontEnd, read_examples
+from kbench.compiler.front_end import Argument, read_examples
 from kbench.compiler.ir.program import Program
 from kbench.compiler.pipeline import PIPELINE, Pass, run_passes
 from kbench.compiler.printers.printing import print_program
 from kbench.compiler.schedule.choices import chosen_attributes
-from kbench.compiler.tracing.trace import trace
+from kbench.compiler.tracing.trace import enter
 from kbench.core.errors import Error
 from kbench.core.findings import Origin
 from kbench.core.kernel import Kernel
@@ -40,7 +40,7 @@ class BuiltKernel(Kernel):
         return build(self.function, *examples, attrs=self.asked, passes=self.passes)
 
     def __call__(self, *args: Any) -> Any:
-        """Run on CuPy or PyTorch arrays where they lie, with no checks, and return arrays of the same kind."""
+        """Run on CuPy or PyTorch arrays where they lie, unchecked, and return the same kind of array."""
         return launch(self, args)
 
     def _edited(self, source: str) -> "BuiltKernel":
@@ -78,11 +78,7 @@ def _build(
     passes: tuple[Pass, ...],
 ) -> BuiltKernel:
     options = read_options(asked)
-    entry = (
-        function.enter(arguments, options)
-        if isinstance(function, FrontEnd)
-        else trace(function, arguments, options)
-    )
+    entry = enter(function, arguments, options)
     stages = (*entry.stages, *run_passes(entry.ir, passes))
     programs: list[Program] = [stage.ir for stage in stages if isinstance(stage.ir, Program)]
     program = programs[-1]

@@ -48,7 +48,8 @@ class Entry:
 class FrontEnd(Protocol):
     """A function that knows its own way into the IR. Any other is traced."""
 
-    def enter(self, arguments: Sequence[Argument], options: Options) -> Entry: ...
+    def enter(self, arguments: Sequence[Argument], options: Options, /, *args: Any, **keywords: Any) -> Entry:
+        """`args` and `keywords` are what `functools.partial` has bound."""
 
 
 def read_examples(function: Callable[..., Any], examples: Sequence[Any]) -> tuple[Argument, ...]:

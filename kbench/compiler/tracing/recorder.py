@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from contextvars import ContextVar
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, TypeVar
 
 from kbench.compiler.dtypes import SUPPORTED, DType
 from kbench.compiler.graph.nodes import LEAVES, Node
@@ -12,6 +12,8 @@ from kbench.core.errors import UnsupportedError
 from kbench.core.findings import Hint, Origin
 
 MAX_OPERATIONS = 5000
+
+T = TypeVar("T")
 
 
 class Recorder:
@@ -49,6 +51,17 @@ class Recorder:
 
 
 RECORDER: ContextVar[Recorder] = ContextVar("recorder")
+
+
+def recorded(origin: Origin, make: Callable[[], T]) -> T:
+    """Lets the compiler itself use the tracer's rules. New nodes come from `origin`."""
+    recorder = Recorder(origin, lambda _: None)
+    recorder.caller = inspect.currentframe()
+    token = RECORDER.set(recorder)
+    try:
+        return make()
+    finally:
+        RECORDER.reset(token)
 
 
 def is_library(frame: FrameType) -> bool:

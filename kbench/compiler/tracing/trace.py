@@ -5,6 +5,7 @@ import time
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import kbench.compiler.tracing.functions  # noqa: F401  (It fills the table of NumPy functions.)
@@ -12,6 +13,7 @@ from kbench.compiler.attributes import Options
 from kbench.compiler.front_end import (
     Argument,
     Entry,
+    FrontEnd,
     definition,
     function_code,
     function_name,
@@ -23,6 +25,14 @@ from kbench.compiler.tracing.recorder import RECORDER, Recorder, is_library
 from kbench.compiler.tracing.traced import Traced, last_node, node_of
 from kbench.core.errors import Error
 from kbench.core.findings import Origin
+
+
+def enter(function: Callable[..., Any], arguments: Sequence[Argument], options: Options) -> Entry:
+    """Through the function's own front end, or else by tracing it."""
+    bound = partial(function)
+    if isinstance(bound.func, FrontEnd):
+        return bound.func.enter(arguments, options, *bound.args, **bound.keywords)
+    return trace(function, arguments, options)
 
 
 def trace(function: Callable[..., Any], arguments: Sequence[Argument], options: Options) -> Entry:
