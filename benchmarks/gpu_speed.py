@@ -184,7 +184,8 @@ def main():
     print(f"{torch.cuda.get_device_name()}, copy {speed / 1e6:.2f} TB/s; times in microseconds")
     compile_column = "" if options.no_compile else " | torch.compile"
     print(
-        f"work | floor | kbench from Python | kbench | PyTorch | CuPy{compile_column} | best peer / kbench | kbench / floor"
+        f"work | floor | kbench from Python | kbench | PyTorch | CuPy{compile_column} "
+        "| best peer / kbench | kbench / floor"
     )
     ratios = [measure(row, speed, not options.no_compile) for row in MEMORY_BOUND]
     print(f"Against the best peer: geometric mean {geometric_mean(ratios):.2f}, least {min(ratios):.2f}")

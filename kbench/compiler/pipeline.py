@@ -102,7 +102,8 @@ def _check_order(passes: Sequence[Pass]) -> None:
 def _checked(result: Any, step: Pass, expected: type[Graph | Program]) -> Graph | Program:
     if not isinstance(result, expected):
         raise Error(
-            f"The pass {pass_name(step)} returned {type(result).__name__}. It must return a {expected.__name__}."
+            f"The pass {pass_name(step)} returned {type(result).__name__}. "
+            f"It must return a {expected.__name__}."
         )
     if isinstance(result, Program) and (defect := next(defects(result), None)):
         raise Error(

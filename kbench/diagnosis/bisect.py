@@ -35,7 +35,8 @@ class Culprit(Stage):
     """The failing run of this very stage, for stages that run as CUDA."""
 
     def __str__(self) -> str:
-        return f"The first wrong stage is {self.name}.\n{textwrap.indent(self.reason, '  ')}\n\n{self.diff}".rstrip()
+        reason = textwrap.indent(self.reason, "  ")
+        return f"The first wrong stage is {self.name}.\n{reason}\n\n{self.diff}".rstrip()
 
     def __repr__(self) -> str:
         return f"<Stage {self.position}, {self.name}: {self.reason.splitlines()[0]}>"
@@ -53,7 +54,7 @@ class _Failure:
 def bisect(run: Run, *, progress: Progress | None = None) -> Culprit | None:
     """The stage from which on a built kernel is wrong, with its diff. None if `run` is ok.
 
-    Graphs are evaluated in NumPy and loops on the checking emulator, on the run's inputs and to its tolerance.
+    Graphs are evaluated in NumPy and loops on the checking emulator, with the run's inputs and tolerance.
     """
     kernel = run.kernel
     if not isinstance(kernel, BuiltKernel):

@@ -108,7 +108,7 @@ class Drawing:
     def array(self, shape, dtype=None):
         dtype = np.dtype(dtype or self.random.choice(WHOLE if self.whole else FLOATS))
         if dtype.kind in "biu":
-            low, high = (0, 2) if dtype == bool else (0 if dtype.kind == "u" else -9, 10)
+            low, high = (0, 2) if dtype.kind == "b" else (0 if dtype.kind == "u" else -9, 10)
             return self.argument(self.rng.integers(low, high, shape).astype(dtype))
         return self.argument(self.rng.standard_normal(shape).astype(dtype))
 

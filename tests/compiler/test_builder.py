@@ -53,9 +53,9 @@ def test_the_source_has_the_users_names_and_no_dead_guard():
 
 
 def test_names_that_c_cannot_take():
-    def main(float, threadIdx, σ, NULL):  # noqa: PLC2401
+    def main(float, threadIdx, σ, NULL):
         int = float + threadIdx
-        expf = np.exp(int) * σ  # noqa: RUF001
+        expf = np.exp(int) * σ
         tx = i = expf.sum(1, keepdims=True) + NULL
         return int / (1 + tx * i)
 

@@ -1,6 +1,7 @@
 """Each attribute really decides the loops and the launch."""
 
 import re
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -27,9 +28,7 @@ from tests.execution.devices import require
 def changed_by(kernel):
     """The passes whose effect shows in the stages."""
     stages = kernel.stages
-    return {
-        stage.name for before, stage in zip(stages, stages[1:], strict=False) if stage.text != before.text
-    }
+    return {stage.name for before, stage in pairwise(stages) if stage.text != before.text}
 
 
 def test_a_thread_for_each_of_1001_elements():
@@ -117,6 +116,14 @@ def test_a_reduction_can_be_kept_in_one_thread(name):
     )
 
 
+def test_threads_bound_to_a_row_that_may_not_share_it_each_reduce_it_all():
+    run = checked(
+        lambda x: (softmax(x), x * 2), normal(2, 101), bind_thread="101", enable_akg_reduce_lib=False
+    )
+    assert not re.search("__shfl|__shared__", run.kernel.source)
+    np.testing.assert_array_equal(kb.writers(run).thread[0], np.arange(101))
+
+
 @pytest.mark.parametrize(("atomic", "launches"), [(False, 2), (True, 1)])
 def test_a_long_sum_is_split_across_blocks(atomic, launches):
     kernel = checked(np.sum, normal(200_000), enable_atomic_add=atomic).kernel
@@ -187,7 +194,6 @@ def test_fast_math_is_off_unless_asked_for():
         ({"unroll@3": 2}, "names launch 3"),
         ({"cache": "shared"}, "bytes of shared memory"),
         ({"cache": "registers", "bind_thread": "32"}, "625 elements in registers"),
-        ({"bind_thread": "64", "thread_reduction": False}, "must stay in one thread"),
     ],
 )
 def test_an_impossible_schedule_names_its_cause_and_a_cure_that_works(attrs, cause):

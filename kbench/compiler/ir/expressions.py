@@ -67,7 +67,7 @@ class Buffer:
     contents: bytes = field(default=b"", repr=False, compare=False)
     """The elements of a buffer in the space `constant`."""
     axes: tuple[Var, ...] = ()
-    """Until loops are bound, an on-chip buffer with one element per point of these axes is indexed by them."""
+    """Before binding, an on-chip buffer with one element per point of these axes is indexed by them."""
     padding: int = 0
     """Elements that binding adds to each row of a shared buffer, against bank conflicts."""
     owned: bool = False

@@ -63,6 +63,8 @@ class Nest:
     scheduled: bool = False
     unroll: int = 1
     cache: str = "none"
+    repeats_reductions: bool = False
+    """Each thread of a row reduces all of it by itself, rather than its own share."""
     wide: bool = False
     """Its indices need 64 bits."""
     auxiliary: bool = False
@@ -79,7 +81,8 @@ class Nest:
     @property
     def binding_order(self) -> tuple[Axis, ...]:
         """The axis on x, the axis on y, then those that share z."""
-        return tuple(sorted(self.axes[::-1], key=lambda axis: axis.role == "contracted"))
+        innermost_first = self.axes[::-1]
+        return tuple(sorted(innermost_first, key=lambda axis: axis.role == "contracted"))
 
     @property
     def block(self) -> Dim3:

@@ -48,7 +48,7 @@ class AtomicAdd(Statement):
 
 @dataclass(frozen=True, slots=True)
 class Copy(Statement):
-    """Move `count` consecutive elements in one access. Both ends are aligned to its size, 16 bytes at most."""
+    """Move `count` consecutive elements in one access. Both ends are aligned to it, 16 bytes at most."""
 
     target: Load
     source: Load

@@ -1,8 +1,7 @@
 """Walk and rewrite statements without naming every kind."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import fields, replace
-from functools import cache
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from kbench.compiler.dtypes import INDEX
@@ -22,7 +21,7 @@ from kbench.compiler.ir.statements import (
 S = TypeVar("S", bound=Statement)
 
 _BODIES = ("body", "orelse")
-_BINDINGS = ("var", "axes")
+_NO_OPERANDS = frozenset([*_BODIES, "var", "axes", "origin"])
 
 
 def bodies(statement: Statement) -> list[Body]:
@@ -56,7 +55,7 @@ def rewrite_statements(body: Body, rule: Callable[[Statement], Iterable[Statemen
 
 def expressions(statement: Statement) -> list[Expr]:
     """The statement's own expressions, with the places that it writes."""
-    values = (getattr(statement, name) for name in _operand_fields(statement.__class__))
+    values = (getattr(statement, name) for name in _operand_fields(statement))
     items = (item for value in values for item in (value if isinstance(value, tuple) else [value]))
     return [item for item in items if isinstance(item, Expr)]
 
@@ -67,7 +66,7 @@ def with_expressions(statement: S, change: Callable[[Expr], Expr]) -> S:
             return tuple(map(changed, value))
         return change(value) if isinstance(value, Expr) else value
 
-    names = _operand_fields(statement.__class__)
+    names = _operand_fields(statement)
     return replace(statement, **{name: changed(getattr(statement, name)) for name in names})
 
 
@@ -132,6 +131,5 @@ def index_definitions(body: Body) -> dict[Var, Expr]:
     return definitions
 
 
-@cache
-def _operand_fields(kind: Any) -> tuple[str, ...]:
-    return tuple(each.name for each in fields(kind) if each.name not in (*_BODIES, *_BINDINGS, "origin"))
+def _operand_fields(statement: Statement) -> list[str]:
+    return [name for name in statement.__dataclass_fields__ if name not in _NO_OPERANDS]

@@ -22,7 +22,7 @@ MAX_INLINED = 24
 
 
 class NestBuilder(Elements):
-    """The first root decides the axes. Others can join if their shape is the root's, a row's or the nest's."""
+    """The first root decides the axes. Others join if their shape is the root's, a row's or the nest's."""
 
     def __init__(self, root: Node, memory: Memory, names: Names) -> None:
         self._root, self._names = root, names
@@ -78,14 +78,7 @@ class NestBuilder(Elements):
         else:
             value = self.element(node.args[0], point, node.origin)
         kind = "sum" if node.op == "matmul" else node.op
-        source = node.args[0].viewed().name
-        name = node.name or (
-            f"{source}_{kind}"
-            if source and node.op != "matmul"
-            else "total"
-            if kind == "sum"
-            else f"running_{kind}"
-        )
+        name = _accumulator_name(node)
         if kind.startswith("arg"):
             position = simplified(
                 flatten(axis_vars(self._inner), [a.extent for a in self._inner]), self.ranges
@@ -155,6 +148,15 @@ class NestBuilder(Elements):
         values: dict[Var, Expr] = dict(real)
         renamed = [Let(real[let.var], substitute(let.value, values), origin=let.origin) for let in lets]
         return renamed, [_substituted(effect, values) for effect in effects]
+
+
+def _accumulator_name(reduction: Node) -> str:
+    if reduction.name or reduction.op == "matmul":
+        return reduction.name or "product"
+    source = reduction.args[0].viewed()
+    while source.op == "cast" and not source.name:
+        source = source.args[0].viewed()
+    return f"{source.name or 'running'}_{reduction.op}"
 
 
 def _substituted(statement: Statement, values: dict[Var, Expr]) -> Statement:

@@ -96,7 +96,7 @@ class _Binder:
     def __init__(self, nest: Nest) -> None:
         self._nest = nest
         self._threads, self._blocks = thread_coordinates(nest), block_coordinates(nest)
-        self._unrolled = next((axis for axis in nest.unrolling_order if axis.steps > 1), None)
+        self._unrolled = next((axis.var for axis in nest.unrolling_order if axis.steps > 1), None)
         self._filled: set[Buffer] = set()
         """On-chip buffers that hold a value even for points outside the arrays."""
 
@@ -112,7 +112,9 @@ class _Binder:
             case Each():
                 return self._each(statement)
             case Declare(buffer) if buffer.axes:
-                return (replace(statement, buffer=self._element(buffer, self._offsets()).buffer),)
+                return (
+                    replace(statement, buffer=self._element(buffer, self._offsets(self._nest.axes)).buffer),
+                )
         return (statement,)
 
     def _tiles(self, tiles: Tiles) -> Body:
@@ -121,7 +123,7 @@ class _Binder:
         for axis in axes:
             first, count = self._blocks[axis.var], Const(axis.tiles)
             body = (For(_part(axis, "tile"), first, count, axis.blocks, body, origin=tiles.origin),)
-        if any(axis.inner and axis.threads > 1 for axis in axes):
+        if any(axis.inner and axis.threads > 1 for axis in axes) and not self._nest.repeats_reductions:
             combines = tuple(
                 Combine(each.kind, each.targets, origin=each.origin) for each in find(tiles.body, Reduce)
             )
@@ -141,28 +143,38 @@ class _Binder:
         is_row = len(each.axes) == len(nest.outer)
         if in_registers and is_row:
             self._filled |= {load.buffer for load in writes(each.body)}
-        body = self._relocated(each.body, self._offsets())
-        for axis in nest.binding_order:
+        order, body = nest.binding_order, each.body
+        if nest.repeats_reductions and find(body, Reduce):
+            order = tuple(replace(axis, threads=1) if axis.inner else axis for axis in order)
+            body = tuple(
+                self._once(statement) if isinstance(statement, Assign) else statement for statement in body
+            )
+        body = self._relocated(body, self._offsets(order))
+        for axis in order:
             if axis.var in each.axes:
                 in_array, in_tile = axis.inner or not harmless, axis.inner or not in_registers
                 body = self._points(axis, body, each.origin, in_array=in_array, in_tile=in_tile)
         if nest.inner and is_row and any(load.buffer.space == "global" for load in writes(each.body)):
-            first = [thread_rank(nest, nest.inner)]
-            if not find(nest.body, Reduce):
-                first += [self._blocks[axis.var] for axis in nest.inner]
-            return (If(all_of(call("equal", at, 0) for at in first), body, origin=each.origin),)
+            return (self._once(*body),)
         return body
+
+    def _once(self, *body: Statement) -> If:
+        """`body` in just one of the threads that share a row."""
+        ranks = [thread_rank(self._nest, self._nest.inner)]
+        if not find(self._nest.body, Reduce):  # Otherwise each block has a part of its own to store.
+            ranks += [self._blocks[axis.var] for axis in self._nest.inner]
+        return If(all_of(call("equal", rank, 0) for rank in ranks), body, origin=body[-1].origin)
 
     def _offset(self, axis: Axis) -> Expr:
         """Where in its tile the thread's current vector starts."""
-        return (_part(axis, "step") * axis.threads + self._threads[axis.var]) * axis.vector
+        thread = self._threads[axis.var] if axis.threads > 1 else ZERO
+        return (_part(axis, "step") * axis.threads + thread) * axis.vector
 
-    def _offsets(self) -> dict[Var, Expr]:
-        axes = self._nest.axes
+    def _offsets(self, axes: Sequence[Axis]) -> dict[Var, Expr]:
         return {a.var: self._offset(a) + (_part(a, "lane") if a.vector > 1 else ZERO) for a in axes}
 
     def _points(self, axis: Axis, body: Body, origin: Origin, *, in_array: bool, in_tile: bool) -> Body:
-        """`body` for each of the thread's points along `axis`, guarded to stay in the array and in the tile."""
+        """`body` for each of the thread's points along `axis`, guarded to stay in array and tile."""
         start = _part(axis, "tile") * axis.tile + self._offset(axis)
         first = _part(axis, "first") if axis.vector > 1 else axis.var
         ragged = in_array and (axis.skew is not None or axis.extent % axis.vector != 0)
@@ -186,7 +198,7 @@ class _Binder:
             )
         body = (Let(first, start, origin=origin), *_guarded(guards, body, origin))
         loop = For(_part(axis, "step"), ZERO, Const(axis.steps), 1, body, origin=origin)
-        return (*preamble, replace(loop, kind="unrollable") if axis == self._unrolled else loop)
+        return (*preamble, replace(loop, kind="unrollable") if axis.var == self._unrolled else loop)
 
     def _cooperative(self, each: Each) -> Body:
         nest, origin = self._nest, each.origin

@@ -7,8 +7,8 @@ from kbench.compiler.graph.nodes import Graph, Node
 def divide_once(graph: Graph) -> Graph:
     """Where many float16 values share a divisor, multiply them by its reciprocal.
 
-    The arithmetic will be float32, in which the extra rounding vanishes and the reciprocal of a float16 cannot
-    overflow. Other types lack that room, so they get this only with `fast_math`.
+    The arithmetic will be float32, in which the extra rounding vanishes and the reciprocal of a float16
+    cannot overflow. Other types lack that room, so they get this only with `fast_math`.
     """
 
     def rule(node: Node) -> Node:

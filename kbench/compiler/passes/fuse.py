@@ -45,7 +45,7 @@ def _with_distinct_outputs(graph: Graph) -> Graph:
 
 
 def _worth_storing(graph: Graph) -> set[Node]:
-    """Operands of reductions that hold more work than the reduction itself, or that a product would repeat."""
+    """Operands of reductions that hold more work than the reduction, or that a product would repeat."""
     stored = {node for node in graph.nodes if node.op == "scatter_add"}
     work: dict[Node, int] = {}
     costly: dict[Node, bool] = {}
@@ -66,7 +66,7 @@ def _worth_storing(graph: Graph) -> set[Node]:
 
 
 def _settle(graph: Graph, stored: set[Node]) -> tuple[list[list[Node]], Counter[Node]]:
-    """Group until no more gets stored. Returns the groups, last launch first, and the reductions they hold."""
+    """Group until no more gets stored. Returns the groups, last launch first, and their reductions."""
     while True:
         before = len(stored)
         result = _group(graph, stored)

@@ -9,7 +9,7 @@ from kbench.compiler.schedule.reuse import oriented
 
 
 def lower_to_loops(graph: Graph) -> Program:
-    """Write the loops of each launch: one pass along the row for each round of reductions, one for results."""
+    """Write the loops of each launch: one sweep of the row for each round of reductions, one for results."""
     groups: dict[int, list[Node]] = defaultdict(list)
     for node in reversed(graph.nodes):
         if node.launch is not None:

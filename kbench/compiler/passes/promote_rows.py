@@ -13,13 +13,12 @@ def promote_rows(program: Program) -> Program:
 
     Loads get a sweep of their own, so that all of a thread's are in flight before it waits for the first.
     """
-    nests = (
-        _promote(nest) if nest.cache != "none" and len(nest.sweeps) > 1 else nest for nest in program.nests
-    )
-    return replace(program, nests=tuple(nests))
+    return replace(program, nests=tuple(map(_promote, program.nests)))
 
 
 def _promote(nest: Nest) -> Nest:
+    if nest.cache == "none" or len(nest.sweeps) < 2 or nest.repeats_reductions:
+        return nest
     axes = axis_vars(nest.axes)
     declarations: list[Statement] = []
     loads: list[Statement] = []

@@ -13,7 +13,7 @@ from kbench.compiler.schedule.scheduling import real_axes, schedule
 
 
 def split_reductions(program: Program) -> Program:
-    """Where several blocks share a row, end the launch after each reduction, as blocks cannot wait for each other.
+    """Where several blocks share a row, end the launch after each reduction: blocks cannot wait for it.
 
     Each block stores its part and a small launch reduces the parts; with `enable_atomic_add`, sums go
     straight into zeroed memory. What was left of the row follows in a launch of its own.

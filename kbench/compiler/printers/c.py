@@ -25,7 +25,7 @@ from kbench.compiler.ir.expressions import (
 )
 from kbench.compiler.ir.indices import simplified
 from kbench.compiler.ir.program import Nest, Program
-from kbench.compiler.ir.traversal import accesses, assigned, expressions, find, walk, writes
+from kbench.compiler.ir.traversal import accesses, assigned, expressions, find, reads, walk, writes
 from kbench.compiler.listing import Listing
 from kbench.compiler.names import Names
 from kbench.compiler.printers.identifiers import identifier
@@ -202,20 +202,21 @@ class CPrinter(ABC):
         self.origin = origin
 
     def _body(self, body: s.Body) -> None:
-        pending = list(body)
-        while pending:
-            statement = pending.pop(0)
-            self.origin = statement.origin
+        """A buffer in registers is declared where it is first used, with its value if that use gives it one."""
+        waiting: dict[Buffer, Origin] = {}
+        for statement in body:
             if isinstance(statement, s.Declare) and statement.buffer.space == "register":
-                start = next((each for each in pending if not isinstance(each, s.Declare)), None)
-                if isinstance(start, s.Assign) and accesses([start]) == [Load(statement.buffer, ())] == [
-                    start.target
-                ]:
-                    pending.remove(start)
-                    value = self.text(start.value)
-                    self.line(f"{self._declaration(statement.buffer)} = {value};")
-                else:
-                    self.line(f"{self._declaration(statement.buffer)};")
+                waiting[statement.buffer] = statement.origin
+                continue
+            started = _scalar_given_value(statement)
+            for buffer in dict.fromkeys(load.buffer for load in accesses([statement] if waiting else [])):
+                if buffer in waiting and buffer != started:
+                    self.origin = waiting.pop(buffer)
+                    self.line(f"{self._declaration(buffer)};")
+            self.origin = statement.origin
+            if isinstance(statement, s.Assign) and started and waiting.pop(started, None):
+                value = self.text(statement.value)
+                self.line(f"{self._declaration(started)} = {value};")
             else:
                 self._statement(statement)
 
@@ -252,10 +253,13 @@ class CPrinter(ABC):
             case _:
                 assert isinstance(statement, s.Declare), statement
 
+    def unrolling(self, loop: s.For) -> str:
+        return "#pragma unroll"
+
     def _for(self, loop: s.For) -> None:
         start, stop = self.text(loop.start), self.text(loop.stop, INFIX["less"][1] + 1)
         if loop.kind in ("lanes", "unrolled"):
-            self.line("#pragma unroll")
+            self.line(self.unrolling(loop))
         with self._scoped():
             name = self._declare(loop.var, loop.var.name)
             advance = f"++{name}" if loop.step == 1 else f"{name} += {loop.step}"
@@ -408,3 +412,10 @@ class CPrinter(ABC):
         head = f"{self.helper_qualifier} {self.type(call.dtype)} {name}({parameters}) {{"
         self.helpers.setdefault("\n".join([head, *(f"    {line}" for line in lines), "}"]), self.origin)
         return name
+
+
+def _scalar_given_value(statement: s.Statement) -> Buffer | None:
+    match statement:
+        case s.Assign(Load(buffer, ()) as target) if target not in reads([statement]):
+            return buffer
+    return None

@@ -106,7 +106,8 @@ class CudaPrinter(CPrinter):
             if dtype.name in _VECTORS
             else _RAW_VECTORS[count * dtype.itemsize]
         )
-        return f"*({kind}*)&{self.element(statement.target)} = *(const {kind}*)&{self.element(statement.source)};"
+        target, source = self.element(statement.target), self.element(statement.source)
+        return f"*({kind}*)&{target} = *(const {kind}*)&{source};"
 
     def convert(self, value: Expr, dtype: DType) -> Text:
         if value.dtype in HALVES and dtype == FLOAT32:

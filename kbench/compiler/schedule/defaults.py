@@ -221,7 +221,7 @@ def choose_blocks(nest: Nest, limits: Limits, *, may_split: bool) -> Nest:
 
 
 def resident_blocks(nest: Nest) -> int:
-    """How many blocks the compiler should leave registers for. While one loads its tiles, another computes."""
+    """How many blocks the compiler should leave registers for. While one loads, another computes."""
     results = math.prod(axis.steps * axis.vector for axis in nest.outer)
     threads = math.prod(nest.block)
     return 2 * BLOCK // threads if is_product(nest) and 32 <= results <= 64 and threads >= BLOCK // 2 else 1

@@ -68,7 +68,8 @@ class _Scheduler:
         blocks = self._asked_blocks(tiles)
         whole = defaults.choose_tiles(self.nest, tiles, whole_rows=True)
         split = any(blocks.get(axis.var, 1) > 1 for axis in self.nest.inner)
-        cache = self._row_cache(whole) if len(self.nest.sweeps) > 1 and not split else None
+        may_keep = len(self.nest.sweeps) > 1 and not split and not self.nest.repeats_reductions
+        cache = self._row_cache(whole) if may_keep else None
         self.nest = whole if cache else defaults.choose_tiles(self.nest, tiles, whole_rows=False)
         self._check_rows_per_thread()
         if not request.unroll:
@@ -136,13 +137,8 @@ class _Scheduler:
             )
         threads = self._deal(sizes, lambda axis: axis.extent)
         self.nest = self.nest.with_axes(lambda axis: replace(axis, threads=threads[axis.var]))
-        spread = [axis for axis in self.nest.inner if axis.threads > 1]
-        if spread and not self.options.thread_reduction:
-            cause = (
-                f"bind_thread puts {spread[0].threads} threads on '{spread[0].var.name}', which is reduced, "
-                "but enable_akg_reduce_lib is off, so a reduction must stay in one thread"
-            )
-            raise impossible(self.nest.origin, cause, {"enable_akg_reduce_lib": True})
+        if not self.options.thread_reduction and any(axis.threads > 1 for axis in self.nest.inner):
+            self.nest = replace(self.nest, repeats_reductions=True)
 
     def _asked_blocks(self, tiles: dict[Var, int]) -> dict[Var, int]:
         sizes = self.request.bind_block
@@ -169,8 +165,8 @@ class _Scheduler:
         cache, elements = self.request.cache, defaults.row_elements(whole)
         if cache == "registers" and elements > MAX_REGISTER_ELEMENTS:
             raise self._refuse(
-                f"each thread would keep {elements} elements in registers, and {MAX_REGISTER_ELEMENTS} is the most "
-                "that it can. More threads along the row would each keep fewer",
+                f"each thread would keep {elements} elements in registers, where {MAX_REGISTER_ELEMENTS} fit. "
+                "More threads along the row would each keep fewer",
                 cache="none",
             )
         if cache is None and defaults.fits_in_registers(whole):
@@ -184,5 +180,5 @@ class _Scheduler:
     def _check_rows_per_thread(self) -> None:
         rows = math.prod(ceil_div(axis.tile, axis.threads) for axis in self.nest.outer)
         if self.nest.inner and rows > MAX_ROWS_PER_THREAD:
-            cause = f"the tile gives each thread {rows} results to hold at once, and {MAX_ROWS_PER_THREAD} is the most"
+            cause = f"the tile gives each thread {rows} results to hold, where {MAX_ROWS_PER_THREAD} fit"
             raise self._refuse(cause, tile=None)

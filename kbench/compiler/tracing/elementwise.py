@@ -21,7 +21,8 @@ _UFUNCS = """
     sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh floor ceil trunc rint
     less less_equal greater greater_equal equal not_equal isnan isinf isfinite signbit
     logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor invert
-    left_shift right_shift square reciprocal positive conjugate fabs float_power deg2rad radians rad2deg degrees
+    left_shift right_shift square reciprocal positive conjugate fabs float_power deg2rad radians
+    rad2deg degrees
 """
 UFUNCS = frozenset(_UFUNCS.split())
 _SYNONYMS = {"fabs": "absolute", "float_power": "power", "logical_xor": "not_equal"}
@@ -57,7 +58,7 @@ def embed(value: Any) -> Node:
         return record("reshape", array.dtype, array.shape, cast(iota(flat.size), array.dtype))
     if array.size > MAX_TABLE:
         raise refusal(
-            f"a constant array of {array.size} elements is too large to put in the source ({MAX_TABLE} at most)",
+            f"a constant array of {array.size} elements is too large for the source ({MAX_TABLE} at most)",
             "Pass it as an argument",
         )
     return record("table", array.dtype, array.shape, detail=array.copy())

@@ -94,9 +94,6 @@ FUNCTIONS.update(
         np.matrix_transpose: lambda x: x.mT,
         np.broadcast_to: lambda array, shape: View(array, lambda node: indexing.broadcast(node, shape), None),
         np.outer: lambda a, b: _traced(a).reshape(-1, 1) * _traced(b).reshape(1, -1),
-        np.stack: lambda arrays, axis=0: _concatenate(
-            [np.expand_dims(_traced(a), axis) for a in arrays], axis
-        ),
         np.tril: lambda m, k=0: np.where(_diagonal_number(m) <= k, m, m.dtype.type(0)),
         np.triu: lambda m, k=0: np.where(_diagonal_number(m) >= k, m, m.dtype.type(0)),
     }
@@ -225,6 +222,11 @@ def _concatenate(arrays: Any, axis: int | None = 0) -> Any:
         arrays, axis = [_traced(each).ravel() for each in arrays], 0
     nodes = elementwise.promoted(*map(operand, arrays))
     return Traced(indexing.concatenate(nodes, normalize_axis_index(axis, len(nodes[0].shape))))
+
+
+@_traces(np.stack)
+def _stack(arrays: Any, axis: int = 0) -> Any:
+    return _concatenate([np.expand_dims(Traced(node_of(each)), axis) for each in arrays], axis)
 
 
 @_traces(np.roll)

@@ -160,7 +160,8 @@ class Traced(NDArrayOperatorsMixin):
 
     def __bool__(self) -> NoReturn:
         raise refusal(
-            "a Python `if`, `while`, `and`, `or`, `min` or `max` depends on a value that only the kernel will know",
+            "a Python `if`, `while`, `and`, `or`, `min` or `max` depends on a value "
+            "that only the kernel will know",
             "Use np.where, & and |, np.minimum and np.maximum, or write a @kb.kernel",
         )
 
