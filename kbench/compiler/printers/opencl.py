@@ -11,7 +11,8 @@ import numpy as np
 
 from kbench.compiler.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, FLOATS, HALVES, DType
 from kbench.compiler.ir.expressions import Buffer, Call, Const, Expr, Load, cast
-from kbench.compiler.ir.statements import Assign, AtomicAdd, Copy
+from kbench.compiler.ir.statements import Assign, AtomicAdd, Barrier, Copy, For
+from kbench.compiler.ir.traversal import find
 from kbench.compiler.printers.c import CPrinter, Text
 from kbench.compiler.printers.extensions import lacks
 from kbench.compiler.printers.opencl_functions import FUNCTIONS
@@ -89,6 +90,10 @@ class OpenCLPrinter(CPrinter):
         if not _holds_bits(table):
             return super().table_entries(table)
         return [hex(bits) for bits in np.frombuffer(table.contents, f"u{table.dtype.itemsize}")]
+
+    def unrolling(self, loop: For) -> str:
+        # PoCL takes minutes to compile some dozens of barriers.
+        return super().unrolling(loop) + " 1" * bool(find(loop.body, Barrier))
 
     def element(self, load: Load) -> str:
         if _holds_half(load.buffer):
