@@ -104,7 +104,7 @@ def explain(
                 bare, neighbours=neighbours_of(survey, element.view, place, stretch(report, 0.4, 1))
             )
         found = judge(history, survey, element.replayed, stretch(report, 0.8, 1))
-    statements = Statements(history, history.path_to(found.node) if found.node else [])
+    statements = Statements(history, history.path_through(found.trail))
     steps = StepMaker(statements, survey.job.kernel).outline()
     last_write = {name: getattr(steps[0], name) for name in ("launch", "block", "thread", "file", "line")}
     return replace(_explanation(run, survey, element, found), steps=steps, **last_write)

@@ -34,8 +34,8 @@ _MARGIN = 100
 class Judgement:
     verdict: Verdict
     story: tuple[str, ...] = ()
-    node: int = 0
-    """Where the suspicious path ends."""
+    trail: tuple[int, ...] = ()
+    """Nodes that the suspicious path goes through."""
     culprit: Origin | None = None
     recomputed: Any = None
 
@@ -69,7 +69,7 @@ def judge(history: History, survey: Survey, element: Comparison, progress: Progr
         lucky = ["The emulator's value matches the reference, but a GPU's need not."] * (
             not is_wrong and element.expected is not None
         )
-        return replace(found, story=(*found.story, *lucky), node=faults[0][1])
+        return replace(found, story=(*found.story, *lucky), trail=(faults[0][1],))
     if not is_wrong and element.expected is not None:
         return Judgement("correct", ("It matches the reference.", *_made_from(history)))
     if stopped := _stoppers(survey):
@@ -78,10 +78,12 @@ def judge(history: History, survey: Survey, element: Comparison, progress: Progr
     found = _by_recomputing(history, element, birth is None, progress)
     if birth:
         culprit = history.place(birth.node).origin
-        found = replace(found, story=(*birth.sentences, *found.story), node=birth.node, culprit=culprit)
+        found = replace(found, story=(*birth.sentences, *found.story), trail=birth.trail, culprit=culprit)
     elif found.verdict != "rounding":
-        constants = Narrator(history).constants_near(history.roots[0]) if is_wrong else ()
-        found = replace(found, story=(*found.story, *constants, *_made_from(history)))
+        narrator = Narrator(history)
+        constants = narrator.constants_near(history.roots[0]) if is_wrong else ()
+        story = (*found.story, *constants, *_made_from(history))
+        found = replace(found, story=story, trail=found.trail or tuple(narrator.trail))
     if survey.strikes and found.verdict != "rounding":
         other = findings_from(list(survey.strikes))[0]
         aside = f"The {other.kind} finding on line {other.line} is not on its history, but mend that first."
@@ -108,9 +110,10 @@ def _by_recomputing(history: History, element: Comparison, names_loss: bool, pro
         return Judgement("unknown", ("There is no reference to judge it by.", f"{said}."), recomputed=exact)
     expected = element.expected.item()
     if _agrees(element, exact, again.is_double) and (loss := again.greatest_loss()):
-        story = f"{said}, as the reference does, so the formula is right and rounding is to blame."
+        limit = "precision" if names_loss else "range or precision"
+        story = f"{said}, as the reference does, so the numbers' limited {limit} is to blame."
         lost = [_loss_in_words(history, again, loss)] * names_loss
-        return Judgement("rounding", (story, *lost), loss.worst, history.place(loss.node).origin, exact)
+        return Judgement("rounding", (story, *lost), (loss.worst,), history.place(loss.node).origin, exact)
     if node := again.diverted:
         doubt = "rounding changed a comparison, an address or an integer, and the other way was not run"
     elif again.drift * _MARGIN > relative_error(exact, expected) / 2:
@@ -120,7 +123,7 @@ def _by_recomputing(history: History, element: Comparison, names_loss: bool, pro
         story = f"{said}, not {brief(expected)}, so more precision would not help: the logic is to blame."
         return Judgement("logic", (story,), recomputed=exact)
     doubts = f"{said}. But on {Narrator(history).line(node)} {doubt}."
-    return Judgement("unknown", (doubts,), node, history.place(node).origin, exact)
+    return Judgement("unknown", (doubts,), (node,), history.place(node).origin, exact)
 
 
 def _exact_value(history: History, again: Recomputation, element: Comparison) -> Any:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from kbench.emulator.history.nodes import Node, Operand, Role, Trait
 from kbench.emulator.native.functions import inlined, native
-from kbench.emulator.native.pointers import Array, Struct, Word, address_of, at
+from kbench.emulator.native.pointers import Array, Byte, Struct, Word, address_of, at
 from kbench.emulator.native.primitives import fill_bytes, shift_in_zeros
 from kbench.emulator.watching.numbers import FIRST_FLOAT, Format
 
@@ -261,16 +261,17 @@ def _move_down(g: Graph, old: Node) -> None:
 
 
 @native
-def mark_ingredients(g: Graph) -> None:
-    """Spread the marks in `renumbered` from nodes to the operands that their values are made of."""
+def spread_marks(g: Graph, is_followed: Array[Byte]) -> None:
+    """Mark in `renumbered` all that the marked nodes lead to, by way of some of the operands."""
     index = g.node_count - 1
     while index:
         node = g.nodes[index]
         if g.renumbered[index]:
             for position in range(node.first_operand, node.first_operand + node.operand_count):
-                if g.operands[position].format != Format.ADDRESS:
+                if is_followed[position]:
                     g.renumbered[g.operands[position].reference >> 3] = 1
         index -= 1
+    g.renumbered[0] = 0
 
 
 @native

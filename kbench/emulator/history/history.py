@@ -1,7 +1,7 @@
 """A recorded history, with the source line, name and value of each node on request."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from kbench.core.findings import Dim3, Origin
 from kbench.emulator.findings.naming import coordinates
-from kbench.emulator.history.graph import Graph, find_passes, mark_ingredients
+from kbench.emulator.history.graph import Graph, find_passes, spread_marks
 from kbench.emulator.history.nodes import Role, Trait
 from kbench.emulator.history.operations import Operation, instruction, library_function
 from kbench.emulator.history.recipes import recipes_for
@@ -100,12 +100,12 @@ class History:
         return coordinates(block, launch.grid), coordinates(thread, launch.block)
 
     def is_constant(self, node: int) -> bool:
-        return not self.nodes["traits"][node] & Trait.VARIES
+        return not self.nodes["traits"].item(node) & Trait.VARIES
 
     def area(self, node: int) -> Area | None:
         address = int(self.nodes["address"][node])
         key = address >> SPACE_SHIFT, address >> WINDOW_SHIFT & REGIONS_PER_SPACE - 1
-        areas = self.place(node).loaded.areas if self.roles[node] in IN_MEMORY else ()
+        areas = self.place(node).loaded.areas if self.roles.item(node) in IN_MEMORY else ()
         return next((area for area in areas if (area.space, area.number) == key), None)
 
     def described(self, node: int) -> tuple[str, Number]:
@@ -164,10 +164,32 @@ class History:
     @cached_property
     def is_ingredient(self) -> NDArray[np.bool_]:
         """For each node, whether the element's value is made of it. The others only steered."""
+        return self._ingredients_of(self.roots)
+
+    def _ingredients_of(self, nodes: Sequence[int]) -> NDArray[np.bool_]:
+        return self.reached(nodes, self.operands["format"] != Format.ADDRESS)
+
+    def reached(self, nodes: Sequence[int], is_followed: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """All that some nodes lead to, by way of some of the operands."""
         marks = np.zeros(len(self.nodes), np.uint32)
-        marks[list(self.roots)] = 1
-        self._call(mark_ingredients, marks)
+        marks[list(nodes)] = 1
+        self._call(spread_marks, marks, is_followed.ctypes.data)
         return marks.astype(bool)
+
+    def having(self, operands: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """The nodes that have any of some operands."""
+        found = np.zeros(len(self.nodes), bool)
+        found[self.takers[operands]] = True
+        return found
+
+    @cached_property
+    def is_maker(self) -> NDArray[np.bool_]:
+        return np.asarray(self.sources == np.arange(len(self.nodes), dtype=np.uint32))
+
+    @cached_property
+    def is_passed_on(self) -> NDArray[np.bool_]:
+        """For each operand, whether its node only passes it on."""
+        return np.asarray(~self.is_maker[self.takers] & (self.operands["format"] != Format.ADDRESS))
 
     def _call(self, function: Callable[..., Any], marks: NDArray[np.uint32], *arguments: int) -> int:
         graph = Graph(self.nodes.ctypes.data, len(self.nodes), self.operands.ctypes.data)
@@ -183,14 +205,20 @@ class History:
         """The node that first made an operand's value, or 0 for a literal."""
         return int(self.sources[self.givers[operand]])
 
+    def _users_among(self, chosen: NDArray[np.bool_]) -> NDArray[np.uint32]:
+        """For each node, the latest of those chosen that has it as an operand."""
+        users = np.zeros(len(self.nodes), np.uint32)
+        np.maximum.at(users, self.givers, self.takers * chosen[self.takers])
+        return users
+
     @cached_property
     def _latest_users(self) -> NDArray[np.uint32]:
+        """Each node's way to a root. It goes by values where it can, then by addresses, then by decisions."""
         users = np.zeros(len(self.nodes), np.uint32)
-        numbers = np.arange(len(self.nodes), dtype=np.uint32)
-        np.maximum.at(users, self.givers, self.takers)
-        deciders = np.zeros_like(users)
-        np.maximum.at(deciders, self.nodes["decision"] >> 3, numbers)
-        return np.where(users, users, deciders)
+        np.maximum.at(users, self.nodes["decision"] >> 3, np.arange(len(users), dtype=np.uint32))
+        for better in map(self._users_among, (np.ones(len(users), bool), self.is_ingredient)):
+            users = np.where(better, better, users)
+        return users
 
     def name_given(self, node: int) -> str:
         """That of the first variable or element that a node's value is put in."""
@@ -201,9 +229,13 @@ class History:
             node = self._latest_users.item(node)
         return ""
 
-    def path_to(self, node: int) -> list[int]:
-        """One way from a root down to a node."""
-        path = [node]
-        while user := self._latest_users.item(path[-1]):
-            path.append(user)
-        return path[::-1]
+    def path_through(self, trail: Sequence[int]) -> list[int]:
+        """One way down from a root, past nodes of which each is made from the next."""
+        path: list[int] = []
+        for node in trail:
+            users = self._users_among(self._ingredients_of(path[-1:])) if path else self._latest_users
+            upwards = [node]
+            while user := users.item(upwards[-1]):
+                upwards.append(user)
+            path[-1:] = upwards[::-1] if not path or upwards[-1] == path[-1] else path[-1:]
+        return path

@@ -38,7 +38,7 @@ class Trait(IntEnum):
     VARIES = 1
     """It is more than a function of constants."""
     FROM_MEMORY = 2
-    """It depends on memory other than local. Only then are comparisons and addresses worth keeping."""
+    """It depends on memory or on another thread. Only then are comparisons and addresses worth keeping."""
 
 
 class Node(Struct):

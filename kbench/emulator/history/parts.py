@@ -1,12 +1,13 @@
 """Says which bytes of its sources each number that an instruction makes or moves comes from."""
 
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from kbench.emulator.history.state import OWN_LANE
 from kbench.emulator.isa.fragments import Fragment
-from kbench.emulator.isa.semantics import WARP_SIZE, Semantics
-from kbench.emulator.lowering.steps import Reg, Step
+from kbench.emulator.isa.semantics import WARP_SIZE, Flow, Semantics
+from kbench.emulator.lowering.steps import Reg, Routine, Step
 from kbench.emulator.native import values
 from kbench.emulator.watching.numbers import FIRST_FLOAT, FLOATS, Format, Scalar
 
@@ -48,11 +49,21 @@ def literal_in(register: Reg) -> int | None:
     return int(register.name) if register.pinned and register.name.isdigit() else None
 
 
+def constant_registers(routine: Routine) -> dict[Reg, int | None]:
+    """For each register that is written, the literal that it holds, if it never holds anything else."""
+    found: dict[Reg, int | None] = {}
+    for step in routine.steps:
+        is_copy = step.semantics and step.semantics.flow == Flow.COPY and not step.guard
+        for result in step.results:
+            found[result] = literal_in(step.sources[0]) if is_copy and result not in found else None
+    return found
+
+
 def _size(scalar: values.Scalar) -> int:
     return max(scalar.bits // 8, 1)
 
 
-def moved(step: Step, semantics: Semantics) -> Outputs | None:
+def moved(step: Step, semantics: Semantics, constants: Mapping[Reg, int | None]) -> Outputs | None:
     """None unless the instruction only moves whole bytes."""
     name = step.name.partition(".")[0]
     sizes = [_size(scalar) for scalar in (*semantics.results, *semantics.sources)]
@@ -60,7 +71,7 @@ def moved(step: Step, semantics: Semantics) -> Outputs | None:
         [(register, byte) for register, size in zip(registers, lengths, strict=False) for byte in range(size)]
         for registers, lengths in ((step.results, sizes), (step.sources, sizes[len(step.results) :]))
     )
-    picks = range(len(results)) if name == "mov" else _picks(name, step, sizes)
+    picks = range(len(results)) if name == "mov" else _picks(name, step, sizes, constants)
     if picks is None:
         return None
     outputs: Outputs = []
@@ -77,10 +88,12 @@ def moved(step: Step, semantics: Semantics) -> Outputs | None:
     return outputs
 
 
-def _picks(name: str, step: Step, sizes: list[int]) -> list[int | None] | None:
+def _picks(
+    name: str, step: Step, sizes: list[int], constants: Mapping[Reg, int | None]
+) -> list[int | None] | None:
     """For each byte of the result, its position among those of all sources."""
     size, words = sizes[0], step.name.split(".")[1:]
-    literals = [literal_in(source) for source in step.sources]
+    literals = [constants.get(source, literal_in(source)) for source in step.sources]
 
     def field(start: int, length: int, at: int = 0) -> list[int | None] | None:
         if (start | length | at) % 8:

@@ -13,6 +13,7 @@ from kbench.emulator.history.parts import (
     Bytes,
     Outputs,
     computed,
+    constant_registers,
     literal_in,
     mixed_in_warp,
     moved,
@@ -110,6 +111,7 @@ class _Planner:
     def __init__(self, program: Program, routine: Routine) -> None:
         self._program, self._routine = program, routine
         self._uniforms = {*program.uniforms.specials.values(), *program.uniforms.parameters.values()}
+        self._constants = constant_registers(routine)
         self._is_function = library_function(routine) is not None
         self._variables = {
             register: [name for name in names if name.type.kind != "pointer"]
@@ -185,7 +187,7 @@ class _Planner:
             parts = [Bytes(register, 0, step.width) for register in (*step.results, *step.sources[:2])]
             return _Plan(Action.SELECT, [[[*parts, Bytes(step.sources[2], 0, 1)]]])
         # A variable that is a field of another's bits is a number of its own.
-        if (step.name.startswith("mov") or not named) and (moves := moved(step, semantics)):
+        if (step.name.startswith("mov") or not named) and (moves := moved(step, semantics, self._constants)):
             return _Plan(Action.MOVE, [moves])
         decides = step.name.startswith(("setp", "testp"))
         return _Plan(Action.MAKE, [computed(step, semantics)], decides=decides)

@@ -49,16 +49,15 @@ class Recomputation:
         self._is_float = forms >= FIRST_FLOAT
         self._is_carried = h.is_whole & from_float & self._is_float
         self._is_carried &= (h.formats[makers] == forms) | (h.sizes[makers] < h.operands["size"])
-        is_made = h.sources == np.arange(len(h.nodes))
         uses_bits = from_float & ~self._is_carried & (forms != Format.ADDRESS)
         self._pinned = np.zeros(len(h.nodes), bool)
-        self._pinned[makers[uses_bits & (is_made & h.is_ingredient)[h.takers]]] = True
+        self._pinned[makers[uses_bits & (h.is_maker & h.is_ingredient)[h.takers]]] = True
         self.drift, self.drifting = 0.0, 0
         """The largest relative error that a pinned or unknown operation keeps, and its node."""
         self.diverted = 0
         """The first comparison, address or integer that would have been different, and was not followed."""
         active = np.flatnonzero(
-            is_made & (h.nodes["operand_count"] > 0) & (calculated | (h.roles == Role.MIXED))
+            h.is_maker & (h.nodes["operand_count"] > 0) & (calculated | (h.roles == Role.MIXED))
         )
         with np.errstate(all="ignore"):
             for start in range(0, len(active), _CHUNK):
@@ -160,8 +159,8 @@ class Recomputation:
         rule, span = h.place(node).operation.rule, h.span(node)
         makers = self._makers[span.start : span.stop].tolist()
         wrong = [position for position, maker in enumerate(makers) if self.error(maker)]
-        if not wrong or self._pinned[node] or rule is None or h.roles[node] not in CALCULATED:
-            return makers[wrong[0]] if wrong and h.roles[node] == Role.MIXED else 0
+        if not wrong or self._pinned[node] or rule is None or h.roles.item(node) not in CALCULATED:
+            return makers[wrong[0]] if wrong and h.roles.item(node) == Role.MIXED else 0
         exact = [
             self._exact[makers[i - span.start]] if self._is_carried[i] else self._uncarried(i) for i in span
         ]

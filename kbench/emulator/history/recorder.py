@@ -230,6 +230,8 @@ def _shuffle(r: Recorder, m: Machine, party: int) -> None:
             _stage(r, part, source, staged)
             name = _recipe_in_party(r, m, lane).parts[0].name
             label(g, staged, value_in(m, part, source), 4, Role.SHUFFLED, name)
+            # The other lane may have chosen it by data, of which this lane's decisions know nothing.
+            g.nodes[staged[0] >> 3].traits |= Trait.FROM_MEMORY
         else:
             _recipe_in_party(r, m, lane)
             place_node(g, staged, -1, 4, Role.UNSET, Format.UNSIGNED, 0).traits = (
@@ -240,12 +242,20 @@ def _shuffle(r: Recorder, m: Machine, party: int) -> None:
         _commit(r, _recipe_in_party(r, m, lane), 1 << lane)
 
 
+@inlined
+def _pooled(g: Graph) -> int:
+    """A reference to one node for all that has been gathered."""
+    index = add_node(g, Role.MIXED, 0, 4, Format.UNSIGNED, 0)
+    g.nodes[index].traits = Trait.VARIES | Trait.FROM_MEMORY
+    return 8 * index
+
+
 @native
 def _combine(r: Recorder, m: Machine, party: int) -> None:
     g = r.graph
     for lane in set_bits(party):
         gather_part(r, m, _recipe_in_party(r, m, lane).parts[1], lane)
-    everyone = 8 * add_node(g, Role.MIXED, 0, 4, Format.UNSIGNED, 0)
+    everyone = _pooled(g)
     for lane in set_bits(party):
         recipe = _recipe_in_party(r, m, lane)
         for output in range(recipe.outputs):
@@ -261,7 +271,7 @@ def _vote(r: Recorder, m: Machine, predicate: Part, lanes: int) -> None:
     for lane in set_bits(lanes):
         turn_to(r, m, lane)
         gather_part(r, m, predicate, lane)
-    votes[0] = 8 * add_node(r.graph, Role.MIXED, 0, 4, Format.UNSIGNED, 0)
+    votes[0] = _pooled(r.graph)
 
 
 @native
@@ -271,8 +281,5 @@ def _tally(r: Recorder, m: Machine, notes: BlockNotes, register: int, lanes: int
         gather_reference(r.graph, notes.shadow[0], 0, 4, Format.UNSIGNED)
         bits = bytes_of(read(m.warp.registers, register, lane), 0, 4)
         references = references_in(r, register, lane)
-        if (
-            place_node(r.graph, references, bits, 4, Role.MIXED, Format.UNSIGNED, 0).traits
-            & Trait.FROM_MEMORY
-        ):
-            r.warp.decisions[lane] = references[0]
+        place_node(r.graph, references, bits, 4, Role.MIXED, Format.UNSIGNED, 0)
+        r.warp.decisions[lane] = references[0]

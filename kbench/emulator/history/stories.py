@@ -1,15 +1,15 @@
 """Tells in sentences where a NaN or Inf was made, why a value is 0, and what an element was made from."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import filterfalse
 
 import numpy as np
 
 from kbench.core.comparison import float_info
 from kbench.emulator.history.history import CALCULATED, History
-from kbench.emulator.history.nodes import Role
+from kbench.emulator.history.nodes import Role, Trait
 from kbench.emulator.machine.code import SPACE_SHIFT, WINDOW_SHIFT, Space
 from kbench.emulator.watching.numbers import (
     FIRST_FLOAT,
@@ -30,6 +30,7 @@ _NEARBY = 24
 @dataclass(frozen=True, slots=True)
 class Birth:
     node: int
+    trail: tuple[int, ...]
     related: tuple[int, ...]
     """Where an Inf then became a NaN, and the other nodes that the sentences name."""
     sentences: tuple[str, ...]
@@ -40,6 +41,8 @@ class Narrator:
         self._history = history
         self._file = history.place(history.roots[0]).origin.file
         self._named: list[int] = []
+        self.trail: list[int] = []
+        """The causes that the sentences so far lead down to."""
 
     def line(self, node: int) -> str:
         self._named.append(node)
@@ -49,45 +52,33 @@ class Narrator:
     def birth(self, root: int) -> Birth | None:
         """Where the NaN or Inf in `root` was first made. An infinite constant or input counts as meant."""
         h = self._history
-        made, turned, given = self._trace_back(int(h.sources[root]))
-        node = min(made or turned or given)
-        if h.roles[node] in (Role.FORGOTTEN, Role.UNSET, Role.STRAY):
+        made, turned, given = self._trace_back(root)
+        node = next(filterfalse(self._is_spelled_out, (*made, *turned)), given)
+        if h.roles.item(node) in (Role.FORGOTTEN, Role.UNSET, Role.STRAY):
             return None
+        self.trail.append(node)
         word = "NaN" if math.isnan(h.floats[node]) else "Inf"
-        if not made and not turned:
+        if node not in (*made, *turned) or self._is_spelled_out(node):
             sentences = [f"It is {self._provenance(node)}.", *self.constants_near(root)]
-            return Birth(node, tuple(self._named), tuple(sentences[-1:]))
+            return Birth(node, tuple(self.trail), tuple(self._named), tuple(sentences[-1:]))
         sentences = [f"The {word} was first made on {self.line(node)}, {self._how(node)}."]
         sentences += self._reasons(node)
         if later := [other for other in turned if other > node and word == "Inf"]:
             sentences.append(f"It turns into NaN on {self.line(min(later))}, as {self.spelled(min(later))}.")
-        return Birth(node, tuple(self._named), tuple(dict.fromkeys(sentences)))
+        return Birth(node, tuple(self.trail), tuple(self._named), tuple(dict.fromkeys(sentences)))
 
-    def _trace_back(self, start: int) -> tuple[list[int], list[int], list[int]]:
-        """The nodes that made a NaN or Inf of finite numbers, made a NaN of an Inf, or were given one."""
+    def _trace_back(self, root: int) -> tuple[list[int], list[int], int]:
+        """Nodes that made a NaN or Inf of finite numbers, those that made a NaN of an Inf, and the oldest."""
         h = self._history
-        made, turned, given = list[int](), list[int](), list[int]()
-        pending, seen = [start], {start}
-        while pending:
-            node = pending.pop()
-            values = {i: h.operand_floats.item(i) or h.floats.item(h.maker(i)) for i in h.span(node)}
-            bad = [i for i, value in values.items() if not math.isfinite(value)]
-            nans = [i for i in bad if math.isnan(values[i])]
-            is_nan = math.isnan(h.floats[node])
-            if h.roles[node] not in (*CALCULATED, Role.MIXED) or self._is_spelled_out(node):
-                given.append(node)
-                continue
-            if not bad:
-                made.append(node)
-            elif is_nan and not nans:
-                turned.append(node)
-            elif not is_nan and h.place(node).operation.name in _CHOICES:
-                bad = [i for i in bad if values[i] == h.floats[node]]
-            makers = {h.maker(i) for i in (nans if is_nan and nans else bad)}
-            given += [node] * (0 in makers)
-            pending += makers - seen - {0}
-            seen |= makers
-        return made, turned, given
+        values = np.where(h.operand_floats != 0, h.operand_floats, h.floats[h.sources[h.givers]])
+        results, is_bad, is_nan = h.floats[h.takers], ~np.isfinite(values), np.isnan(values)
+        is_like_result = is_bad & ((values == results) | (is_nan & np.isnan(results)))
+        has_like = h.having(is_like_result)
+        is_cause = np.where(has_like[h.takers], is_like_result, is_bad)
+        reached = h.reached([root], is_cause | h.is_passed_on) & h.is_maker
+        calculated, has_bad = reached & np.isin(h.roles, CALCULATED), h.having(is_bad)
+        made, turned = calculated & ~has_bad, calculated & has_bad & ~has_like & np.isnan(h.floats)
+        return np.flatnonzero(made).tolist(), np.flatnonzero(turned).tolist(), int(reached.argmax())
 
     def _is_spelled_out(self, node: int) -> bool:
         """Whether it is one constant to a reader, as `-INFINITY` and `__float2half(lowest)` are."""
@@ -110,11 +101,11 @@ class Narrator:
         at_pole = any(name in h.place(node).operation.name for name in _POLES) and any(
             not h.operand_floats[i] for i in h.span(node)
         )
-        if h.formats[node] < FIRST_FLOAT:
+        if h.formats.item(node) < FIRST_FLOAT:
             return "from the bits of an integer"
         if math.isnan(h.floats[node]) or at_pole:
             return f"as {self.spelled(node)}"
-        dtype = FLOATS[Format(h.formats[node])]
+        dtype = FLOATS[Format(h.formats.item(node))]
         largest = brief(float(float_info(dtype).max))
         return f"where {self.spelled(node)} overflows {dtype}, which ends at {largest}"
 
@@ -145,7 +136,7 @@ class Narrator:
         node = int(h.givers[operand])
         while node:
             if (name := h.described(node)[0]) and not (
-                h.place(node).is_in_library and h.roles[node] != Role.INPUT
+                h.place(node).is_in_library and h.roles.item(node) != Role.INPUT
             ):
                 return f"`{name}`"
             node = 0 if h.sources[node] == node else int(h.givers[h.span(node)[0]])
@@ -153,7 +144,7 @@ class Narrator:
 
     def _provenance(self, node: int) -> str:
         h = self._history
-        if h.roles[node] in (Role.INPUT, Role.PARAMETER):
+        if h.roles.item(node) in (Role.INPUT, Role.PARAMETER):
             return f"the input {h.described(node)[0] or 'parameter'}, read on {self.line(node)}"
         if h.is_constant(node) or (
             h.place(node).operation.name in _CHOICES and not all(h.givers[h.span(node)])
@@ -165,8 +156,8 @@ class Narrator:
         """The node whose value won every `min` and `max` on the way here, and whether there was any."""
         h, was_contested = self._history, False
         node = int(h.sources[node])
-        while h.roles[node] in CALCULATED and h.place(node).operation.name in (*_CHOICES, "cvt"):
-            value = h.floats[node] if h.formats[node] >= FIRST_FLOAT else h.described(node)[1]
+        while h.roles.item(node) in CALCULATED and h.place(node).operation.name in (*_CHOICES, "cvt"):
+            value = h.floats[node] if h.formats.item(node) >= FIRST_FLOAT else h.described(node)[1]
             winners = [h.maker(i) for i in h.span(node) if h.operand_value(i) == value]
             if not winners or not max(winners):
                 break
@@ -176,25 +167,26 @@ class Narrator:
 
     def _why_zero(self, subject: str, start: int) -> Iterator[str]:
         h = self._history
-        ends, pending, seen = [], [start], {start}
-        while pending:
-            node = pending.pop()
-            zeros = {h.maker(i) for i in h.span(node) if not h.operand_floats[i]}
-            if h.roles[node] in CALCULATED and zeros and h.formats[node] >= FIRST_FLOAT:
-                pending += zeros - seen - {0}
-                seen |= zeros
-            elif not h.is_constant(node):
-                ends.append(node)
-        if not ends:
-            yield f"{subject} is 0, {self._provenance(min(seen - {0}))}."
+        is_zero = (h.operand_floats == 0) & (h.operands["format"] >= FIRST_FLOAT)
+        reached = h.reached([start], is_zero | h.is_passed_on) & h.is_maker
+        # In `a * b + c`, a zero for `c` does not explain the product.
+        is_factor = np.arange(len(is_zero)) - h.nodes["first_operand"][h.takers] < 2
+        varies = h.nodes["traits"] & Trait.VARIES != 0
+        ends = np.flatnonzero(reached & varies & ~h.having(is_zero & is_factor))
+        if not len(ends):
+            yield f"{subject} is 0, {self._provenance(int(reached.argmax()))}."
             return
-        kinds = Counter(map(self._kind_of_zero, ends))
-        kind, count = kinds.most_common(1)[0]
-        alike = [node for node in ends if self._kind_of_zero(node) == kind]
-        node = min(alike, key=lambda node: abs(h.operand_floats[h.span(node)][:1].sum()))
+        ways = h.nodes["site"][ends] << 2 | h.having(is_zero)[ends] << 1
+        ways |= h.having(~np.isfinite(h.operand_floats))[ends]
+        _, firsts, inverse = np.unique(ways, return_index=True, return_inverse=True)
+        of_way = [self._kind_of_zero(node) for node in ends[firsts].tolist()]
+        kinds = {kind: ends[np.array([other == kind for other in of_way])[inverse]] for kind in of_way}
+        kind, alike = max(kinds.items(), key=lambda item: len(item[1]))
+        count, node = len(alike), int(alike[0])
         name, _, happened = kind
+        self.trail.append(node)
         which = ("the" if count == 1 else "every") if len(kinds) == 1 else f"{count:,} times the"
-        if h.roles[node] in CALCULATED:
+        if h.roles.item(node) in CALCULATED:
             example = self.spelled(node) if count == 1 else f"{count:,} of them, such as {self.spelled(node)}"
             yield f"{subject} is 0 because {which} `{name}` on {self.line(node)} {happened} ({example})."
             yield from self.constants_near(node)
@@ -205,16 +197,11 @@ class Narrator:
 
     def _kind_of_zero(self, node: int) -> tuple[str, int, str]:
         h = self._history
-        place, span = h.place(node), h.span(node)
-        values = h.operand_floats[span.start : span.stop].tolist()
-        if (
-            place.operation.name in ("add", "sub", "fma")
-            or not all(map(math.isfinite, values))
-            or not all(values)
-        ):
-            return place.operation.name, place.origin.line, "gave 0"
-        shrinks = place.operation.name.lstrip("_").startswith(("ex", "mul", "div", "cvt", "pow"))
-        return place.operation.name, place.origin.line, "underflowed" if shrinks else "gave 0"
+        place, values = h.place(node), h.operand_floats[h.span(node)]
+        name = place.operation.name
+        shrinks = name.lstrip("_").startswith(("ex", "mul", "div", "cvt", "pow", "fma"))
+        underflows = shrinks and np.isfinite(values).all() and not values[2:].any()
+        return name, place.origin.line, "underflowed" if underflows else "gave 0"
 
     def constants_near(self, start: int) -> Iterator[str]:
         """Names a variable, shortly before `start`, that was compared with data and stayed a constant."""
@@ -226,6 +213,7 @@ class Narrator:
                     continue
                 winner, was_contested = self._chosen(giver)
                 if name and h.is_constant(winner) and (was_contested or self._is_compared(winner)):
+                    self.trail.append(winner)
                     value, line = brief(h.described(giver)[1]), self.line(winner)
                     yield f"{name} is {value}, which is the constant on {line} and none of the inputs."
                     return

@@ -100,7 +100,7 @@ def _count_access(m: Machine, op: Op, lanes: int, state: _State, counts: Counts)
         state.last_counts = address_of(counts)
     if in_shared and counts.shared_requests < state.most_requests:
         counts.shared_requests += 1
-        counts.bank_conflicts += _conflicts(m, in_shared, max(size, _BANK_BYTES), state)
+        counts.bank_conflicts += _conflicts(m, op, in_shared, max(size, _BANK_BYTES), state)
 
 
 @inlined
@@ -116,9 +116,20 @@ def _is_new(state: _State, key: int) -> bool:
 
 
 @inlined
-def _conflicts(m: Machine, lanes: int, size: int, state: _State) -> int:
+def _is_paired(m: Machine, lanes: int, distance: int) -> bool:
+    """Neighbours that load the same wide word take one place between them."""
+    for lane in set_bits(lanes):
+        if (lanes >> (lane ^ distance)) & 1 and m.addresses[lane] != m.addresses[lane ^ distance]:
+            return False
+    return True
+
+
+@inlined
+def _conflicts(m: Machine, op: Op, lanes: int, size: int, state: _State) -> int:
     """The banks serve 128 bytes at once, so for wide words only half or a quarter of a warp compete."""
     together = max(_BANKS * _BANK_BYTES // size, 1)
+    if together < 32 and op.kind == Kind.LOAD and (_is_paired(m, lanes, 1) or _is_paired(m, lanes, 2)):
+        together *= 2
     conflicts = 0
     for phase in range(32 // together):
         fill_bytes(address_of(state.is_taken), 0, _SET_SLOTS)
