@@ -1,8 +1,9 @@
 """Turn a failed OpenCL build into an error that explains itself."""
 
 import re
+from collections.abc import Iterable
 
-from kbench.core.errors import CompileError
+from kbench.core.errors import CompileError, Error
 from kbench.core.kernel import Kernel
 from kbench.execution.opencl_types import DeviceInfo
 from kbench.execution.worker import WorkerLost
@@ -16,10 +17,10 @@ _ERRORS = (
 # For an extension: the words by which code or a complaint gives its use away, and what to do without it.
 _EXTENSIONS = {
     "cl_khr_fp16": (
-        r"\b(?:half\d*|__fp16|_Float16)\b(?!\s*\*)",
+        r"\b(?:(?:convert_|as_)?half\d*(?:_rt[enpz])?|HALF_(?:MAX|MIN|EPSILON)|__fp16|_Float16)\b(?!\s*\*)",
         "Keep half in memory only: load with vload_half, compute in float, and store with vstore_half",
     ),
-    "cl_khr_fp64": (r"\bdouble\d*\b", "Compute in float"),
+    "cl_khr_fp64": (r"\b(?:(?:convert_|as_)?double\d*|DBL_(?:MAX|MIN|EPSILON))\b", "Compute in float"),
     "cl_khr_subgroups": (r"\b(?:get_)?sub_group_\w+", "Exchange values through __local memory"),
     "cl_khr_int64_base_atomics": (r"\batom_\w+", "Use 32-bit atomics"),
 }
@@ -32,7 +33,8 @@ def build_failure(kernel: Kernel, device: DeviceInfo, options: tuple[str, ...], 
     own = [match for match in errors if not match["file"].endswith((".h", *included))]
     line = int(own[0]["line"]) if own and 0 < int(own[0]["line"]) <= len(lines) else None
     place = f"{kernel.file}:{line}" if line else kernel.file
-    complaint = errors[0]["complaint"] if errors else "the OpenCL build failed"
+    opening = log.partition("\n")[0][:200]
+    complaint = errors[0]["complaint"] if errors else f"the OpenCL build failed: {opening}"
     headline = _missing_extension(device, complaint if errors else log) or complaint
     shown = [
         f"{kernel.file}:{match['line']}: {match['complaint']}\n    {text.strip()[:200]}"
@@ -51,6 +53,19 @@ def build_crash(
     cure = f"A likely cause: {suspect}" if suspect else "Try another device, or the option -cl-opt-disable."
     message = f"{kernel.file}: the OpenCL compiler {lost.cause}. {cure}\n{_circumstances(device, options)}"
     return CompileError(f"{message}\nIts output:\n{log[-10_000:]}" if log else message, log, kernel.file)
+
+
+def missing_entry(kernel: Kernel, device: DeviceInfo, entry: str, known: Iterable[str]) -> Error:
+    """A kernel that the source defines only `#if` the device has an extension leaves no log."""
+    if re.search(rf"\b{re.escape(entry)}\s*\(", kernel.source):
+        for number, line in enumerate(kernel.source.split("\n"), 1):
+            if re.match(r"\s*#\s*(?:el)?if", line) and (cause := _missing_extension(device, line)):
+                message = (
+                    f"{kernel.file}:{number}: {cause}\nThis line seems to leave out the kernel '{entry}'."
+                )
+                return CompileError(f"{message}\nDevice: {device.name}", "", kernel.file, number)
+    listed = ", ".join(known) or "none"
+    return Error(f"{kernel.file} has no kernel '{entry}'. Pass the name of one that it has: {listed}.")
 
 
 def _missing_extension(device: DeviceInfo, evidence: str) -> str | None:

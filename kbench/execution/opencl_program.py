@@ -8,7 +8,7 @@ from kbench.core.job import Execution, Job, Progress
 from kbench.core.kernel import Kernel
 from kbench.core.run import Settings
 from kbench.execution.device_runs import run_on_device
-from kbench.execution.opencl_errors import build_crash, build_failure
+from kbench.execution.opencl_errors import build_crash, build_failure, missing_entry
 from kbench.execution.opencl_types import DeviceInfo, EntryInfo, opencl_parameter
 from kbench.execution.program import Limits, Parameter, Program, Signature
 from kbench.execution.worker import Worker, WorkerLost
@@ -57,10 +57,7 @@ class OpenCLProgram(Program):
 
     def signature(self, entry: str) -> Signature:
         if entry not in self._entries:
-            known = ", ".join(self._entries) or "none"
-            raise Error(
-                f"{self.kernel.file} has no kernel '{entry}'. Pass the name of one that it has: {known}."
-            )
+            raise missing_entry(self.kernel, self._device, entry, self._entries)
         info, device = self._entries[entry], self._device
         return Signature(
             entry,

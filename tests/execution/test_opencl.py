@@ -105,6 +105,26 @@ def test_a_missing_double_and_an_innocent_half():
     assert "lacks" not in str(build_failure(kernel, PLAIN_DEVICE, (), log))
 
 
+@pytest.mark.parametrize(
+    ("name", "extension"),
+    [("HALF_MAX", "fp16"), ("convert_half8_rte", "fp16"), ("DBL_MIN", "fp64"), ("HALF_WIDTH", None)],
+)
+def test_a_name_that_comes_with_an_extension_gives_it_away(name, extension):
+    log = f"<kernel>:3:5: error: use of undeclared identifier '{name}'"
+    first = str(build_failure(kb.from_opencl(HALF_SOFTMAX), PLAIN_DEVICE, (), log)).splitlines()[0]
+    assert (f"lacks the extension cl_khr_{extension}" if extension else "undeclared") in first
+
+
+@pytest.mark.opencl
+def test_a_kernel_that_an_extension_would_switch_on_names_it():
+    require("opencl")
+    source = "\n#if defined(cl_arm_matrix_multiply)\nkernel void k() {}\n#endif"
+    with pytest.raises(kb.CompileError, match=r"^kernel.cl:2: .* lacks the extension cl_arm_matrix_multiply"):
+        kb.run(kb.from_opencl(source), grid=1, block=1, backend="opencl")
+    with pytest.raises(kb.Error, match="has no kernel 'other'"):
+        kb.run(kb.from_opencl(source, "other"), grid=1, block=1, backend="opencl")
+
+
 def test_a_compiler_that_dies_with_no_log_still_gets_a_suspect():
     error = build_crash(kb.from_opencl(HALF_SOFTMAX), PLAIN_DEVICE, (), WorkerLost("died of SIGABRT"))
     assert "SIGABRT" in str(error) and "cl_khr_fp16" in str(error).splitlines()[0]
