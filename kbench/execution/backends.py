@@ -47,7 +47,7 @@ def as_cuda(kernel: Kernel) -> Kernel:
         return kernel
     if kernel.plan is None or is_edited(kernel):
         raise UnsupportedError(
-            f"{kernel.name} is OpenCL C that was written or edited by hand, which the emulator cannot run, "
-            'trace or explain. Run it with backend="opencl".'
+            f'{kernel.name} is OpenCL C that was written or edited by hand, so only backend="opencl" can run '
+            "it, and its threads cannot be traced or explained. Look at their values with printf."
         )
     return kernel.revised(attrs={"target": "cuda"})
