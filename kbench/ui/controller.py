@@ -99,7 +99,7 @@ class Controller:
             entry = make(progress)
             entry = replace(entry, seconds=time.perf_counter() - started)
             inspector = Inspector(entry.run)
-            inspector.description  # noqa: B018  (slow for a large run, so not left until the lock is held)
+            inspector.opening  # noqa: B018  (slow for a large run, so not left until the lock is held)
             return lambda: self._settle(lambda: self.history.add(entry, inspector))
 
         self.start(activity, task)
@@ -108,8 +108,13 @@ class Controller:
         """Run `task` in the background, in place of whatever is under way."""
         with self._lock:
             self._turn += 1
-            turn = self._turn
             self._publish_status(activity)
+            self.queue(activity, task)
+
+    def queue(self, activity: str, task: Task) -> None:
+        """Run `task` in the background, after whatever is under way."""
+        with self._lock:
+            turn = self._turn
             self._worker.submit(lambda: self._attempt(turn, activity, task))
 
     def stop(self) -> None:
@@ -187,7 +192,7 @@ class Controller:
     def _publish_run(self) -> None:
         history = self.history
         self.publish("history", [{"id": number, **entry.row()} for number, entry in history.entries.items()])
-        self.publish("run", {"id": history.number, **history.inspector(history.number).description})
+        self.publish("run", {"id": history.number, **history.inspector(history.number).opening})
         self._publish_controls()
 
     def _publish_controls(self) -> None:

@@ -66,12 +66,14 @@ def _schedule(kernel: BuiltKernel) -> Iterator[Control]:
             _text(next((of[key] for key in spellings if key in of), None))
             for of in (kernel.asked, kernel.attrs)
         )
-        choices = ("True", "False") if attribute.kind == "flag" else tuple(map(str, attribute.choices))
-        if not choices:
-            return Control(name, attribute.help, asked, chosen, primary=primary)
-        return Control(
-            name, attribute.help, asked, "default", tuple(dict.fromkeys(("", *choices, asked))), primary
-        )
+        if attribute.kind == "flag":
+            state = asked and str(asked.lower() in ("true", "1"))
+            return Control(name, attribute.help, state, "default", ("", "True", "False"), primary)
+        if attribute.choices:
+            return Control(
+                name, attribute.help, asked, "default", ("", *map(str, attribute.choices)), primary
+            )
+        return Control(name, attribute.help, asked, chosen, primary=primary)
 
     tiling = "dim" if "dim" in kernel.asked else "tile"
     by_name = {attribute.name: attribute for attribute in ATTRIBUTES}

@@ -25,9 +25,8 @@ class Experiments:
         self._shown = 0
 
     def probe(self) -> None:
-        base, number = self._controller.history.current, self._controller.history.number
-
         def task(progress: Progress) -> Callable[[], None]:
+            base, number = self._controller.history.current, self._controller.history.number
             failures = probe(base.run, progress=progress)
             entries = [
                 Entry(run, run.hints[0].message, base.recipe.probed(position), run.arguments)
@@ -41,12 +40,11 @@ class Experiments:
                 self._show, title, ["Input", "Verdict", ""], rows, [_ready(each) for each in entries]
             )
 
-        self._controller.start("Probing", task)
+        self._controller.queue("Probing", task)
 
     def sweep(self, space: str) -> None:
-        base, number = self._controller.history.current, self._controller.history.number
-
         def task(progress: Progress) -> Callable[[], None]:
+            base, number = self._controller.history.current, self._controller.history.number
             result = sweep(base.run, read_space(base.run, space), progress=progress)
             measures = list(dict.fromkeys(name for trial in result for name in _measures(trial)))
             rows = [
@@ -59,7 +57,7 @@ class Experiments:
             openers = [partial(_reopen, base, trial) for trial in result]
             return partial(self._show, title, ["Configuration", "Verdict", *measures, ""], rows, openers)
 
-        self._controller.start("Sweeping", task)
+        self._controller.queue("Sweeping", task)
 
     def compare(self, number: int) -> None:
         """Check the current outputs against those of an earlier run."""

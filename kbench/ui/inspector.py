@@ -1,5 +1,6 @@
 """Answers the views' questions about one run. Every host asks through here, and gets plain JSON data."""
 
+import json
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
@@ -36,6 +37,12 @@ def _go_on(abandoned: threading.Event, share: float) -> None:
         raise Error("That run is no longer on show.")
 
 
+def request_key(question: str, **details: Any) -> str:
+    return json.dumps(
+        {"type": question, **details}, sort_keys=True, separators=(",", ":"), ensure_ascii=False
+    )
+
+
 def refusal(error: Exception) -> dict[str, str]:
     """The reply to a question that failed. Even a fault of kbench's own costs the user only that one view."""
     return {"error": str(error) if isinstance(error, Error) else f"kbench itself failed here: {error!r}"}
@@ -66,6 +73,17 @@ class Inspector:
     @cached_property
     def description(self) -> dict[str, Any]:
         return describe(self.run, self._emulated, self.arrays, self._main)
+
+    @cached_property
+    def opening(self) -> dict[str, Any]:
+        """The description and the first answers that need no replay, which show while Python is busy."""
+        ready = {request_key("document", document="source"): self.document("source")}
+        output = self.description["worstOutput"]
+        if output is not None and 0 < self.arrays[output].size <= patches.SMALL:
+            field = self.arrays[output].fields[0]
+            ready[request_key("values", array=output)] = self.values(output)
+            ready[request_key("scale", array=output, field=field)] = self.scale(output, field)
+        return {**self.description, "ready": ready}
 
     def authors(self, output: int) -> Authors:
         if output not in self._authors:

@@ -19,13 +19,13 @@ import numpy as np
 from kbench.core.run import Run
 from kbench.core.summary import counted
 from kbench.ui.arrays import ShownArray, shown_arrays
-from kbench.ui.inspector import Inspector, refusal
+from kbench.ui.inspector import Inspector, refusal, request_key
 from kbench.ui.palette import palettes
 from kbench.ui.pooling import box_for
 
 VERSION = 1
-CELLS = 1 << 18
-"""Shared among the outputs. An element takes about 45 bytes, with its writer and its inputs."""
+CELLS = 1 << 17
+"""Shared among the outputs. An element, with its writer and three inputs, takes at most 160 bytes."""
 EXPLAINED = 8
 REPLAY_SECONDS = 20
 MAPPED_THREADS = 1 << 17
@@ -38,16 +38,13 @@ class _Recording:
     answers: dict[str, Any] = field(default_factory=dict)
     left_out: list[str] = field(default_factory=list)
 
-    def keep(self, request: dict[str, Any], reply: dict[str, Any]) -> None:
-        self.answers[json.dumps(request, sort_keys=True, separators=(",", ":"), ensure_ascii=False)] = reply
-
     def ask(self, question: str, **details: Any) -> Any:
         """The answer, or None where there is none, in which case the views will say why."""
         try:
             reply = {"answer": getattr(self.inspector, question)(**details)}
         except Exception as error:
             reply = refusal(error)
-        self.keep({"type": question, **details}, reply)
+        self.answers[request_key(question, **details)] = reply
         return reply.get("answer")
 
 
@@ -84,8 +81,8 @@ def _record_texts(recording: _Recording) -> None:
         recording.ask("document", document=document)
     for number in range(1, len(inspector.run.kernel.stages)):
         old, new = f"stage {number - 1}", f"stage {number}"
-        request = {"type": "diff", "document": new, "old_run": 1, "old_document": old}
-        recording.keep(request, {"answer": inspector.diff(new, inspector, old)})
+        key = request_key("diff", document=new, old_run=1, old_document=old)
+        recording.answers[key] = {"answer": inspector.diff(new, inspector, old)}
 
 
 def _record_array(recording: _Recording, number: int, array: ShownArray, cells: int) -> None:

@@ -1,7 +1,6 @@
 """The controls, as ipywidgets."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import ipywidgets
@@ -15,7 +14,6 @@ class Toolbar:
     def __init__(self, controller: Controller, experiments: Experiments) -> None:
         self._controller = controller
         self._made: list[Any] = []
-        self._showing = False
         self.fields: dict[str, Any] = {}
         self._more = self._make(ipywidgets.ToggleButton, description="More", tooltip="Show all controls")
         self._rows = [self._make(ipywidgets.Box) for _ in range(2)]
@@ -39,19 +37,15 @@ class Toolbar:
         self.refresh()
 
     def refresh(self) -> None:
-        """Make the widgets say what the controller does."""
+        """Make the widgets say what the controller does, which it then takes for no change."""
         controls = self._controller.controls()
-        self._showing = True
-        try:
-            for control in controls:
-                if control.name not in self.fields:
-                    self.fields[control.name] = self._field(control)
-                field = self.fields[control.name]
-                if not control.choices:
-                    field.placeholder = control.default
-                field.value = control.value
-        finally:
-            self._showing = False
+        for control in controls:
+            if control.name not in self.fields:
+                self.fields[control.name] = self._field(control)
+            field = self.fields[control.name]
+            if not control.choices:
+                field.placeholder = control.default
+            field.value = control.value
         self._rows[0].children = [*(self.fields[each.name] for each in controls if each.primary), self._more]
         self._rows[1].children = [
             *(self.fields[each.name] for each in controls if not each.primary),
@@ -72,12 +66,8 @@ class Toolbar:
             field = self._make(ipywidgets.Dropdown, options=control.menu, **common)
         else:
             field = self._make(ipywidgets.Text, continuous_update=False, **common)
-        field.observe(partial(self._changed, control.name), "value")
+        field.observe(lambda change: self._controller.change(control.name, change.new), "value")
         return field
-
-    def _changed(self, control: str, change: Any) -> None:
-        if not self._showing:
-            self._controller.change(control, change.new)
 
     def _make(self, kind: Callable[..., Any], **options: Any) -> Any:
         self._made.append(widget := kind(**options))

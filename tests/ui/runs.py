@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 
 import kbench as kb
+from tests.diagnosis.test_bisect import after, promote_again
 
 MARKUP = "</script><img src=x onerror=window.injected=1>"
 
@@ -48,8 +49,14 @@ def marked_up():
     struct img;
     template <typename> __global__ void b(float* y) {{
       printf("{MARKUP}\\n");
-      y[0] = 1; // {MARKUP}
+      y[threadIdx.x] = 1; // {MARKUP}
       assert(!"{MARKUP}");
     }}"""
     kernel = kb.from_cuda(source, "b<img>", defines={"NOTE": MARKUP})
     return kb.run(kernel, kb.out(1, "float32"), grid=1, block=1, reference=lambda: np.zeros(1))
+
+
+def miscompiled_softmax():
+    kernel, x = built_softmax().kernel, built_softmax().arguments.given()[0]
+    passes = after("reduce_across_threads", promote_again)
+    return kb.run(kb.build(softmax, x, attrs=kernel.asked, passes=passes), x)

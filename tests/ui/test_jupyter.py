@@ -96,9 +96,12 @@ def test_notebook_7_and_the_saved_picture(visit, address, folder):
     expect(still).to_be_attached()
     expect(still).to_be_hidden()
 
+    first = still.get_attribute("src")
+    type_into(page, "block", "2")
+    expect(still).not_to_have_attribute("src", first)
     page.evaluate("jupyterapp.commands.execute('docmanager:save')")
     outputs = nbformat.read(folder / "kbench-notebooks" / "saved.ipynb", 4).cells[0].outputs
-    assert "FAILED (assert" in outputs[-1].data["text/plain"]
+    assert "FAILED (" in outputs[-1].data["text/plain"] and "block 2" in outputs[-1].data["text/plain"]
     assert base64.b64decode(outputs[-1].data["image/png"]).startswith(b"\x89PNG")
 
     page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")

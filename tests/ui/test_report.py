@@ -6,7 +6,7 @@ import kbench as kb
 from kbench.ui import snapshot
 from kbench.ui.demo import faulty_softmax
 from tests.ui.browsing import assert_markup_stays_text, click_map, picture
-from tests.ui.runs import built_softmax, marked_up, scaled
+from tests.ui.runs import built_softmax, marked_up, miscompiled_softmax, scaled
 
 pytestmark = pytest.mark.browser
 
@@ -162,3 +162,13 @@ def test_structs_show_every_member(show):
     expected = np.array([(7, 0.5), (7, 0.25)], pair)
     run = kb.run(kb.from_cuda(source), kb.out(2, pair), grid=1, block=2, reference=lambda: expected)
     expect(show(run).locator(".trail")).to_contain_text("y[1] = (7, 0.5)expected(7, 0.25)")
+
+
+def test_the_guilty_pass_is_marked_and_stages_can_be_searched(show):
+    page = show(miscompiled_softmax())
+    page.get_by_role("tab", name="Passes").click()
+    expect(page.locator(".stage", has_text="first wrong")).to_contain_text("promote_again")
+    expect(page.locator(".passes .row.added").first).to_contain_text("copy")
+    page.get_by_role("searchbox").fill("keepdims")
+    expect(page.locator(".stage[aria-current=true] .name")).to_have_text("python")
+    expect(page.locator(".row.found")).to_have_count(2)

@@ -75,7 +75,11 @@ export function createEditor(parent, { text, onChange, onRun }) {
       view.dispatch({ effects: setRemarks.of(Decoration.set(decorations, true)) });
     },
     focus(line) {
-      if (line) view.dispatch({ selection: { anchor: lineAt(line).to }, scrollIntoView: true });
+      if (line)
+        view.dispatch({
+          selection: { anchor: lineAt(line).to },
+          effects: EditorView.scrollIntoView(lineAt(line).from, { y: "nearest", yMargin: 90 }),
+        });
       view.focus();
     },
     destroy: () => view.destroy(),

@@ -2,6 +2,7 @@
 import { packPalette } from "./colours.js";
 import { decodePatch, find } from "./patch.js";
 import { defaultLayout, wholePlane } from "./plane.js";
+import { keyOf } from "./requests.js";
 
 const HOST_KEYS = ["run", "status", "history", "trials"];
 const KEPT_ANSWERS = 200;
@@ -69,6 +70,8 @@ export class Session {
   /** Asks about the current run, unless the request names another. Runs never change, so answers are kept. */
   ask(type, details = {}) {
     const request = { type, run: this.run.id, ...details };
+    const ready = request.run === this.run.id && this.run.ready?.[keyOf(request)];
+    if (ready) return Promise.resolve(ready);
     const key = JSON.stringify(request);
     const answer = this.#answers.get(key) ?? this.host.send(request);
     answer.catch(() => this.#answers.delete(key));

@@ -1,5 +1,6 @@
 // A host with no Python: it answers from what kbench/ui/snapshot.py worked out beforehand.
 import { mount } from "../app.js";
+import { keyOf } from "../requests.js";
 
 const VERSION = 1;
 const LEFT_OUT =
@@ -16,8 +17,8 @@ export async function mountSnapshot(el, bytes) {
     get: (key) => state[key],
     on: () => {},
     // A snapshot holds one run, and one patch of each array that serves for every region.
-    send: async ({ run, region, ...request }) => {
-      const reply = answers[JSON.stringify(request, Object.keys(request).sort())] ?? { error: LEFT_OUT };
+    send: async (request) => {
+      const reply = answers[keyOf(request)] ?? { error: LEFT_OUT };
       if ("error" in reply) throw new Error(reply.error);
       return reply.answer;
     },

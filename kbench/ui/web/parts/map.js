@@ -36,7 +36,7 @@ export function arrayMap(session, label, view) {
     view.paint(painter, raster, loaded);
     const cursor = cursorIn(array);
     if (cursor && inSlice(layout, array.shape, cursor)) painter.cursor(positionOf(layout, cursor));
-    Object.assign(canvas.dataset, { run, viewport, step: raster.step });
+    Object.assign(canvas.dataset, { run, loaded: shown.viewport, step: raster.step });
   }
 
   function cursorIn(array) {
@@ -46,7 +46,7 @@ export function arrayMap(session, label, view) {
   function clear(text) {
     shown = null;
     canvas.width = 0;
-    fill(message, note(text));
+    fill(message, text && note(text));
   }
 
   const reload = refresher(
@@ -57,11 +57,11 @@ export function arrayMap(session, label, view) {
       if (!drawable(array)) return null;
       const { layout, viewport, pixels } = painterFor(array);
       const region = { ...layout, ...cellsFor(viewport, pixels) };
-      return { array, run, loaded: await view.load((type) => session.patch(type, array, region)) };
+      return { array, run, viewport, loaded: await view.load((type) => session.patch(type, array, region)) };
     },
     (loaded) => {
       shown = loaded;
-      if (!shown) return clear("There are no elements to show.");
+      if (!shown) return clear(view.array()?.size > 0 ? "" : "There are no elements to show.");
       fill(message);
       draw();
     },

@@ -19,7 +19,7 @@ export function detailsView(session, shown) {
     fill(
       element,
       printed && h("div.printed", {}, section("Printed by the kernel", h("pre", {}, printed))),
-      groups.map(facts),
+      h("div.facts", {}, groups.map(facts)),
     );
   });
   return element;

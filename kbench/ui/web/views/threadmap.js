@@ -56,7 +56,11 @@ export function threadMapView(session) {
         const colour = patch.block[at] < 0 ? palette.unwritten : colourOf(groupOf(patch, at));
         return lit(at) ? colour : faded(colour);
       });
-      const keyed = groups.length > KEYED + 1 ? [...groups.slice(0, KEYED), null, groups.at(-1)] : groups;
+      const named =
+        by === "lane" && groups.length > KEYED + 1
+          ? groups.filter((lane) => lane % 8 === 0 || lane === groups.at(-1))
+          : groups;
+      const keyed = named.length > KEYED + 1 ? [...named.slice(0, KEYED), null, named.at(-1)] : named;
       fill(
         key,
         groups.length > 0 && h("span", {}, by),

@@ -18,7 +18,7 @@ export function trialsView(session, shown) {
         best && h("span.tag.accent", {}, "best"),
       ),
       figures.map((figure) => h("td.figure", {}, figure)),
-      h("td.wide.muted", {}, message),
+      h("td.wide.muted", { title: message }, h("div.clamped", {}, message)),
     );
 
   shown(["trials"], () => {

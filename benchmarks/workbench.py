@@ -1,0 +1,132 @@
+"""Times the workbench in a real JupyterLab, from a key press to the frame that shows its result.
+
+    python -m benchmarks.workbench
+
+The peers are what one would do by hand: compile the changed kernel with nvcc, and zoom with matplotlib.
+"""
+
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+import nbformat
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from playwright.sync_api import expect
+
+import kbench as kb
+from tests.ui.browsing import Visit, chromium, jupyter, run_all_cells
+from tests.ui.runs import built_softmax
+
+SIDE = 4096
+THREADS = (32, 64, 96, 128, 192, 256, 384, 512, 640, 768)
+# In only: on the way out, the browser would have every answer already.
+ZOOMS = "+++++++"
+
+# Resolves to the seconds from the next key press until a frame is drawn in which `views` have all changed.
+STOPWATCH = """(views, attribute) => {
+  const before = views.map((view) => view.dataset[attribute]);
+  window.lap = new Promise((resolve) => {
+    addEventListener("keydown", ({ timeStamp }) => {
+      const look = () => {
+        const done = views.every((view, at) => view.dataset[attribute] !== before[at]);
+        requestAnimationFrame(done ? () => resolve((performance.now() - timeStamp) / 1000) : look);
+      };
+      look();
+    }, { capture: true, once: true });
+  });
+}"""
+
+
+def lap(page, views, attribute, key):
+    page.locator(views).evaluate_all(STOPWATCH, attribute)
+    page.keyboard.press(key)
+    return page.evaluate("window.lap")
+
+
+def open_workbench(visit, address, folder, name, run):
+    source = f"import kbench as kb\nfrom tests.ui.runs import *\nkb.Workbench({run})"
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)])
+    notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
+    nbformat.write(notebook, folder / "kbench-notebooks" / f"{name}.ipynb")
+    page = visit.open(address(f"lab/workspaces/{name}/tree/{name}.ipynb"))
+    run_all_cells(page)
+    expect(page.locator(".threadmap canvas")).to_have_attribute("data-run", "1", timeout=300_000)
+    expect(page.locator(".workbench [aria-busy=true]")).to_have_count(0, timeout=300_000)
+    return page
+
+
+def time_changes(page):
+    for threads in THREADS:
+        page.get_by_label("bind_thread", exact=True).fill(str(threads))
+        yield lap(page, ".map canvas, .code[aria-label=Source]", "run", "Enter")
+
+
+def time_zooms(page):
+    """Until both maps show fresh elements from Python. They stretch the old ones at once."""
+    page.locator(".heatmap canvas").focus()
+    for key in ZOOMS:
+        yield lap(page, ".map canvas", "loaded", key)
+
+
+def time_nvcc(folder):
+    for threads in THREADS[:5]:
+        source = folder / "softmax.cu"
+        source.write_text(built_softmax().kernel.revised(attrs={"bind_thread": threads}).source)
+        started = time.perf_counter()
+        subprocess.run(["nvcc", "-cubin", source, "-o", folder / "softmax.cubin"], check=True)
+        yield time.perf_counter() - started
+
+
+def time_matplotlib():
+    canvas = FigureCanvasAgg(Figure(figsize=(4.3, 2)))
+    axes = canvas.figure.add_subplot()
+    axes.imshow(np.random.default_rng(0).random((SIDE, SIDE), np.float32), aspect="auto")
+    span = SIDE
+    for _ in ZOOMS:
+        span /= 2
+        started = time.perf_counter()
+        axes.set(xlim=(0, span), ylim=(span, 0))
+        canvas.draw()
+        yield time.perf_counter() - started
+
+
+def show(label, seconds, peer, peer_seconds):
+    ratio = median(seconds) / median(peer_seconds) if peer_seconds else None
+    beside = f"; {ratio:.2f} times {peer} ({median(peer_seconds):.3f} s)" if ratio else f"; no {peer} here"
+    print(f"{label}: median {median(seconds):.3f} s, slowest {max(seconds):.3f} s of {len(seconds)}{beside}")
+
+
+def main():
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        # An empty cache, so that every change is really compiled.
+        os.environ["KBENCH_CACHE_DIR"] = str(folder / "cache")
+        with chromium() as browser, jupyter(folder) as address:
+            visit = Visit(browser, width=1300)
+            page = open_workbench(visit, address, folder, "small", "built_softmax()")
+            changes = list(time_changes(page))
+            page = open_workbench(
+                visit, address, folder, "large", f"scaled(({SIDE}, {SIDE}), spoiled=9_999_999)"
+            )
+            zooms = list(time_zooms(page))
+            visit.context.close()
+        nvcc = list(time_nvcc(folder)) if shutil.which("nvcc") else []
+        show("change bind_thread, softmax 1x1001", changes, "nvcc -cubin", nvcc)
+        show(f"zoom {SIDE}x{SIDE}", zooms, "matplotlib", list(time_matplotlib()))
+
+        noise = np.random.default_rng(0).standard_normal((SIDE, SIDE), np.float32)
+        large = kb.run(kb.build(lambda x: np.exp(x), noise), noise)
+        for label, run in (("softmax 1x1001", built_softmax()), (f"exp {SIDE}x{SIDE}", large)):
+            started = time.perf_counter()
+            size = kb.report(run, folder / "report.html").stat().st_size
+            print(f"report, {label}: {size / 1e6:.2f} MB in {time.perf_counter() - started:.1f} s")
+
+
+if __name__ == "__main__":
+    main()
