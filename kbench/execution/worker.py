@@ -15,7 +15,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, Literal
 
-import kbench
 from kbench.core.errors import Error
 from kbench.core.job import Progress
 
@@ -100,7 +99,7 @@ class _Child:
         self._owner = os.getpid()
         self._folder = Path(tempfile.mkdtemp(prefix="kbench-"))
         self._streams = [self._folder / "printed", self._folder / "log"]
-        paths = [str(Path(kbench.__file__).parents[1]), *filter(None, sys.path)]
+        paths = [str(Path(__file__).parents[2]), *filter(None, sys.path)]
         # A plain subprocess, unlike multiprocessing's, does not import the user's main script again.
         with self._streams[1].open("ab") as log:
             self._process = subprocess.Popen(
