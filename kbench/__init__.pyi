@@ -1,6 +1,7 @@
 # The public interface. `__init__.py` reads this list.
 
 from .compiler.builder import build as build
+from .compiler.gradients.differences import finite_differences as finite_differences
 from .compiler.gradients.grad import grad as grad
 from .compiler.loops.decorator import kernel as kernel
 from .compiler.loops.ranges import grouped as grouped

@@ -1,0 +1,83 @@
+"""What the names in a kernel stand for."""
+
+import ast
+import builtins
+import contextlib
+import math
+from dataclasses import dataclass, field
+from types import FunctionType
+from typing import Any
+
+from kbench.compiler.dtypes import DType
+from kbench.compiler.front_end import Argument
+from kbench.compiler.loops.source import Source, refusal
+from kbench.compiler.loops.trees import names
+from kbench.compiler.names import Names
+
+
+@dataclass(frozen=True, slots=True)
+class Array:
+    """What is known of an array before the kernel runs. It answers `.shape` and `len` as the array would."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+    zeroed: bool = False
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+
+@dataclass(slots=True)
+class Scope:
+    arguments: dict[str, Argument]
+    sources: dict[tuple[str, int, str], Source]
+    """Every function that was read so far. The kernel keeps them, since a worker process cannot read a cell."""
+    used: dict[Source, None] = field(default_factory=dict)
+    outside: dict[str, Any] = field(default_factory=dict)
+    """Globals, builtins, closure variables and parameters that were bound beforehand."""
+    arrays: dict[str, Array] = field(default_factory=dict)
+    """The array arguments, and then what the kernel allocates."""
+    taken: Names = field(default_factory=Names)
+
+    def read(self, function: FunctionType) -> ast.FunctionDef:
+        key = source_key(function)
+        if key not in self.sources:
+            self.sources[key] = Source.of(function)
+        self.used[self.sources[key]] = None
+        return self.sources[key].parse()
+
+    def is_known(self, node: ast.expr) -> bool:
+        return all(name in self.outside or name in self.arrays for name in names([node]))
+
+    def evaluate(self, node: ast.expr) -> Any:
+        """The value of an expression that `is_known`."""
+        code = compile(ast.fix_missing_locations(ast.Expression(node)), "<kernel>", "eval")
+        return eval(code, self.outside | self.arrays)
+
+    def resolve(self, node: ast.expr) -> Any:
+        """What a dotted name such as `np.sqrt` stands for, or None if it is anything else."""
+        if isinstance(node, ast.Name):
+            return self.outside.get(node.id, self.arrays.get(node.id))
+        return getattr(self.resolve(node.value), node.attr, None) if isinstance(node, ast.Attribute) else None
+
+
+def source_key(function: FunctionType) -> tuple[str, int, str]:
+    return function.__code__.co_filename, function.__code__.co_firstlineno, function.__name__
+
+
+def look_up(function: FunctionType, name: ast.Name) -> Any:
+    """What a name that `function` does not assign means there."""
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    with contextlib.suppress(KeyError, ValueError):
+        if name.id in cells:
+            return cells[name.id].cell_contents
+        return (vars(builtins) | function.__globals__)[name.id]
+    raise refusal(name, f"{name.id!r} is not defined", "Define it before kb.build, or pass it as an argument")
