@@ -2,6 +2,7 @@ import hashlib
 import json
 import shutil
 import tomllib
+from functools import partial
 from pathlib import Path
 
 import nbformat
@@ -54,6 +55,10 @@ def views_in(viewer):
     return viewer.locator("iframe").element_handle().content_frame()
 
 
+def with_views(views, run, members):
+    members[run["views"]] = json.dumps(views)
+
+
 def open_lab(visit, address, workspace):
     page = visit.open(address(f"lab/workspaces/{workspace}"))
     expect(page.locator(".jp-Launcher")).to_be_visible()
@@ -77,6 +82,9 @@ def test_a_double_click_opens_a_saved_run_with_no_kernel(visit, lab):
     page.evaluate("jupyterapp.commands.execute('apputils:change-theme', {theme: 'JupyterLab Dark'})")
     expect(views.locator(".workbench")).to_have_attribute("data-theme", "dark")
     assert views.evaluate("origin") == "null"
+    page.evaluate("jupyterapp.commands.execute('docmanager:save-all')")
+    page.evaluate("jupyterapp.commands.execute('docmanager:save')")
+    assert not kb.load(folder / "my run #1.kbench").ok
 
     assert_markup_stays_text(views_in(double_click(page, "markup.kbench")))
     old = views_in(double_click(page, "version_1_cuda.kbench"))
@@ -90,12 +98,9 @@ def test_what_the_views_cannot_show_is_told_as_text(visit, lab, tmp_path):
     saved = kb.save(marked_up(), tmp_path / "run.kbench")
     (folder / "cut.kbench").write_bytes(saved.read_bytes()[:1000])
     altered(saved, folder / "newer.kbench", lambda run, _: run.update(version=2))
-    altered(saved, folder / "other views.kbench", lambda run, _: run["views"].update(revision=0))
-    altered(
-        saved,
-        folder / "bad views.kbench",
-        lambda run, members: members.update({run["views"]["data"]: json.dumps({})}),
-    )
+    for name, views in (("other", {"version": 0}), ("bad", {"version": 1})):
+        change = partial(with_views, views)
+        altered(saved, folder / f"{name} views.kbench", change)
     page = open_lab(visit, address, "text")
     expect(double_click(page, "cut.kbench")).to_contain_text("damaged")
     expect(double_click(page, "newer.kbench")).to_contain_text("Upgrade")

@@ -2,9 +2,8 @@
 import { gzipSync, strFromU8, unzipSync } from "fflate";
 
 const VERSION = 1;
-// That of the snapshots which this release's views can show, as in kbench/ui/saving/runs.py.
-const VIEWS_REVISION = 1;
 const MOST_MANIFEST_BYTES = 16 << 20;
+const MOST_LINES = 20000;
 const MOST_TEXT_BYTES = 256 << 20;
 
 function member(archive, wanted, limit) {
@@ -20,7 +19,7 @@ function member(archive, wanted, limit) {
   return members[wanted];
 }
 
-/** The run as plain `text`, and either a `snapshot` for the views or a `notice` of why there is none. */
+/** The run as plain `text`, and as a `snapshot` for the views if it has one; or else a `notice` of what is wrong. */
 export function readSavedRun(archive) {
   try {
     const run = JSON.parse(strFromU8(member(archive, "run.json", MOST_MANIFEST_BYTES)));
@@ -29,13 +28,10 @@ export function readSavedRun(archive) {
       return { notice: `This file is of version ${run.version}. Upgrade to a newer kbench to open it.` };
     }
     const read = (name) => member(archive, name, MOST_TEXT_BYTES);
-    const lines = strFromU8(read(run.kernel.source)).split("\n", 20000);
+    const lines = strFromU8(read(run.kernel.source)).trimEnd().split("\n", MOST_LINES);
     const listing = lines.map((line, at) => `${String(at + 1).padStart(5)}  ${line}`).join("\n");
     const text = `${strFromU8(read(run.summary))}\n\n${run.kernel.file}\n${listing}`;
-    if (run.views?.revision === VIEWS_REVISION) {
-      return { text, snapshot: gzipSync(read(run.views.data), { level: 0 }) };
-    }
-    return { text };
+    return { text, snapshot: run.views && gzipSync(read(run.views), { level: 0 }) };
   } catch (error) {
     return {
       notice: `This file is damaged, or no file of kb.save's (${error.message}). Ask for another copy.`,

@@ -77,6 +77,8 @@ export const viewer = {
   activate({ docRegistry, serviceManager }, restorer) {
     class Factory extends ABCWidgetFactory {
       createNewWidget(context) {
+        // Save All goes to read-only documents too, and this one has no contents to write.
+        context.save = async () => {};
         return new DocumentWidget({ context, content: new SavedRun(context, serviceManager.contents) });
       }
     }

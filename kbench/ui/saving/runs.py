@@ -23,9 +23,6 @@ from kbench.ui.saving.kernels import read_hints, read_kernel, write_hints, write
 from kbench.ui.saving.values import read_arguments, read_output, write_arguments, write_output
 from kbench.ui.snapshot import take_snapshot
 
-VIEWS_REVISION = 1
-"""Raise it, here and in the file viewer, when the views can no longer show an earlier snapshot."""
-
 # Besides its own errors, zipfile raises the last three for an encrypted, exotic or cut member.
 _DAMAGE = (
     *(msgspec.MsgspecError, zipfile.BadZipFile, zlib.error),
@@ -97,7 +94,7 @@ def _write_run(original: Run, writer: Writer) -> schema.Run:
         device=run.device,
         seconds=run.seconds,
         summary=writer.text(str(original)),
-        views=schema.Views(VIEWS_REVISION, writer.text(gzip.decompress(take_snapshot(original)).decode())),
+        views=writer.text(gzip.decompress(take_snapshot(original)).decode()),
     )
 
 

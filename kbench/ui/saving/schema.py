@@ -217,11 +217,6 @@ class Finding(Struct):
     related: list[tuple[str, Line]]
 
 
-class Views(Struct):
-    revision: int
-    data: Member
-
-
 class Run(Header):
     kernel: Kernel
     arguments: Arguments
@@ -234,4 +229,4 @@ class Run(Header):
     device: str
     seconds: float | None
     summary: Member
-    views: Views | None
+    views: Member | None
