@@ -3,7 +3,8 @@
     python benchmarks/gpu_speed.py [--more] [--no-compile]
 
 Each result is checked against the same function in float64. Times are medians of event timings with the
-cache flushed, replayed from a CUDA graph so that Python's time stays out (50 calls a graph under 16 MB).
+cache flushed: first as called from Python, then, in brackets, replayed from a CUDA graph, which leaves out
+the host's time. Rows under 16 MB would only time the host, so they are always replayed, 50 calls to a graph.
 The floor is the bytes that must move (each input once, each output once) at the measured speed of a copy.
 """
 
@@ -138,36 +139,49 @@ def replayed(call, times):
 
 def check(row, args, result):
     expected = torch.from_dlpack(row.function(*(cp.from_dlpack(arg.double()) for arg in args))).double()
-    error = float((result.double() - expected).norm() / expected.norm())
-    assert error < (5e-4 if row.dtype == f16 else 1e-5), f"{row.label} is off by {error:.1e}"
+    error = (result.double() - expected).norm()
+    unavoidable = (expected.to(result.dtype).double() - expected).norm()
+    assert error <= unavoidable + 1e-5 * expected.norm(), (
+        f"{row.label} is off by {error / expected.norm():.1e}"
+    )
 
 
 def measure(row, copy_speed, with_compile):
-    """Prints the row, and returns how many times faster kbench is than the best peer."""
+    """Prints the row. Returns how many times faster than the best peer kbench is, called and replayed."""
     args = [torch.randn(shape, device="cuda", dtype=row.dtype) for shape in row.shapes]
     views = [cp.from_dlpack(arg) for arg in args]
     kernel, eager = kb.build(row.function, *args), row.in_torch or row.function
     result = kernel(*args)
     check(row, args, result)
     moved = sum(arg.nbytes for arg in args) + result.nbytes
-    small = moved < SMALL_BYTES
-    torch._dynamo.reset()
-    compiled = torch.compile(eager, dynamic=False)
-    repeats = REPLAYED_CALLS if small else 1
-    ours = replayed(lambda: kernel(*args), repeats)
-    # CuPy cannot capture cuBLAS, and its large rows take far longer than their launches.
-    peers = [replayed(lambda: eager(*args), repeats)]
-    peers += [
-        replayed(lambda: row.function(*views), repeats)
-        if small
-        else microseconds(lambda: row.function(*views))
+    calls = {
+        "kbench": lambda: kernel(*args),
+        "PyTorch": lambda: eager(*args),
+        "CuPy": lambda: row.function(*views),
+    }
+    if with_compile:
+        torch._dynamo.reset()
+        compiled = torch.compile(eager, dynamic=False)
+        calls["torch.compile"] = lambda: compiled(*args)
+    if moved < SMALL_BYTES:
+        called = on_gpu = {name: replayed(call, REPLAYED_CALLS) for name, call in calls.items()}
+    else:
+        called = {name: microseconds(call) for name, call in calls.items()}
+        # CuPy cannot capture cuBLAS, and on large rows it takes far longer than its launches.
+        on_gpu = {name: called[name] if name == "CuPy" else replayed(call, 1) for name, call in calls.items()}
+    ratios = [
+        min(times[name] for name in times if name != "kbench") / times["kbench"] for times in (called, on_gpu)
     ]
-    peers += [replayed(lambda: compiled(*args), repeats)] if with_compile else []
-    called = microseconds(lambda: kernel(*args))
-    floor = moved / copy_speed
-    times = " | ".join(f"{time:.1f}" for time in [floor, called, ours, *peers])
-    print(f"{row.label} | {times} | {min(peers) / ours:.2f} | {ours / floor:.2f}", flush=True)
-    return min(peers) / ours
+    cells = [f"{called[name]:.1f} ({on_gpu[name]:.1f})" for name in calls]
+    print(
+        row.label,
+        f"{moved / copy_speed:.1f}",
+        *cells,
+        "{:.2f} ({:.2f})".format(*ratios),
+        sep=" | ",
+        flush=True,
+    )
+    return ratios
 
 
 def main():
@@ -183,12 +197,10 @@ def main():
     speed = 2 * source.nbytes / microseconds(lambda: target.copy_(source))
     print(f"{torch.cuda.get_device_name()}, copy {speed / 1e6:.2f} TB/s; times in microseconds")
     compile_column = "" if options.no_compile else " | torch.compile"
-    print(
-        f"work | floor | kbench from Python | kbench | PyTorch | CuPy{compile_column} "
-        "| best peer / kbench | kbench / floor"
-    )
-    ratios = [measure(row, speed, not options.no_compile) for row in MEMORY_BOUND]
-    print(f"Against the best peer: geometric mean {geometric_mean(ratios):.2f}, least {min(ratios):.2f}")
+    print(f"work | floor | kbench | PyTorch | CuPy{compile_column} | best peer / kbench")
+    rows = [measure(row, speed, not options.no_compile) for row in MEMORY_BOUND]
+    for method, ratios in zip(("Called", "Replayed"), zip(*rows, strict=True), strict=True):
+        print(f"{method}: geometric mean {geometric_mean(ratios):.2f}, least {min(ratios):.2f}")
     for row in PRODUCTS + MORE * options.more:
         measure(row, speed, not options.no_compile)
 

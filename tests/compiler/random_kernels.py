@@ -44,7 +44,7 @@ EXTENTS = [
 ]
 FLOATS = ["float32"] * 5 + ["float16", "float16", ml_dtypes.bfloat16, "float64"]
 WHOLE = ["int32", "int32", "int64", "int8", "uint8", "int16", "uint32", "bool"]
-MAX_ELEMENTS = 20_000
+LONG_EXTENTS = [2, 3, 1030, 33_000, 70_001, 131_072]
 
 # Rounding must not flip a decision, so only arguments are compared, and only smooth functions get floats.
 SMOOTH = [
@@ -91,13 +91,15 @@ class Drawing:
     def __init__(self, seed):
         self.random, self.rng = random.Random(seed), np.random.default_rng(seed)
         self.whole = self.random.random() < 0.25
+        # Now and then rows are too long to keep on chip, and long enough to be split by default.
+        self.extents, self.most_elements = (LONG_EXTENTS, 400_000) if seed % 20 == 19 else (EXTENTS, 20_000)
         self.inputs, self.values, self.lines = {}, {}, []
 
     def extent(self, most):
         return (
             0
             if self.random.random() < 0.01
-            else self.random.choice([n for n in EXTENTS if n <= max(most, 1)])
+            else self.random.choice([n for n in self.extents if n <= most] or [1])
         )
 
     def argument(self, value):
@@ -115,7 +117,7 @@ class Drawing:
     def first(self):
         shape = []
         for _ in range(self.random.choice([1, 2, 2, 2, 3, 3, 4])):
-            shape.append(self.extent(MAX_ELEMENTS // max(math.prod(shape), 1)))
+            shape.append(self.extent(self.most_elements // max(math.prod(shape), 1)))
         self.random.shuffle(shape)
         return self.array(shape)
 
@@ -193,7 +195,7 @@ class Drawing:
 
     def product(self, v, value):
         inner, columns = value.shape[-1], self.extent(min(200_000 // max(value.size, 1), 130))
-        if value.size // max(inner, 1) * columns > MAX_ELEMENTS:
+        if value.size // max(inner, 1) * columns > self.most_elements:
             columns = 3
         shape = self.random.choice([(inner, columns), (*value.shape[:-2], inner, columns), (inner,)])
         if len(shape) == 2 and self.random.random() < 0.3:
@@ -212,7 +214,7 @@ class Drawing:
     def joined(self, v, value):
         axis = self.random.randrange(value.ndim)
         forms = [f"np.concatenate([{v}, -{v}], {axis})", f"np.roll({v}, 2, {axis})", f"np.pad({v}, (1, 0))"]
-        return self.random.choice(forms) if value.size < MAX_ELEMENTS // 2 else v
+        return self.random.choice(forms) if value.size < self.most_elements // 2 else v
 
     def attributes(self, rank):
         pick = self.random.choice

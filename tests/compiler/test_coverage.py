@@ -195,6 +195,12 @@ def test_shapes_views_and_gathers(function, inputs):
     like_numpy(function, *inputs)
 
 
+@pytest.mark.parametrize("diagonal", [-3, 0, 1, 200])
+def test_a_triangular_mask_needs_no_table(diagonal):
+    mask = np.triu(np.full((300, 260), -np.inf, "float32"), diagonal)
+    assert "table" not in like_numpy(lambda x: x + mask[None], normal(260)).kernel.source
+
+
 def test_long_chains_and_repeated_stencils_stay_small():
     def chain(x):
         for _ in range(300):

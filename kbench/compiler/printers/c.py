@@ -202,7 +202,7 @@ class CPrinter(ABC):
         self.origin = origin
 
     def _body(self, body: s.Body) -> None:
-        """A buffer in registers is declared where it is first used, with its value if that use gives it one."""
+        """A buffer in registers is declared at its first use, with its value if that use gives it one."""
         waiting: dict[Buffer, Origin] = {}
         for statement in body:
             if isinstance(statement, s.Declare) and statement.buffer.space == "register":

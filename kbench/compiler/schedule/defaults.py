@@ -59,7 +59,7 @@ def choose_threads(nest: Nest, tiles: Mapping[Var, int], limits: Limits, thread_
         threads.spread(outer, max(BLOCK // 2 // threads.total, fewest))
     else:
         across = _threads_down_column(nest, threads.work(outer), threads.work(inner))
-        threads.spread([x], max(BLOCK // across, min(8 // x.vector, limits.threads // across)))
+        threads.spread([x], max(BLOCK // across, min(16 // x.vector, limits.threads // across)))
         threads.spread(inner, across)
         threads.spread(outer[1:], BLOCK // threads.total)
     return nest.with_axes(lambda axis: replace(axis, threads=threads.chosen.get(axis.var, 1)))
@@ -101,7 +101,8 @@ def _threads_along_row(nest: Nest, vectors: int) -> int:
     vector = nest.binding_order[0].vector
     # Enough loads in flight, and few enough shuffles for each. A row that is not kept needs no registers.
     steps = 16 if vector == 1 else 4 if _stays_on_chip(nest) and vector > 2 else 8
-    threads = max(_power_of_two(ceil_div(vectors, steps)), min(WARP // vector, 16), 4)
+    side_by_side = min(max(WARP // vector, 4), 16, _power_of_two(vectors) // 2)
+    threads = max(_power_of_two(ceil_div(vectors, steps)), side_by_side)
     # With few rows, latency is all that counts.
     while points(nest.outer) * threads < FULL_GPU // 4 and threads * 4 < vectors * vector:
         threads *= 2

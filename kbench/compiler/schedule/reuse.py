@@ -12,7 +12,8 @@ from kbench.compiler.ir.traversal import accesses, index_definitions, walk, writ
 
 ON_CHIP_BYTES = 128 * 1024
 """Half of a multiprocessor's registers, which leaves the rest to compute with."""
-SECTOR_BYTES = 32
+BURST_BYTES = 64
+"""What memory delivers at once."""
 MIN_SHARED_SIDE = 16
 """Along a shorter axis, a tile gains too little from shared memory."""
 
@@ -99,8 +100,8 @@ def value_bytes(nest: Nest) -> int:
 
 
 def row_fits_on_chip(nest: Nest) -> bool:
-    """Rows that lie across memory must be taken a sector's worth at a time."""
+    """Rows that lie across memory must be taken a burst's worth at a time."""
     size = value_bytes(nest)
     x = next((axis for axis in nest.binding_order if axis.extent > 1), None)
-    side_by_side = 1 if x is None or x.inner else min(x.extent, SECTOR_BYTES // size)
+    side_by_side = 1 if x is None or x.inner else min(x.extent, BURST_BYTES // size)
     return points(nest.inner) * side_by_side * size <= ON_CHIP_BYTES

@@ -165,8 +165,8 @@ class _Scheduler:
         cache, elements = self.request.cache, defaults.row_elements(whole)
         if cache == "registers" and elements > MAX_REGISTER_ELEMENTS:
             raise self._refuse(
-                f"each thread would keep {elements} elements in registers, where {MAX_REGISTER_ELEMENTS} fit. "
-                "More threads along the row would each keep fewer",
+                f"each thread would keep {elements} elements in registers, "
+                f"where {MAX_REGISTER_ELEMENTS} fit. More threads along the row would each keep fewer",
                 cache="none",
             )
         if cache is None and defaults.fits_in_registers(whole):

@@ -1,8 +1,10 @@
 """Constants, casts and ufuncs, with NumPy's promotion."""
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kbench.compiler.dtypes import BOOL, FLOAT64, FLOATS, INT64, DType, as_scalar, extremes
 from kbench.compiler.graph.nodes import Node
@@ -56,12 +58,28 @@ def embed(value: Any) -> Node:
         return constant(flat[0] if flat.size else 0, array.dtype, array.shape)
     if array.dtype.kind in "iuf" and np.array_equal(flat, np.arange(flat.size)):
         return record("reshape", array.dtype, array.shape, cast(iota(flat.size), array.dtype))
+    if array.ndim > 1 and array.size == math.prod(array.shape[-2:]) and (mask := _triangular(array)):
+        return mask
     if array.size > MAX_TABLE:
         raise refusal(
             f"a constant array of {array.size} elements is too large for the source ({MAX_TABLE} at most)",
             "Pass it as an argument",
         )
     return record("table", array.dtype, array.shape, detail=array.copy())
+
+
+def _triangular(array: NDArray[Any]) -> Node | None:
+    """`array` as a formula, if it holds one value up to some diagonal and another beyond, as a mask does."""
+    rows, columns = array.shape[-2:]
+    matrix = array.reshape(rows, columns)
+    below, above = matrix[-1, 0], matrix[0, -1]
+    last = int(np.sum(matrix[1:, 0] == below) + np.sum(matrix[0] == below)) - rows
+    if np.where(np.tri(rows, columns, last, bool), below, above).tobytes() != matrix.tobytes():
+        return None
+    row = record("reshape", INT64, (*array.shape[:-1], 1), iota(rows))
+    diagonal = apply_ufunc(np.subtract, (iota(columns), False), (row, False))
+    is_below = apply_ufunc(np.less_equal, (diagonal, False), (constant(last, INT64), False))
+    return where(is_below, (constant(below, array.dtype), False), (constant(above, array.dtype), False))
 
 
 def cast(node: Node, dtype: DType) -> Node:
