@@ -5,7 +5,8 @@ A call may take no longer on the host than a small kernel does on the GPU, so al
 
 import sys
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from dataclasses import replace
+from functools import cache, lru_cache, partial
 from itertools import accumulate
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,8 @@ import numpy as np
 from kbench.compiler.dtypes import BFLOAT16, DType
 from kbench.compiler.front_end import describe
 from kbench.compiler.ir.program import ceil_div
+from kbench.compiler.passes.follow_strides import follow_strides
+from kbench.compiler.passes.lower_to_loops import lower_to_loops
 from kbench.compiler.schedule.limits import ACCESS_BYTES
 from kbench.core.errors import CompileError, Error, UnsupportedError
 from kbench.core.job import ALLOCATION_ALIGNMENT
@@ -30,7 +33,7 @@ def launch(kernel: "BuiltKernel", args: Sequence[Any]) -> Any:
         names = ", ".join(slot.name for slot in launcher.plan.inputs)
         raise Error(f"{kernel.name} takes {len(launcher.plan.inputs)} arguments ({names}), not {len(args)}.")
     values: dict[str, Any] = {}
-    devices, torch, aligned = set(), None, True
+    devices, torch, aligned, strides = set(), None, True, []
     for slot, value in zip(launcher.plan.inputs, args, strict=True):
         if slot.by_value:
             values[slot.name] = _scalar(slot, value)
@@ -39,10 +42,12 @@ def launch(kernel: "BuiltKernel", args: Sequence[Any]) -> Any:
         torch = sys.modules["torch"] if hasattr(value, "data_ptr") else torch
         aligned &= (address := _address(value)) % ACCESS_BYTES == 0
         values[slot.name] = np.uint64(address)
+        if steps := _odd_strides(value):
+            strides.append((slot.name, steps))
     if len(devices) > 1:
         raise Error(f"The arguments of {kernel.name} lie on different GPUs. Move them to one.")
-    if not aligned:
-        launcher = _launcher(_without_vectors(kernel))
+    if strides or not aligned:
+        launcher = _launcher(for_layout(kernel, tuple(strides), aligned))
     cupy = _cupy()
     with cupy.cuda.Device(*devices) as device:
         if torch is None:
@@ -102,12 +107,14 @@ def _device_of(slot: Slot, array: Any) -> int:
             f"Argument {slot.name!r} is {found.dtype}{list(found.shape)}, but the kernel was built for "
             f"{slot.dtype}{list(slot.shape)}. Build another with kernel.for_examples(...)."
         )
-    if not (array.is_contiguous() if is_torch else array.flags.c_contiguous):
-        raise Error(
-            f"Argument {slot.name!r} is not contiguous. Pass the whole array, and slice or transpose it "
-            "inside the function, where that costs nothing."
-        )
     return int(array.get_device() if is_torch else array.data.device_id)
+
+
+def _odd_strides(array: Any) -> tuple[int, ...] | None:
+    """In elements, or None if the array is contiguous."""
+    if hasattr(array, "data_ptr"):
+        return None if array.is_contiguous() else tuple(array.stride())
+    return None if array.flags.c_contiguous else tuple(step // array.itemsize for step in array.strides)
 
 
 def _address(array: Any) -> int:
@@ -131,13 +138,19 @@ def _allocate(slot: Slot, device: int, torch: Any) -> Any:
 
 
 @lru_cache(maxsize=32)
-def _without_vectors(kernel: "BuiltKernel") -> "BuiltKernel":
-    """The kernel for arrays that start in mid-vector, as `x[1:]` does."""
-    if all(int(value) == 1 for key, value in kernel.attrs.items() if key.startswith("vector")):
-        return kernel
+def for_layout(
+    kernel: "BuiltKernel", strides: tuple[tuple[str, tuple[int, ...]], ...], aligned: bool
+) -> "BuiltKernel":
+    """The kernel for arrays with other strides, as `x.T` has, or a start in mid-vector, as `x[1:]` has."""
     if kernel.edited:
-        raise Error(f"The edited {kernel.name} needs arrays that are {ACCESS_BYTES}-byte aligned. Copy them.")
-    return kernel.revised(attrs={"vector": 1} | {key: 1 for key in kernel.asked if key.startswith("vector@")})
+        raise Error(
+            f"The edited source of {kernel.name} needs contiguous arrays that start on a multiple of "
+            f"{ACCESS_BYTES} bytes. Pass copies."
+        )
+    at = kernel.passes.index(lower_to_loops) + 1
+    passes = (*kernel.passes[:at], partial(follow_strides, strides=dict(strides)), *kernel.passes[at:])
+    vectors = {} if aligned else {key: 1 for key in ("vector", *kernel.asked) if key.startswith("vector")}
+    return replace(kernel, passes=passes).revised(attrs={"target": "cuda", **vectors})
 
 
 @lru_cache(maxsize=256)

@@ -212,7 +212,13 @@ def test_long_chains_and_repeated_stencils_stay_small():
             x = (x[:-2] + x[1:-1] + x[2:]) / 3
         return x
 
+    def balance(x):
+        for turn in range(40):
+            x = x / x.sum(turn % 2, keepdims=True)
+        return x
+
     like_numpy(chain, X)
+    assert kb.build(balance, X).source.count(" / ") < 40 * 8
     assert len(like_numpy(smooth, normal(40)).kernel.source.splitlines()) < 400
 
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import kbench as kb
+from kbench.compiler.direct import for_layout
 from tests.compiler.functions import layernorm, normal, softmax
 from tests.execution.devices import require
 
@@ -63,11 +64,30 @@ def test_an_array_may_start_in_mid_vector(cupy):
 
 
 @pytest.mark.gpu
+def test_views_are_read_where_they_lie(cupy, torch):
+    x = cupy.asarray(normal(96, 96))
+    for view in (x.T, x[::-2, 1::3], x[:, :64], cupy.broadcast_to(x[0], (5, 96))):
+        np.testing.assert_allclose(kb.build(softmax, view)(view).get(), softmax(view.get()), rtol=1e-5)
+    tensor = torch.randn(40, 50, 60, device="cuda").permute(2, 0, 1)
+    torch.testing.assert_close(kb.build(lambda x: x * 2, tensor)(tensor), tensor * 2)
+
+
+def test_a_kernel_for_other_strides_reads_the_same_elements():
+    storage = normal(40, 96)
+    view = storage[:, :72:2].T
+    kernel = for_layout(kb.build(softmax, view), (("x", (2, 96)),), True)
+    (slot,) = kernel.plan.inputs
+    kb.run(
+        kernel, storage.ravel()[: slot.shape[0]], reference=lambda _: softmax(view.astype(float))
+    ).assert_ok()
+
+
+@pytest.mark.gpu
 def test_unsuitable_arrays_are_refused(cupy):
     x = cupy.zeros((8, 8), "float32")
     kernel = kb.build(softmax, x)
-    with pytest.raises(kb.Error, match="not contiguous"):
-        kernel(x.T)
+    with pytest.raises(kb.Error, match="needs contiguous arrays"):
+        kernel.revised(source=kernel.source + "\n")(x.T)
     with pytest.raises(kb.Error, match=r"is float32\[4, 8\], but .* for float32\[8, 8\]"):
         kernel(x[:4])
 

@@ -1,13 +1,14 @@
 import math
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from kbench.compiler.graph.nodes import LEAVES, REDUCTIONS, VIEWS, Graph, Node
+from kbench.compiler.graph.nodes import LEAVES, REDUCTIONS, Graph, Node
 from kbench.compiler.lowering.buffers import Buffers
 from kbench.compiler.lowering.elements import Memory
 from kbench.compiler.lowering.frame import domain
 from kbench.compiler.lowering.nest import NestBuilder
 
+MAX_TURNS = 4
 _COSTLY = ("divide", "power", "sqrt", "exp", "log", "tanh", "erf", "sin", "cos")
 
 
@@ -44,24 +45,39 @@ def _with_distinct_outputs(graph: Graph) -> Graph:
     return replace(graph, outputs=tuple(outputs))
 
 
+@dataclass(frozen=True, slots=True)
+class _Burden:
+    """What it takes to compute a value from the nearest values in memory."""
+
+    work: int = 0
+    """The steps of its largest reduction."""
+    costly: bool = False
+    turns: int = 0
+    """How often its reductions change direction. Each turn is a launch that computes all before it again."""
+    direction: object = None
+
+
 def _worth_storing(graph: Graph) -> set[Node]:
-    """Operands of reductions that hold more work than the reduction, or that a product would repeat."""
+    """Operands of reductions that hold more work than the reduction, or that would be computed too often."""
     stored = {node for node in graph.nodes if node.op == "scatter_add"}
-    work: dict[Node, int] = {}
-    costly: dict[Node, bool] = {}
+    burdens: dict[Node, _Burden] = {}
     for node in graph.nodes:
         own = math.prod(domain(node)[0]) if node.op in REDUCTIONS else 0
-        for arg in node.args if own else ():
-            source = arg.viewed()
-            repeated = node.op == "matmul" and own > source.size and costly[source]
-            if work[source] > own or repeated:
+        for source in (arg.viewed() for arg in node.args if own):
+            burden = burdens[source]
+            repeated = node.op == "matmul" and own > source.size and burden.costly
+            if burden.work > own or repeated or burden.turns > MAX_TURNS:
                 stored.add(source)
-                view = arg
-                while view.op in VIEWS:
-                    work[view], costly[view], view = 0, False, view.args[0]
-                work[source], costly[source] = 0, False
-        work[node] = max([own, *(work[arg] for arg in node.args)])
-        costly[node] = bool(own) or node.op in _COSTLY or any(costly[arg] for arg in node.args)
+                burdens[source] = _Burden()
+        operands = [_Burden(), *(burdens[arg.viewed()] for arg in node.args)]
+        latest = max(operands, key=lambda each: each.turns)
+        direction = domain(node) if own else latest.direction
+        burdens[node] = _Burden(
+            work=max(own, *(each.work for each in operands)),
+            costly=bool(own) or node.op in _COSTLY or any(each.costly for each in operands),
+            turns=latest.turns + (direction != latest.direction),
+            direction=direction,
+        )
     return stored
 
 
