@@ -7,13 +7,13 @@ from functools import cache
 from importlib.metadata import version
 from typing import Any
 
-from kbench.core.comparison import Comparison
+from kbench.core.comparison import Comparison, Status
 from kbench.core.findings import Finding
 from kbench.core.kernel import Kernel
 from kbench.core.run import Run
 from kbench.core.summary import counted, extents
 from kbench.ui.arrays import ShownArray
-from kbench.ui.documents import Document, source_origins, source_stage
+from kbench.ui.documents import Document, source_origins
 from kbench.ui.launches import launch_of, thread_ids
 from kbench.ui.patches import SMALL
 
@@ -41,7 +41,6 @@ def describe(
         "file": kernel.file,
         "source": kernel.source,
         "origins": {each.file: source_origins(each) for each in (kernel, emulated)},
-        "writerFile": _writer_file(emulated),
         "documents": [
             {key: getattr(each, key) for key in ("id", "title", "file", "secondary")} for each in documents
         ],
@@ -69,12 +68,6 @@ def tally(arrays: Sequence[ShownArray]) -> str:
     return f"{compared:,} of {size:,} match the reference" if compared else "not compared with a reference"
 
 
-def _writer_file(kernel: Kernel) -> str:
-    """PTX that has line information is traced to the source that it was compiled from."""
-    origins = filter(None, source_stage(kernel).origins if kernel.language == "ptx" else ())
-    return next((origin.file for origin in origins), kernel.file)
-
-
 def _setting(run: Run) -> str:
     launches = run.job.launches
     shapes = [f"grid {extents(launch.grid)} · block {extents(launch.block)}" for launch in launches]
@@ -98,6 +91,7 @@ def _shortened(printed: str) -> str:
 
 
 def _array(number: int, array: ShownArray) -> dict[str, Any]:
+    worst = array.comparison.worst if array.is_output else None
     return {
         "id": number,
         "name": array.comparison.name,
@@ -107,7 +101,9 @@ def _array(number: int, array: ShownArray) -> dict[str, Any]:
         "size": array.size,
         "small": array.size <= SMALL,
         "fields": array.fields,
-        "worst": array.comparison.worst if array.is_output else None,
+        "worst": worst,
+        "worstIsMiswritten": worst is not None
+        and Status.OK < int(array.comparison.status[worst]) < Status.UNWRITTEN,
     }
 
 

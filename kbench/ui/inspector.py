@@ -100,8 +100,10 @@ class Inspector:
         return patches.patch(shown, sample, patches.value_columns(shown, sample))
 
     def writers(self, array: int, region: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        sample = self._sample(array, region)
-        return patches.patch(self.arrays[array], sample, self.authors(array).columns(sample.index))
+        authors, sample = self.authors(array), self._sample(array, region)
+        return patches.patch(self.arrays[array], sample, authors.columns(sample.index)) | {
+            "files": authors.files
+        }
 
     def _sample(self, array: int, region: Mapping[str, Any] | None) -> patches.Sample:
         shown = self.arrays[array]
@@ -137,7 +139,7 @@ class Inspector:
 
     def bisect(self) -> dict[str, Any] | None:
         culprit = bisect(self.run, progress=self._progress)
-        return culprit and {"stage": culprit.position, "message": culprit.reason}
+        return None if culprit is None else {"stage": culprit.position, "message": culprit.reason}
 
     def document(self, document: str) -> dict[str, Any]:
         return listing(self.documents[document], self.description["origins"])

@@ -1,5 +1,7 @@
 """Who wrote an output, cut the ways that the thread map needs."""
 
+from collections import defaultdict
+from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -9,26 +11,40 @@ from numpy.typing import NDArray
 from kbench.core.kernel import Kernel
 from kbench.core.run import Run
 from kbench.diagnosis.writers import Writers
+from kbench.execution.replay import emulated
+from kbench.loaders.listing import ptx_stage
 from kbench.ui.arrays import ShownArray
 from kbench.ui.launches import launch_of
 
 
 class Authors:
-    def __init__(self, run: Run, emulated: Kernel, found: Writers, array: ShownArray) -> None:
-        self._run, self._emulated, self._array = run, emulated, array
+    def __init__(self, run: Run, kernel: Kernel, found: Writers, array: ShownArray) -> None:
+        self._run, self._kernel, self._array = run, kernel, array
         self.block, self.thread, self.line = (
             np.reshape(ids, array.shape) for ids in (found.block, found.thread, found.line)
         )
 
+    @cached_property
+    def files(self) -> dict[int, str]:
+        """The file of each writing line. A line whose number has code in two files is left out."""
+        ptx = emulated(self._run)[0]
+        found = defaultdict(set)
+        if len(ptx.user_files) > 1:
+            for origin in filter(None, ptx_stage(ptx, 0.0).origins):
+                found[origin.line].add(origin.file)
+        usual = set(ptx.user_files.values()) or {ptx.file}
+        lines = np.flatnonzero(np.bincount(self.line.ravel() + 1)[1:]).tolist()
+        return {line: min(files) for line in lines if len(files := found.get(line, usual)) == 1}
+
     def columns(self, index: tuple[NDArray[np.intp], ...]) -> dict[str, NDArray[Any]]:
         columns = {name: getattr(self, name)[index].astype(np.int32) for name in ("block", "thread", "line")}
-        return {**columns, "launch": launch_of(self._run, self._emulated, columns["line"])}
+        return {**columns, "launch": launch_of(self._run, self._kernel, columns["line"])}
 
     def threads_of(self, launch: int, block: int) -> dict[str, list[int]]:
         """For each thread: how many elements it wrote, how many are wrong, and the worst (flat, or -1)."""
         size = prod(self._run.job.launches[launch].block)
         elements = np.flatnonzero(self.block == block)
-        elements = elements[launch_of(self._run, self._emulated, self.line.flat[elements]) == launch]
+        elements = elements[launch_of(self._run, self._kernel, self.line.flat[elements]) == launch]
         elements = elements[np.argsort(-self._array.badness.flat[elements], kind="stable")]
         threads = self.thread.flat[elements]
         worst = np.full(size, -1)

@@ -26,6 +26,7 @@ class Scale:
     """The least and the most that the tolerance allows an element, in the field's unit."""
 
 
+@np.errstate(all="ignore")
 def field_of(part: Comparison, field: str) -> NDArray[Any]:
     """Any field but the ratio. Of a complex value, the real part; of a struct, the first member."""
     if field == "value":

@@ -138,6 +138,8 @@ def _record_replays(recording: _Recording) -> None:
     for number in outputs:
         for index in worst[number][1:]:
             ask("explain", array=number, index=index)
+    if not answered["explain"]:
+        return
     recording.left_out.append(
         f"The explanations of all but {counted(answered['explain'], 'element')}, and their deep branches. "
         f"The steps, reads and writes of all but {counted(answered['trace'], 'thread')}."

@@ -61,7 +61,7 @@ def test_the_tour_in_jupyterlab(visit, address):
 
     faulty.scroll_into_view_if_needed()
     wait_for_run(faulty, 1)
-    click_map(faulty.locator(".heatmap canvas"), 0.41, 0.98)
+    click_map(faulty.locator(".heatmap canvas"), 0.41, 0.95)
     expect(faulty.locator(".chip.thread")).to_contain_text("block 15")
     # The arrow keys and "d" belong to the workbench here, not to the notebook.
     for key in ("ArrowUp", "d", "d"):

@@ -40,7 +40,7 @@ def test_it_opens_on_the_answer(show):
 
 def test_a_click_leads_from_element_to_thread_to_line(show):
     page = show(scaled((8, 32), spoiled=7))
-    click_map(heatmap(page), 0.99, 0.97)
+    click_map(heatmap(page), 0.97, 0.95)
     expect(page.locator(".trail .name")).to_have_text("y[7, 31]")
     expect(page.locator(".chip.thread")).to_have_text("block 3, thread 63")
     expect(page.get_by_role("option", selected=True).and_(page.locator("i"))).to_have_attribute(
@@ -58,7 +58,7 @@ def test_a_click_leads_from_element_to_thread_to_line(show):
 def test_hover_gives_exact_values(show):
     run = scaled((8, 32), spoiled=255)
     page = show(run)
-    click_map(heatmap(page), 0.99, 0.97)
+    click_map(heatmap(page), 0.97, 0.95)
     value, reference = page.get_by_role("tooltip").locator("dd").all_inner_texts()[:2]
     assert np.float32(value) == run.outputs[0][7, 31]
     assert float(reference) == run.comparisons[0].expected[7, 31]
@@ -82,7 +82,7 @@ def test_any_axes_can_be_chosen_and_sliced(show):
     before = picture(heatmap(page))
     page.get_by_label("axis 1 at").fill("3")
     page.get_by_label("Rows").select_option("axis 0")
-    click_map(heatmap(page), 0.99, 0.15)
+    click_map(heatmap(page), 0.97, 0.15)
     expect(page.locator(".trail .name")).to_have_text("y[0, 3, 3, 5]")
     assert picture(heatmap(page)) != before
     page.get_by_role("button", name="Worst").click()
@@ -172,3 +172,23 @@ def test_the_guilty_pass_is_marked_and_stages_can_be_searched(show):
     page.get_by_role("searchbox").fill("keepdims")
     expect(page.locator(".stage[aria-current=true] .name")).to_have_text("python")
     expect(page.locator(".row.found")).to_have_count(2)
+
+
+def test_one_wrong_element_shows_in_the_last_corner_of_a_large_output(show):
+    page = show(scaled((1 << 18) + 1, spoiled=1 << 18))
+    click_map(heatmap(page), 0.5, 0.5)
+    expect(page.locator(".trail .wrong")).to_have_count(0)
+    pixels = heatmap(page).evaluate(
+        "canvas => Array.from(canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height).data)"
+    )
+    # Dark red is the wrong element itself; the ring round it is lighter.
+    red, green, _, alpha = np.reshape(pixels, (-1, 4)).T
+    assert np.count_nonzero((red > 150) & (green < 35) & (alpha == 255)) >= 6
+
+
+def test_a_store_in_a_header_leads_to_the_header(show, tmp_path):
+    (tmp_path / "put.h").write_text("__device__ void put(float* y) {\n  y[threadIdx.x] = 1;\n}\n")
+    (tmp_path / "fill.cu").write_text('#include "put.h"\n\n\n__global__ void fill(float* y) { put(y); }\n')
+    page = show(kb.run(kb.from_cuda(tmp_path / "fill.cu"), kb.out(8, "float32"), grid=1, block=8))
+    source = page.get_by_role("group", name="Source", exact=True)
+    expect(source.locator(".linked")).to_contain_text("y[threadIdx.x] = 1")

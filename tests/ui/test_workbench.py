@@ -153,3 +153,17 @@ def test_the_figures_show_the_wrong_element_and_its_writer():
 def test_only_a_run_can_be_shown(show):
     with pytest.raises(kb.Error, match=r"what kb\.run returns, not a CudaKernel"):
         show(faulty_softmax().kernel)
+
+
+def test_a_probe_waits_for_the_change_before_it_and_its_result_opens():
+    controller = Controller(first := scaled(100))
+    experiments = Experiments(controller)
+    controller.edit(SCALE.replace("2 * x[i]", "2 * fabsf(x[i])"))
+    experiments.probe()
+    assert state(controller, "run")["ok"]
+    assert "negative" in state(controller, "trials")["rows"][0]["label"]
+    experiments.open(0)
+    assert not state(controller, "run")["ok"]
+    names = {"kb": kb, "run": first}
+    exec(controller.history.current.recipe.python(), names)
+    assert str(names["again"]) == str(controller.run)

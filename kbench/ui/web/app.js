@@ -24,7 +24,13 @@ export function mount(el, host) {
   root.append(
     statusView(session),
     verdictView(session),
-    h("div.maps", {}, heatmapView(session), threadMapView(session), trailView(session)),
+    h(
+      "div.maps",
+      { hidden: session.run.arrays.length === 0 },
+      heatmapView(session),
+      threadMapView(session),
+      trailView(session),
+    ),
     deckView(session),
     leftOut.length > 0 ? h("footer", {}, h("b", {}, "Left out of this copy. "), leftOut.join(" ")) : "",
   );

@@ -2,7 +2,7 @@
 // a line of PTX has three (PTX, CUDA, Python), and a line of Python one.
 
 export function placesOf(run, file, line) {
-  if (!(line > 0)) return [];
+  if (!file || !(line > 0)) return [];
   const origin = run.origins[file]?.[line - 1];
   return origin ? [`${line}:${file}`, origin] : [`${line}:${file}`];
 }

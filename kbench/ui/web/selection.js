@@ -31,8 +31,9 @@ export async function writerOf(session, array, index) {
   if (!found) return undefined;
   const { patch, at } = found;
   if (patch.block[at] < 0) return null;
-  const places = placesOf(run, run.writerFile, patch.line[at]);
-  return { launch: patch.launch[at], block: patch.block[at], thread: patch.thread[at], places };
+  const line = patch.line[at];
+  const places = placesOf(run, patch.files[line], line);
+  return { launch: patch.launch[at], block: patch.block[at], thread: patch.thread[at], line, places };
 }
 
 const NOBODY = { launch: null, block: null, thread: null };
@@ -93,11 +94,13 @@ export function followRuns(session) {
     const [cause] = run.findings;
     const places = placesOf(run, cause?.file, cause?.line);
     const kept = { finding: cause ? 0 : null, ...(places.length > 0 && { places }) };
-    session.set("selection", { output: 0, index: null, ...NOBODY, places, finding: null });
+    session.set("selection", { output: 0, index: null, ...NOBODY, ...cause?.thread, places, finding: null });
     if (selection?.by === "element" && shapes === before) {
       selectElement(session, selection.output, selection.index, kept);
     } else if (run.worstOutput !== null) {
-      selectWorst(session, run.worstOutput, { by: "run", ...kept });
+      // The thread that the cause struck says more than the writer of an element that is right, or unwritten.
+      const thread = run.arrays[run.worstOutput].worstIsMiswritten ? null : cause?.thread;
+      selectWorst(session, run.worstOutput, { by: "run", ...kept, ...thread });
     }
   });
 }

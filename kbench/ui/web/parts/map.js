@@ -90,14 +90,7 @@ export function arrayMap(session, label, view) {
     session.moveCamera(shape, { viewport: moved });
   }
 
-  /** The position in the patch of the element drawn under the pointer, or -1. */
-  function under(event) {
-    if (!shown || !raster) return -1;
-    const position = painter.positionOf(event);
-    if (painter.viewport.some(([from, to], axis) => position[axis] < from || position[axis] >= to)) return -1;
-    const [y, x] = position.map((at, axis) => Math.floor((at - raster.start[axis]) / raster.step[axis]));
-    return raster.picked[y * raster.count[1] + x];
-  }
+  const under = (event) => (shown && raster ? painter.elementAt(raster, event) : -1);
 
   function hover(event) {
     const at = under(event);

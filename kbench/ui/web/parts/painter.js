@@ -2,8 +2,9 @@
 import { count } from "../format.js";
 import { planeSize } from "../plane.js";
 
-const MARGIN = { top: 18, left: 46, right: 2, bottom: 2 };
+const MARGIN = { top: 18, left: 46, right: 6, bottom: 5 };
 const TALLEST_ROW = 48;
+const SQUEEZED_BELOW = 7;
 const GRID_LINES_FROM = 9;
 
 export class Painter {
@@ -44,6 +45,7 @@ export class Painter {
     this.pen.fillStyle = this.colour("muted");
     this.#axis(0, 28, this.layout.row === null ? this.layout.fold : 1);
     this.#axis(1, 56, 1);
+    this.pen.save();
     this.pen.beginPath();
     this.pen.rect(this.origin[1], this.origin[0], this.pixels[1], this.pixels[0]);
     this.pen.clip();
@@ -65,14 +67,36 @@ export class Painter {
     }
   }
 
+  /**
+   * Where a raster starts along an axis, and the size of its cells, in pixels. Tiny cells are squeezed to fit,
+   * since one that hung over the edge could hide a wrong element.
+   */
+  #span({ start, step, count }, axis) {
+    const size = step[axis] * this.cell[axis];
+    return size < SQUEEZED_BELOW
+      ? [this.origin[axis], this.pixels[axis] / count[axis]]
+      : [this.toPixel(axis, start[axis]), size];
+  }
+
   /** [x, y, width, height] of `count` cells of a raster, from its cell (y, x). */
-  #rectangle({ start, step }, y, x, count = [1, 1]) {
-    return [
-      this.toPixel(1, start[1] + x * step[1]),
-      this.toPixel(0, start[0] + y * step[0]),
-      count[1] * step[1] * this.cell[1],
-      count[0] * step[0] * this.cell[0],
-    ];
+  #rectangle(raster, y, x, count = [1, 1]) {
+    const [[top, height], [left, width]] = [0, 1].map((axis) => this.#span(raster, axis));
+    return [left + x * width, top + y * height, count[1] * width, count[0] * height];
+  }
+
+  /** The position in the raster's patch of the element drawn under a pointer, or -1. */
+  elementAt(raster, pointer) {
+    const position = this.positionOf(pointer);
+    if (!this.#inView(position)) return -1;
+    const [y, x] = position.map((at, axis) => {
+      const [from, size] = this.#span(raster, axis);
+      return Math.floor((this.toPixel(axis, at) - from) / size);
+    });
+    return raster.picked[y * raster.count[1] + x] ?? -1;
+  }
+
+  #inView(position) {
+    return this.viewport.every(([from, to], axis) => position[axis] >= from && position[axis] < to);
   }
 
   cells(raster, colourOf) {
@@ -128,7 +152,10 @@ export class Painter {
     }
   }
 
+  /** Comes last, since it may overhang the map. */
   cursor(position) {
+    if (!this.#inView(position.map((at) => at + 0.5))) return;
+    this.pen.restore();
     const [height, width] = this.cell.map((size) => Math.max(size + 1, 10));
     const [top, left] = position.map((at, axis) => this.toPixel(axis, at + 0.5));
     for (const [colour, lineWidth] of [

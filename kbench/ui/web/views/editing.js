@@ -17,6 +17,7 @@ export function editableSourceView(session) {
   const { host } = session;
   const edit = button("Edit", open, { title: "Edit the source and run it again" });
   const source = sourceView(session, "Source", () => "source", host.live ? [edit] : []);
+  session.watch(["selection"], source.followIntoOtherFile);
   if (!host.live) return source;
 
   const bar = h("div.draft", { role: "status" });

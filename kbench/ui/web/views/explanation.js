@@ -29,7 +29,6 @@ function label(run, step, parent) {
 
       crossed &&
         h("span.tag.accent", {}, threadName(run.launches[thread.launch], thread.block, thread.thread)),
-      h("span.grow"),
       line && h("span.at", {}, `line ${line}`),
     ),
     text && text !== parent?.text && h("code.statement", { title: text }, text),

@@ -97,6 +97,6 @@ export function sourceView(session, label, preferred, extras = []) {
     if (home && home !== chosen() && (home.secondary || chosen().secondary)) pick(home.id);
   }
   session.watch(["run"], draw);
-  session.watch(["selection"], followIntoOtherFile);
-  return { element, follow: code.follow };
+
+  return { element, follow: code.follow, followIntoOtherFile };
 }

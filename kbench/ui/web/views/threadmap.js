@@ -29,7 +29,7 @@ export function threadMapView(session) {
       return (at) => patch.launch[at] === launch && patch.block[at] === block && patch.thread[at] === thread;
     if (by !== "line") return () => true;
     const related = (line) => {
-      const own = placesOf(session.run, session.run.writerFile, line);
+      const own = placesOf(session.run, patch.files[line], line);
       return own.includes(places[0]) || places.includes(own[0]);
     };
     const lines = new Set([...new Set(patch.line)].filter(related));

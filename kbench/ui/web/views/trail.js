@@ -2,7 +2,6 @@
 import { STATE } from "../colours.js";
 import { fill, h, refresher } from "../dom.js";
 import { brief, exactly, subscript, threadName } from "../format.js";
-import { lineOf } from "../links.js";
 import { selectLine, selectThread, writerOf } from "../selection.js";
 
 function values({ patch, at }) {
@@ -55,7 +54,7 @@ export function trailView(session) {
     }),
     ({ run, writer }) => {
       if (!writer) return fill(author, writer === null && h("span.muted", {}, "No thread wrote it"));
-      const { launch, block, thread, places } = writer;
+      const { launch, block, thread, line, places } = writer;
       fill(
         author,
         h("span.muted", {}, "written by"),
@@ -64,9 +63,9 @@ export function trailView(session) {
           { onclick: () => selectThread(session, { launch, block, thread }) },
           threadName(run.launches[launch], block, thread),
         ),
-        places.length > 0 && [
+        [
           h("span.muted", {}, "at"),
-          h("button.chip.place", { onclick: () => selectLine(session, places) }, `line ${lineOf(places[0])}`),
+          h("button.chip.place", { onclick: () => selectLine(session, places) }, `line ${line}`),
         ],
       );
     },
