@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 
 from kbench.core.errors import UnsupportedError
-from kbench.core.findings import Finding
+from kbench.core.findings import Finding, Origin
 from kbench.core.job import Progress
 from kbench.core.run import Run
 from kbench.diagnosis.elements import element_at
@@ -45,7 +45,9 @@ def with_origin(
         return without("A replay on the emulator did not show where it was made; kb.explain tells more.")
     origin, (block, thread) = history.place(birth.node).origin, history.coordinates(birth.node)
     if found.job.kernel is not run.kernel:
-        return without(f"In the kernel's CUDA twin: {' '.join(birth.sentences)}")
+        # A CUDA twin has the same line numbers within its kernels, but not in its helper functions.
+        origin = Origin(run.kernel.file, history.place(birth.node).frames[-1].line)
+        birth = replace(birth, related=())
     related = dict.fromkeys(history.place(node).origin for node in birth.related)
     return replace(
         without(" ".join(birth.sentences)),

@@ -109,9 +109,8 @@ def _by_recomputing(history: History, element: Comparison, names_loss: bool, pro
     if element.expected is None:
         return Judgement("unknown", ("There is no reference to judge it by.", f"{said}."), recomputed=exact)
     expected = element.expected.item()
-    if _agrees(element, exact, again.is_double) and (loss := again.greatest_loss()):
-        limit = "precision" if names_loss else "range or precision"
-        story = f"{said}, as the reference does, so the numbers' limited {limit} is to blame."
+    if _agrees(element, exact) and (loss := again.greatest_loss()):
+        story = f"{said}, as the reference does."
         lost = [_loss_in_words(history, again, loss)] * names_loss
         return Judgement("rounding", (story, *lost), (loss.worst,), history.place(loss.node).origin, exact)
     if node := again.diverted:
@@ -139,12 +138,13 @@ def _exact_value(history: History, again: Recomputation, element: Comparison) ->
     return values[0] if is_alike and not values[1:] else None
 
 
-def _agrees(element: Comparison, exact: Any, is_double: bool) -> bool:
+def _agrees(element: Comparison, exact: Any) -> bool:
     assert element.expected is not None
     expected, value = element.expected.item(), element.output.item()
     if not np.isfinite(expected):
         return bool(exact == expected or (exact != exact and expected != expected))
     # The reference of a float64 kernel is no more precise than the kernel itself.
+    is_double = element.output.dtype in (np.float64, np.complex128)
     slack = abs(value - expected) / _MARGIN if is_double else abs(expected) * _FLOAT_CONSTANTS
     is_inexact = is_floating(element.output.dtype) and np.isfinite(slack)
     return bool(abs(exact - expected) <= max(float(element.allowed), slack if is_inexact else 0))

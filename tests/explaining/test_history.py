@@ -125,6 +125,20 @@ def test_follows_earlier_launches_and_names_the_python_line():
     assert (__file__, centred.__code__.co_firstlineno + 1) in origins
 
 
+def test_an_output_that_a_later_launch_leaves_alone():
+    x = normal(40, 64)
+    run = kb.run(kb.build(lambda x: (x.sum(0), x.max(1)), x), x)
+    assert "x[0:40, 63]" in story(kb.explain(run, -1, 0))
+    assert "x[39, 0:64]" in story(kb.explain(run, -1, 1))
+
+
+def test_a_fault_elsewhere_does_not_change_a_history():
+    body = "if (i < 64) y[i] = x[i] + 1;\nif (i == 0) y[n] = 0;"
+    run = run_body(body, normal(64), 64, lambda x: x + 1, grid=5000, block=32)
+    found = kb.explain(run, 40)
+    assert (run.ok, found.verdict, found.block, found.thread) == (False, "correct", (1, 0, 0), (8, 0, 0))
+
+
 def test_a_library_folds_into_the_line_that_calls_it():
     body = """typedef cub::BlockReduce<float, 128> Reduce;
         __shared__ Reduce::TempStorage room;

@@ -50,6 +50,16 @@ def test_an_intended_mask_is_not_the_origin(mask):
     assert only_finding(run).line == line_of(run, "subtract")
 
 
+@pytest.mark.opencl
+def test_a_built_opencl_kernel_is_replayed_as_its_cuda_twin():
+    pytest.importorskip("pyopencl")
+    x = np.float32([[1, 100]])
+    run = kb.run(kb.build(lambda x: np.exp(x) / np.exp(x).sum(), x), x, backend="opencl")
+    finding = next(finding for finding in run.findings if finding.kind == "nonfinite")
+    assert finding.file == run.kernel.file and "exp" in run.kernel.source.split("\n")[finding.line - 1]
+    assert "CUDA twin" in story(kb.explain(run, (0, 1)))
+
+
 def test_a_nan_that_went_nowhere_is_not_the_origin():
     body = """float harmless = fmaxf(sqrtf(x[0]), 0);
         float bad = logf(harmless + x[0]);  // log

@@ -101,6 +101,8 @@ def _fill_in(r: Recorder, g: Graph) -> None:
 def _begin_block(r: Recorder, m: Machine, notes: BlockNotes) -> None:
     """Registers need no clearing, as none is read before it is written or marked as unset."""
     notes.block = m.block.index
+    if r.successors:
+        m.next_block = r.successors[m.block.index]
     clear_references(notes.shadow, 1 + m.shared_size)
     fill_bytes(address_of(notes.depths), 0, 32 * m.warp_count)
     for warp in range(m.warp_count):

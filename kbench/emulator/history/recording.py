@@ -91,7 +91,13 @@ class _Recording:
         recorder.blocks = keeper.pin(self._notes)
         self._graph.shadow_count = len(self._global)
         self._add_block(loaded)
-        attach(emulation.machine, keeper, record, recorder, self.blocks[len(emulation.launches) - 1])
+        machine, blocks = emulation.machine, self.blocks[len(emulation.launches) - 1]
+        if self._survey.can_skip:
+            successors = reserved(machine.block_count, np.uint32)
+            order = np.append(blocks, machine.block_count)
+            machine.next_block, successors[blocks] = int(order[0]), order[1:]
+            recorder.successors = keeper.pin(successors)
+        attach(machine, keeper, record, recorder, blocks)
 
     def _watched(self, loaded: LoadedLaunch, area: Area, is_own_local: bool) -> tuple[int, ...]:
         form, grain = scalar_of_area(loaded, area) or (Format.UNSIGNED, 8)
@@ -114,10 +120,11 @@ class _Recording:
     def has_enough(self, emulation: Emulation, status: Status) -> bool:
         if status == Status.NEEDS_BLOCK:
             self._add_block(emulation.launches[-1])
-        elif status in (Status.NEEDS_WRITABLE, Status.NEEDS_FINER):
+        if self._survey.can_skip or status in (Status.NEEDS_WRITABLE, Status.NEEDS_FINER):
             return False
         current, *later = self.blocks[len(emulation.launches) - 1 :]
-        return not any(map(len, later)) and has_passed(emulation.machine, int(current[-1]))
+        is_done = not len(current) or has_passed(emulation.machine, int(current[-1]))
+        return is_done and not any(map(len, later))
 
     def history(self, emulation: Emulation) -> History | None:
         graph = self._graph

@@ -99,6 +99,8 @@ class Recorder(Struct):
     regions: Array[Watched]
     blocks: Array[BlockNotes]
     """One for each resident block."""
+    successors: Array[Word]
+    """For each recorded block, the next to run. Null if no block may be skipped."""
     warp_length: int
     local_start: int
     warp: WarpNotes

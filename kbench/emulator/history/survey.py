@@ -124,6 +124,12 @@ class Survey:
     outputs: tuple[NDArray[Any], ...]
     strikes: tuple[Strike, ...]
     completed: bool
+    can_skip: bool
+    """Whether the blocks behind an element can run without the others.
+
+    Not if blocks ran side by side, as their turns would change. Nor after a fault, since a strike names
+    its site by a number that depends on all that ran before.
+    """
 
     def blocks_behind(self, number: int, offset: int, size: int) -> list[NDArray[np.int64]]:
         """For each launch, the blocks that some bytes of a global region may depend on."""
@@ -146,6 +152,8 @@ def _first_blocks(job: Job) -> list[int]:
 
 
 class _Surveyor:
+    saw_waiting = False
+
     def begin(self, emulation: Emulation) -> None:
         starts = _first_blocks(emulation.job)
         if len(emulation.launches) == 1:
@@ -171,6 +179,7 @@ class _Surveyor:
         attach(emulation.machine, self.keeper, watch, self.state, ...)
 
     def has_enough(self, emulation: Emulation, status: Status) -> bool:
+        self.saw_waiting |= status == Status.NEEDS_BLOCK
         return False
 
 
@@ -178,6 +187,7 @@ def survey(ptx: Ptx, job: Job, progress: Progress | None) -> Survey:
     surveyor = _Surveyor()
     emulation = run_job(ptx, job, progress, surveyor)
     strikes = read_strikes(emulation, [undefined_in(emulation, view) for view in job.outputs])
+    faults = tuple(strike for strike in strikes if strike.kind != FaultKind.SAME_VALUE)
     count = surveyor.state.edge_count
     found = Survey(
         ptx,
@@ -186,8 +196,9 @@ def survey(ptx: Ptx, job: Job, progress: Progress | None) -> Survey:
         surveyor.written,
         np.unique(surveyor.edges[:count]) if count < _MOST_EDGES else None,
         tuple(view.of(emulation.memory.buffer(view.buffer).data) for view in job.outputs),
-        tuple(strike for strike in strikes if strike.kind != FaultKind.SAME_VALUE),
+        faults,
         emulation.completed,
+        emulation.completed and not (faults or surveyor.saw_waiting),
     )
     drop_memory(emulation)
     return found
