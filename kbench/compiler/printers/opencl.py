@@ -11,8 +11,8 @@ import numpy as np
 
 from kbench.compiler.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, FLOATS, HALVES, DType
 from kbench.compiler.ir.expressions import Buffer, Call, Const, Expr, Load, cast
-from kbench.compiler.ir.statements import Assign, AtomicAdd, Barrier, Copy, For
-from kbench.compiler.ir.traversal import find
+from kbench.compiler.ir.statements import Assign, AtomicAdd, Barrier, Body, Copy, For, If, Statement
+from kbench.compiler.ir.traversal import bodies, find
 from kbench.compiler.printers.c import CPrinter, Text
 from kbench.compiler.printers.extensions import lacks
 from kbench.compiler.printers.opencl_functions import FUNCTIONS
@@ -25,6 +25,7 @@ _INTRODUCTIONS = {
     FLOAT16: "// float16 is stored as half and computed as float.",
     BFLOAT16: "typedef ushort bfloat16;",
 }
+_MAX_UNROLLED_BRANCHES = 32
 _WIDE_ATOMICS = "cl_khr_int64_base_atomics"
 
 
@@ -92,8 +93,9 @@ class OpenCLPrinter(CPrinter):
         return [hex(bits) for bits in np.frombuffer(table.contents, f"u{table.dtype.itemsize}")]
 
     def unrolling(self, loop: For) -> str:
-        # PoCL takes minutes to compile some dozens of barriers.
-        return super().unrolling(loop) + " 1" * bool(find(loop.body, Barrier))
+        # PoCL takes minutes to compile some dozens of barriers, or a hundred branches.
+        stays_rolled = find(loop.body, Barrier) or _unrolled_branches((loop,)) > _MAX_UNROLLED_BRANCHES
+        return super().unrolling(loop) + " 1" * bool(stays_rolled)
 
     def element(self, load: Load) -> str:
         if _holds_half(load.buffer):
@@ -178,6 +180,18 @@ class OpenCLPrinter(CPrinter):
                 self._provide(callee)
         self.helpers.setdefault(FUNCTIONS[name], self.origin)
         return name
+
+
+def _unrolled_branches(body: Body) -> int:
+    def copies(statement: Statement) -> int:
+        match statement:
+            case For(start=Const(start), stop=Const(stop), step=step, kind="lanes" | "unrolled"):
+                return len(range(int(start), int(stop), step))
+        return 1
+
+    return sum(
+        isinstance(each, If) + copies(each) * sum(map(_unrolled_branches, bodies(each))) for each in body
+    )
 
 
 def _holds_half(buffer: Buffer) -> bool:

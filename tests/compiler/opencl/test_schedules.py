@@ -73,3 +73,10 @@ def outline(kernel):
 def test_threads_that_sit_out_a_loop_with_barriers_do_not_mislead_the_driver():
     attrs = {"tile": (7, 32, 16), "bind_thread": (8, 8), "vector": 4, "unroll": 16, "cache": "shared"}
     checked(lambda a, b: a @ b, normal((7, 32)), normal((32, 32)), **attrs)
+
+
+@pytest.mark.parametrize(("rows", "pragma"), [(4, "#pragma unroll"), (100, "#pragma unroll 1")])
+def test_only_a_few_branches_are_unrolled(rows, pragma):
+    attrs = {"target": "opencl", "tile": (rows, 8), "bind_thread": (8, 1), "vector": 1}
+    lines = kb.build(lambda x: x.min(1), normal((rows, 6)), attrs=attrs).source.splitlines()
+    assert [line.strip() for line in lines if "#pragma" in line][1] == pragma
