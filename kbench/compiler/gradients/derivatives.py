@@ -46,15 +46,15 @@ def _chosen(g: Expr, y: Expr, mine: Expr, other: Expr) -> Expr:
 def _power_by_base(g: Expr, y: Expr, a: Expr, b: Expr) -> Expr:
     if not isinstance(b, Const):
         return _only(call("not_equal", b, 0), g * b * call("power", a, b - 1))
-    lower = {0: Const(0, a.dtype), 1: _one(a), 2: a, 3: a * a}.get(b.value)  # type: ignore[call-overload]
-    return g * b * (lower or call("power", a, b.value - 1))
+    lower: dict[float, Expr] = {0: Const(0, a.dtype), 1: _one(a), 2: a, 3: a * a}
+    return g * b * lower.get(b.value, call("power", a, b.value - 1))
 
 
 def _bell(g: Expr, a: Expr) -> Expr:
     return _times(g, 2 / math.sqrt(math.pi)) * call("exp", _minus(a * a))
 
 
-_CHOICE = (_chosen, lambda g, y, a, b: _chosen(g, y, b, a))
+_CHOICE: Sequence[Rule | None] = (_chosen, lambda g, y, a, b: _chosen(g, y, b, a))
 RULES: dict[str, Sequence[Rule | None]] = {
     "add": (lambda g, y, a, b: g, lambda g, y, a, b: g),
     "subtract": (lambda g, y, a, b: g, lambda g, y, a, b: _minus(g)),

@@ -5,7 +5,6 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,8 @@ from kbench.compiler.front_end import definition, function_name
 from kbench.compiler.gradients.checking import Differences
 from kbench.compiler.gradients.slopes import Surface
 from kbench.compiler.loops.decorator import LoopFunction
-from kbench.compiler.loops.plain import in_float64
-from kbench.core.comparison import Floats, is_floating
+from kbench.compiler.loops.plain import Widener
+from kbench.core.comparison import Floats, float_info, is_floating
 from kbench.core.errors import Error
 from kbench.core.kernel import Kernel
 from kbench.core.summary import counted
@@ -41,7 +40,7 @@ def check_request(caller: str, function: Any, limit: Any) -> None:
         raise Error(
             f"{caller} needs the Python function, not a {type(function).__name__}. Pass what kb.build takes."
         )
-    if limit is not None and not (isinstance(limit, Integral) and limit >= 0):
+    if limit is not None and not (isinstance(limit, int | np.integer) and limit >= 0):
         raise Error(f"limit is {limit!r}. Pass a number of elements, or None for the default.")
 
 
@@ -69,8 +68,8 @@ def check_shapes(function: Callable[..., Any], outputs: Sequence[Any], gradients
     for output, gradient in zip(outputs, gradients, strict=True):
         if output.shape != gradient.shape:
             raise Error(
-                f"{definition(function)}: {function_name(function)} returns the shape {output.shape}, but the "
-                f"gradient given for that output has the shape {gradient.shape}. Pass one of the output's shape."
+                f"{definition(function)}: {function_name(function)} returns the shape {output.shape}, "
+                f"but its gradient has the shape {gradient.shape}. Pass one of the output's shape."
             )
 
 
@@ -86,7 +85,8 @@ class FiniteDifferences:
         plain = (
             bound.func.reference or bound.func.loops if isinstance(bound.func, LoopFunction) else bound.func
         )
-        forward = in_float64(partial(plain, *bound.args, **bound.keywords), casts_too=True)
+        widener = Widener(casts_too=True)
+        forward = widener.value(partial(plain, *bound.args, **bound.keywords))
         values = list(map(_widened, arguments))
         for count in input_counts(self.function, len(values)) if self.inputs is None else [self.inputs]:
             inputs, gradients = values[:count], [np.asarray(each, np.float64) for each in values[count:]]
@@ -103,8 +103,10 @@ class FiniteDifferences:
             if self.limit is None
             else self.limit
         )
+        # A type that the function asks for rounds a few values, rather than each step.
+        roundoff = max((float(float_info(each).eps) / 16 for each in widener.avoided), default=0.0)
         results = tuple(
-            Differences(surface, position, limit)
+            Differences(surface, position, limit, roundoff)
             for position, value in enumerate(inputs)
             if is_floating(np.asarray(value).dtype)
         )

@@ -31,7 +31,7 @@ from kbench.core.kernel import Stage
 
 
 def grad(fn: Callable[..., Any], *, limit: int | None = None) -> "Gradient":
-    """A function of `(*inputs, *output_gradients)` for `kb.build` that returns the gradients of `fn`'s inputs.
+    """A function of `(*inputs, *output_gradients)` for `kb.build` that returns the inputs' gradients.
 
     Only floating inputs and outputs have one. Its reference is `kb.finite_differences(fn, limit=limit)`.
     """
@@ -105,8 +105,8 @@ def _enter_forward(
             return count, entry
         if not floating:
             raise Error(
-                f"{definition(function)}: {entry.ir.name} has no floating-point output, so it has no gradient. "
-                "Return floats."
+                f"{definition(function)}: {entry.ir.name} has no floating-point output, "
+                "so it has no gradient. Return floats."
             )
     raise errors[-1] if errors else miscounted(function, len(arguments))
 

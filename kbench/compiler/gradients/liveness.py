@@ -1,8 +1,8 @@
-"""Drops what no result depends on. Reversal recomputes and saves everything, and leaves the choice to this."""
+"""Drops what no result depends on. Reversal recomputes and saves everything, and relies on this."""
 
 from dataclasses import replace
 
-from kbench.compiler.ir.expressions import Const, Var, variables
+from kbench.compiler.ir.expressions import Const, Var, call, variables
 from kbench.compiler.ir.statements import Assign, Body, For, If, Jump, Let, Print, Statement, While
 from kbench.compiler.ir.traversal import assigned, expressions, find, writes
 
@@ -10,7 +10,7 @@ Live = frozenset[Var]
 
 
 def pruned(body: Body, live: Live, at_break: Live = frozenset()) -> tuple[Body, Live]:
-    """`body` cut down to its stores and what it gives the `live` variables, and the variables that it needs."""
+    """`body` cut down to its stores and what it gives `live` variables, and the variables that it needs."""
     kept: list[Statement] = []
     for statement in reversed(body):
         match statement:
@@ -27,6 +27,12 @@ def pruned(body: Body, live: Live, at_break: Live = frozenset()) -> tuple[Body, 
                 )
                 if not inside and not orelse:
                     continue
+                if not inside:
+                    statement, inside, orelse = (
+                        replace(statement, condition=call("logical_not", condition)),
+                        orelse,
+                        (),
+                    )
                 statement, live = (
                     replace(statement, body=inside, orelse=orelse),
                     first | second | variables(condition),

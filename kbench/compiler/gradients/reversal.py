@@ -1,7 +1,7 @@
 """What one parallel iteration does in the backward launch.
 
 It runs forwards again to get its variables back, saving each before it changes. Then it goes through the
-statements from the last to the first, restores the variables as each one found them, and passes its gradient on.
+statements backwards, restores the variables as each one found them, and passes its gradient on.
 """
 
 import math
@@ -167,8 +167,8 @@ class Reversal:
     def _replayed(self, loop: For | While, turn: Body) -> Body:
         origin = loop.origin
         message = (
-            f"{origin}: the gradient runs this loop again from its start for each of its iterations, which takes "
-            f"quadratic time. A `for` loop with constant bounds and at most {MAX_TAPE} iterations would not."
+            f"{origin}: the gradient runs this loop again from its start for each of its iterations, "
+            f"in quadratic time. Use a `for` loop with constant bounds and at most {MAX_TAPE} iterations."
         )
         self.hints.append(Hint(message, origin.file, origin.line))
         turns, now, done = (Var(self.names.fresh(n), INT64) for n in ("all.turns", "this.turn", "done.turns"))

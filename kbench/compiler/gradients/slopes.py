@@ -1,7 +1,7 @@
 """Measures one slope of a function by finite differences, and how far that measurement can be trusted."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +11,11 @@ from kbench.core.comparison import Floats
 
 STEP = 2.0**-20
 """Relative to the input's size. Curvature then costs about 1e-6 of a slope, and rounding about 1e-9."""
-SMALLER_STEP = 2.0**-26
-"""For when a kink or the edge of the function's domain lies within the first step."""
+STEPS = (STEP, 2.0**-26, 2.0**-13)
 GOOD_ENOUGH = 2.0**-15
+JITTER = 2.0**-20
+OUTSIDE_DOMAIN = (ArithmeticError, LookupError, ValueError)
+"""What the function may raise after a step, although it ran well before."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +29,6 @@ class Slope:
     """How many outputs moved."""
     hidden: float = 0.0
     """The size of terms that may cancel within a formula for the slope, as in 1 - tanh(x)**2."""
-    curvature: float = 0.0
 
 
 class Surface:
@@ -37,28 +38,47 @@ class Surface:
         self, function: Callable[[Sequence[Any]], Floats], inputs: Sequence[Any], weights: Floats
     ) -> None:
         self._function, self.inputs = function, inputs
-        self._counts = weights != 0
+        self._all_weights, self._counts = weights, weights != 0
         self._weights = weights[self._counts]
         self.height = function(inputs)[self._counts]
+        # An output that seems to stay put may have moved by less than this, too.
+        terms = np.nan_to_num(self.height * self._weights, posinf=0.0, neginf=0.0)
+        self._rounding = 2 * float(np.finfo(np.float64).eps) * norm(terms)
         self.is_defined = bool(np.isfinite(weights).all() and not np.isnan(self.height).any())
 
-    def slope(self, position: int, index: Any, direction: Any, steps: Iterable[float]) -> Slope:
-        """As the elements at the flat `index` of one input move along `direction`. `steps` are tried in turn."""
+    def jittered(self, seed: int) -> "Surface":
+        """Around a point whose inputs are each off by up to JITTER of their value."""
+        random = np.random.default_rng(seed)
+        inputs = [
+            np.multiply(each, 1 + JITTER * random.uniform(-1, 1, np.shape(each)))
+            if np.asarray(each).dtype == np.float64
+            else each
+            for each in self.inputs
+        ]
+        return Surface(self._function, inputs, self._all_weights)
+
+    def slope(self, position: int, index: Any, direction: Any, steps: Sequence[float]) -> Slope:
+        """As the elements at the flat `index` of one input move along `direction`.
+
+        The first step mostly does. A smaller one clears a kink, and a larger one clears rounding.
+        """
         best = Slope()
         for step in steps:
+            if best.doubt <= max(GOOD_ENOUGH * best.spread, 2 * self._rounding / step):
+                continue
             found = self._measure(position, index, step, direction)
-            if found.doubt < best.doubt:
+            # A large step may pass over a narrow peak and see nothing.
+            is_credible = step <= steps[0] or abs(found.value - best.value) <= found.doubt + best.doubt
+            if found.doubt < best.doubt and is_credible:
                 best = found
-            if best.doubt <= GOOD_ENOUGH * best.spread:
-                break
         return best
 
     def _measure(self, position: int, index: Any, step: float, direction: Any) -> Slope:
         try:
             behind, ahead, further = (self._moved(position, index, n * step * direction) for n in (-1, 1, 2))
-        except (ArithmeticError, LookupError, ValueError):  # The step has left the function's domain.
+        except OUTSIDE_DOMAIN:
             return Slope()
-        # Each output is differenced by itself, so that those that stay put add no noise.
+        # Each output is differenced by itself, as a sum of them all would drown those that move.
         heights = np.stack([behind, self.height, ahead, further])
         moved = (heights != self.height).any(axis=0)
         heights, weights = heights[:, moved], self._weights[moved]
@@ -66,20 +86,22 @@ class Surface:
         central, bend = (left + right) / 2, np.abs(right - left)
         # The third difference shows a jump or noise that the two sides happen to agree on.
         doubt = np.maximum(bend / 2, np.abs(beyond - 2 * right + left) - bend).sum()
-        doubt += 4 * np.finfo(np.float64).eps / step * _norm(heights[1] * weights)
+        doubt += self._rounding / step
         if not np.isfinite(doubt):
             return Slope()
         bending = np.nan_to_num(np.minimum(bend / step / np.abs(central), 1))
-        hidden = _norm(np.minimum(np.abs(heights[1]), 1) * weights * bending)
-        return Slope(central.sum(), doubt, _norm(central), len(central), hidden, _norm(bend) / step)
+        hidden = norm(np.minimum(np.abs(heights[1]), 1) * weights * bending)
+        return Slope(central.sum(), doubt, norm(central), len(central), hidden)
 
     def _moved(self, position: int, index: Any, shift: Any) -> Floats:
         moved = np.array(self.inputs[position], np.float64, order="C")
         moved.reshape(-1)[index] += shift
         inputs = list(self.inputs)
         inputs[position] = moved if isinstance(inputs[position], np.ndarray) else moved[()]
-        return self._function(inputs)[self._counts]
+        heights: Floats = self._function(inputs)[self._counts]
+        return heights
 
 
-def _norm(values: Floats) -> float:
-    return float(np.linalg.norm(values))
+def norm(values: Floats) -> float:
+    largest = float(np.abs(values).max(initial=0.0))  # Squares of its own could overflow.
+    return largest and largest * float(np.linalg.norm(values / largest))

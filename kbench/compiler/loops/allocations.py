@@ -34,7 +34,7 @@ ALLOCATORS = tuple(_FORMS)
 def allocation(
     wanted: str, call: ast.expr, scope: Scope, *, outermost: bool
 ) -> tuple[ast.Name, Block] | None:
-    """If `call` allocates: the new array, and statements that make it with np.zeros or np.empty and a loop."""
+    """If `call` allocates: the new array, and how np.zeros or np.empty and a loop make it."""
     if not isinstance(call, ast.Call):
         return None
     function, args = scope.resolve(call.func), call.args

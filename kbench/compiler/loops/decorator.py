@@ -24,8 +24,8 @@ from kbench.compiler.loops.passes.guard_loads import guard_loads
 from kbench.compiler.loops.passes.inline_helpers import inline_helpers
 from kbench.compiler.loops.passes.remove_continue import remove_continue
 from kbench.compiler.loops.passes.simplify_statements import simplify_statements
-from kbench.compiler.loops.plain import in_float64
-from kbench.compiler.loops.scope import Array, Scope, look_up, source_key
+from kbench.compiler.loops.plain import Widener
+from kbench.compiler.loops.scope import Array, Scope, look_up
 from kbench.compiler.loops.source import Source, source_listing, tree_listing
 from kbench.compiler.loops.syntax import check_syntax
 from kbench.compiler.loops.trees import assign, load, loads, names, stores
@@ -66,9 +66,9 @@ class LoopFunction:
     def __init__(self, loops: FunctionType, reference: Callable[..., Any] | None) -> None:
         functools.update_wrapper(self, loops)
         self.loops, self.reference = loops, reference
-        self._sources: dict[tuple[str, int, str], Source] = {}
+        self._sources: dict[FunctionType, Source] = {}
         with contextlib.suppress(OSError):  # Plain Python needs no source, so only a build complains.
-            self._sources[source_key(loops)] = Source.of(loops)
+            self._sources[loops] = Source.of(loops)
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         return self.loops(*args, **keywords)
@@ -95,7 +95,7 @@ class LoopFunction:
         )
 
     def _bind(self, tree: ast.FunctionDef, scope: Scope, given: dict[str, Any]) -> list[ast.stmt]:
-        """Fill `scope`. A parameter that was bound beforehand becomes a variable that starts as a constant."""
+        """Fill `scope`. A parameter that was bound beforehand starts as a constant."""
         scope.taken = Names(names(tree.body) | set(given))
         scope.arrays = {n: Array(a.shape, a.dtype) for n, a in scope.arguments.items() if not a.by_value}
         assigned = stores(tree.body)
@@ -114,7 +114,7 @@ class LoopFunction:
         # As plain arrays: simulated rounding error cannot follow scalars, and only slows them down.
         plain = [np.asarray(each) if isinstance(each, np.ndarray) else each for each in args]
         try:
-            return in_float64(self.loops, casts_too=False)(*plain, **keywords)
+            return Widener(casts_too=False).value(self.loops)(*plain, **keywords)
         except Exception as error:
             files = {source.file for source in self._sources.values()}
             frames = [each for each in traceback.extract_tb(error.__traceback__) if each.filename in files]

@@ -35,7 +35,7 @@ class Hoister:
         match node:
             case ast.IfExp(test, chosen, otherwise) if self._holds_conditional([chosen, otherwise]):
                 name = self.taken.fresh("chosen")
-                arms = [assign(name, chosen, node)], [assign(name, otherwise, node)]
+                arms: tuple[Block, Block] = [assign(name, chosen, node)], [assign(name, otherwise, node)]
                 first += self.block([branch(test, *arms, node)])
                 return load(name, node)
             case ast.BoolOp(op, [head, *rest]) if self._holds_conditional(rest):

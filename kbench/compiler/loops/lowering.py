@@ -1,4 +1,4 @@
-"""From a kernel's simplified statements to a program: a launch for each parallel loop, and for what lies between."""
+"""From simplified statements to a program: a launch for each parallel loop, and for what lies between."""
 
 import ast
 from collections import defaultdict

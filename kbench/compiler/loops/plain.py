@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from kbench.compiler.dtypes import FLOAT32, FLOAT64, FLOATS, HALVES
+from kbench.compiler.dtypes import FLOAT32, FLOAT64, FLOATS, HALVES, DType
 
 _ALLOCATORS = "empty zeros ones full empty_like zeros_like ones_like full_like".split()  # noqa: SIM905
 _NARROW = (*HALVES, FLOAT32)
@@ -24,20 +24,18 @@ def helper_function(value: Any) -> FunctionType | None:
     return function
 
 
-def in_float64(function: Callable[..., Any], *, casts_too: bool) -> Callable[..., Any]:
-    """A copy of `function` and its helpers that sees other values behind `print` and NumPy's names.
+class Widener:
+    """Copies a function and its helpers, so that they see other values behind `print` and NumPy's names.
 
-    `casts_too` keeps it from rounding on purpose, which would make it a staircase.
     Redirecting the standard output instead would also silence other threads.
     """
-    widened: Callable[..., Any] = _Widener(casts_too).value(function)
-    return widened
 
-
-class _Widener:
-    def __init__(self, casts_too: bool) -> None:
+    def __init__(self, *, casts_too: bool) -> None:
+        """`casts_too` keeps the function from rounding on purpose, which would make it a staircase."""
         self._casts_too = casts_too
         self._copies: dict[FunctionType, FunctionType] = {}
+        self.avoided: set[DType] = set()
+        """The narrow types that the function has asked for so far."""
 
     def value(self, value: Any) -> Any:
         if value is np:
@@ -52,8 +50,10 @@ class _Widener:
         if self._casts_too and value is np.finfo:
             return lambda dtype: np.finfo(getattr(dtype, "original", dtype))
         if self._casts_too and any(value is each.type for each in _NARROW):
+            self.avoided.add(np.dtype(value))
             return _WideType(value)
         if self._casts_too and isinstance(value, str | np.dtype) and str(value) in map(str, _NARROW):
+            self.avoided.add(np.dtype(value))
             return "float64"
         if self._casts_too and inspect.iscode(value):
             return value.replace(co_consts=tuple(map(self.value, value.co_consts)))

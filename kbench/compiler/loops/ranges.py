@@ -49,7 +49,7 @@ class Ranges:
 
 
 def ndrange(*extents: int | tuple[int, int]) -> Ranges:
-    """Every combination of indices, the last one fastest. Each extent is a count or a pair `(start, stop)`."""
+    """Every combination of indices, the last one fastest. An extent is a count or `(start, stop)`."""
     try:
         pairs = [extent if isinstance(extent, tuple | list) else (0, extent) for extent in extents]
         return Ranges(tuple(range(start, stop) for start, stop in pairs))

@@ -38,8 +38,8 @@ class Array:
 @dataclass(slots=True)
 class Scope:
     arguments: dict[str, Argument]
-    sources: dict[tuple[str, int, str], Source]
-    """Every function that was read so far. The kernel keeps them, since a worker process cannot read a cell."""
+    sources: dict[FunctionType, Source]
+    """Every function that was read so far. The kernel keeps them, as another process cannot read a cell."""
     used: dict[Source, None] = field(default_factory=dict)
     outside: dict[str, Any] = field(default_factory=dict)
     """Globals, builtins, closure variables and parameters that were bound beforehand."""
@@ -48,11 +48,10 @@ class Scope:
     taken: Names = field(default_factory=Names)
 
     def read(self, function: FunctionType) -> ast.FunctionDef:
-        key = source_key(function)
-        if key not in self.sources:
-            self.sources[key] = Source.of(function)
-        self.used[self.sources[key]] = None
-        return self.sources[key].parse()
+        if function not in self.sources:
+            self.sources[function] = Source.of(function)
+        self.used[self.sources[function]] = None
+        return self.sources[function].parse()
 
     def is_known(self, node: ast.expr) -> bool:
         return all(name in self.outside or name in self.arrays for name in names([node]))
@@ -67,10 +66,6 @@ class Scope:
         if isinstance(node, ast.Name):
             return self.outside.get(node.id, self.arrays.get(node.id))
         return getattr(self.resolve(node.value), node.attr, None) if isinstance(node, ast.Attribute) else None
-
-
-def source_key(function: FunctionType) -> tuple[str, int, str]:
-    return function.__code__.co_filename, function.__code__.co_firstlineno, function.__name__
 
 
 def look_up(function: FunctionType, name: ast.Name) -> Any:

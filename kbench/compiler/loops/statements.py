@@ -28,7 +28,7 @@ class Range:
 
 @dataclass(slots=True)
 class Variables:
-    """A variable has one type, which takes in all that is assigned to it. That is found by going round again."""
+    """A variable has one type, which takes in all that is assigned to it. Finding it takes rounds."""
 
     types: dict[str, tuple[DType, bool]] = field(default_factory=dict)
     """From the round before."""

@@ -68,7 +68,7 @@ def exits(body: Block, kind: type[ast.stmt]) -> Block:
 
 @dataclass(slots=True)
 class _Flow:
-    """Follows which variables are sure to have a value. One that has not would get it from another iteration."""
+    """Follows which variables are sure to have a value. In Python, others may keep an earlier iteration's."""
 
     variables: set[str]
     reasons: dict[str, tuple[str, str]] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Typed scalars and the arithmetic on them, which is NumPy's for elements and Python's for its own numbers."""
+"""Typed scalars and their arithmetic, which is NumPy's for elements and Python's for its own numbers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -43,7 +43,7 @@ class Value:
 
     @property
     def is_small(self) -> bool:
-        return self.expr.dtype == INDEX and -SMALL < self.bounds[0] and self.bounds[1] < SMALL
+        return self.expr.dtype == INDEX and self.bounds[0] > -SMALL and self.bounds[1] < SMALL
 
     def to(self, dtype: DType) -> Expr:
         if isinstance(self.expr, Const) and (dtype in FLOATS or _fits(self.expr.value, dtype)):

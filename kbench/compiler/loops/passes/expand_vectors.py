@@ -11,7 +11,7 @@ _ELEMENTWISE = (ast.Add, ast.Sub, ast.Mult, ast.FloorDiv, ast.Mod)
 
 
 def expand_vectors(body: Block, scope: Scope) -> Block:
-    """Give each member of an index vector or a tuple a variable: `for I in grouped(r)` becomes `for i, j in r`."""
+    """Give each member of a vector or tuple a variable: `for I in grouped(r)` becomes `for i, j in r`."""
     beside_loops = names(each for each in body if not is_parallel(each)) | set(scope.arguments)
     expander = _Expander(scope, Names())
     result: Block = []
@@ -132,10 +132,10 @@ class _Expander:
                     raise refusal(node, f"this tuple has {len(members)} members", "Use a smaller index")
                 return members[at]
             case ast.Subscript(ast.Tuple(members), ast.Slice() as window) if not names([window]):
-                chosen = self.scope.evaluate(
-                    ast.Subscript(ast.Constant(tuple(range(len(members)))), window, ast.Load())
+                limits = (
+                    each and self.scope.evaluate(each) for each in (window.lower, window.upper, window.step)
                 )
-                return _tuple([members[at] for at in chosen], node, is_vector=False)
+                return _tuple(members[slice(*limits)], node, is_vector=False)
             case ast.Subscript(ast.Subscript(array, leading), trailing):
                 index = _tuple([*_members(leading), *_members(trailing)], node, is_vector=False)
                 return changed(node, value=array, slice=index)

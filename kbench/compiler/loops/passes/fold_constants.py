@@ -33,7 +33,7 @@ _PURE = (
 
 
 def fold_constants(body: Block, scope: Scope) -> Block:
-    """Put in shapes, globals and all that follows from them; pick known branches, and unroll loops over tuples."""
+    """Put in shapes, globals and what follows from them; pick known branches; unroll loops over tuples."""
     folder = _Folder(scope, stores(body) + Counter(list(scope.arguments)))
     return folder.block(body, outermost=True)
 
@@ -76,13 +76,14 @@ class _Folder:
         return [*released, with_blocks(folded_head, lambda inner: self.block(inner, outermost=False))]
 
     def _release(self, statement: ast.stmt) -> Block:
-        """Give the variables that `statement` changes their values back, since only the kernel can follow them."""
+        """Assign the constants that `statement` changes, since only the kernel can follow them from here."""
         released: Block = []
         for name in stores([statement]):
             value = self.known.pop(name, load(name, statement))
             if isinstance(value, ast.Name) and value.id in self.scope.arrays:
                 cause = f"{name!r} is an array, and a kernel can change it only element by element"
-                raise refusal(statement, cause, f"Write {name}[i] in a loop, or use another name")
+                place = next(n for n in walk([statement]) if isinstance(n, ast.Name) and name in stores([n]))
+                raise refusal(place, cause, f"Write {name}[i] in a loop, or use another name")
             if not isinstance(value, ast.Name) and self.stored[name] > 1:
                 released.append(assign(name, value, statement))
         return released
@@ -97,7 +98,7 @@ class _Folder:
                 self.known[name] = value
                 return []
             case ast.Tuple(targets), ast.Tuple(values) if len(targets) == len(values) and all(
-                self._is_fixed(each) or isinstance(each, ast.Call) and self.scope.is_known(each)
+                self._is_fixed(each) or (isinstance(each, ast.Call) and self.scope.is_known(each))
                 for each in values
             ):
                 pairs = zip(targets, values, strict=True)
