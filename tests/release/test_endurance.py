@@ -31,7 +31,8 @@ def test_five_hundred_reruns_leak_nothing(tmp_path):
         gc.collect()
         pages = int(pathlib.Path("/proc/self/statm").read_text().split()[1])
         children = pathlib.Path(f"/proc/self/task/{os.getpid()}/children").read_text()
-        return pages * os.sysconf("SC_PAGE_SIZE"), len(os.listdir("/proc/self/fd")), threading.active_count(), children
+        files = len(os.listdir("/proc/self/fd"))
+        return pages * os.sysconf("SC_PAGE_SIZE"), files, threading.active_count(), children
 
     def churn(run, turns):
         for turn in turns:

@@ -19,7 +19,8 @@ def sparse(name, size):
 
 def bomb():
     kb.save(run, "run.kbench")
-    with zipfile.ZipFile("run.kbench") as source, zipfile.ZipFile("bomb.kbench", "w", 8, compresslevel=1) as copy:
+    source = zipfile.ZipFile("run.kbench")
+    with zipfile.ZipFile("bomb.kbench", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as copy:
         for name in source.namelist():
             with copy.open(name, "w", force_zip64=True) as member:
                 member.write(source.read(name))
