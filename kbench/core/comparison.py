@@ -95,6 +95,9 @@ class Comparison:
     """None where there was no reference. Then no element is a mismatch, and all errors are NaN."""
     unwritten: NDArray[np.bool_]
     tolerance: Tolerance = Tolerance()
+    is_estimated: bool = False
+    """`expected` and the tolerance were worked out for this very output, as finite differences are."""
+    unchecked: tuple[str, ...] = ()
 
     def __getitem__(self, index: Any) -> "Comparison":
         def part(array: NDArray[Any] | None) -> Any:

@@ -7,6 +7,7 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
+from kbench.compiler.gradients.estimate import Estimate
 from kbench.core.arguments import Arguments, Array
 from kbench.core.comparison import Status, float_info, is_floating, members
 from kbench.core.errors import Error
@@ -147,6 +148,7 @@ def _troubles(run: Run, arguments: Arguments) -> set[str]:
     with np.errstate(all="call", call=lambda kind, flags: troubles.add(kind)):
         result = run.settings.reference(*reference_inputs(arguments))
     results = result if isinstance(result, tuple | list) and len(result) == len(run.outputs) else [result]
+    results = [each.basis if isinstance(each, Estimate) else each for each in results]
     wanted = (member for values in results for member in members(to_numpy(values)))
     stored = (member for output in run.outputs for member in members(output))
     for values, output in zip(wanted, stored, strict=True):
@@ -173,7 +175,8 @@ def _is_clear(run: Run) -> bool:
     if any(finding.kind != "mismatch" for finding in run.findings):
         return True
     experiment = rounding_experiment(run.job, run.arguments, run.settings, run.comparisons)
-    assert experiment is not None
+    if experiment is None:  # Finite differences, whose tolerance takes in rounding already.
+        return any((each.absolute > CLEARLY_WRONG * each.allowed).any() for each in run.comparisons)
     suspects = [
         np.asarray(each.absolute > CLEARLY_WRONG * each.allowed) & (each.status != Status.OK) & is_possible
         for each, is_possible in zip(run.comparisons, _possible_in_float32(run), strict=True)

@@ -12,6 +12,7 @@ import numpy as np
 from kbench.core.arguments import Arguments
 from kbench.core.comparison import Comparison, Status
 from kbench.core.errors import Error
+from kbench.core.findings import Finding
 from kbench.core.job import Progress
 from kbench.core.kernel import Kernel
 from kbench.core.run import Backend, Extents, Run, Settings
@@ -126,6 +127,7 @@ def perform(
         execution = program.execute(job, report)
         known = earlier.comparisons if earlier else ()
         comparisons = compare_outputs(job, arguments, settings, execution, known, report)
+        gaps = tuple(dict.fromkeys(sentence for part in comparisons for sentence in part.unchecked))
         is_compared = any(part.expected is not None for part in comparisons)
         raw = Run(
             job=job,
@@ -137,9 +139,22 @@ def perform(
             printed=execution.printed,
             device=execution.device,
             seconds=execution.seconds,
-            unchecked=(*program.unchecked, *(() if is_compared else (NOT_COMPARED,))),
+            unchecked=(*program.unchecked, *(gaps if is_compared or gaps else (NOT_COMPARED,))),
         )
-        return judge(raw, execution.damaged, report)
+        judged = judge(raw, execution.damaged, report)
+    return replace(judged, findings=tuple(_with_python_lines(each, job.kernel) for each in judged.findings))
+
+
+def _with_python_lines(finding: Finding, kernel: Kernel) -> Finding:
+    """A built kernel's finding also quotes the Python that its lines came from."""
+    if kernel.plan is None or finding.file != kernel.file or finding.line is None:
+        return finding
+    python, printed = kernel.stages[0], kernel.stages[-1]
+    texts = dict(zip(python.origins, python.text.splitlines(), strict=False))
+    lines = [finding.line, *(each.line for each in finding.related if each.file == kernel.file)]
+    origins = dict.fromkeys(origin for line in lines for origin in printed.origins[line - 1 : line] if origin)
+    quotes = (f"From {origin}: {texts.get(origin, '').strip()}" for origin in origins)
+    return replace(finding, message="\n".join([finding.message, *quotes]))
 
 
 def portable(run: Run) -> Run:

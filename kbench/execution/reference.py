@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kbench.compiler.gradients.estimate import Estimate
 from kbench.core.arguments import Argument, Arguments, Array, Local, arrays_in, map_arrays
 from kbench.core.comparison import is_floating, widened
 from kbench.core.errors import Error
@@ -17,10 +18,14 @@ Arrays = tuple[NDArray[Any], ...]
 
 
 def expected_values(reference: Callable[..., Any], arguments: Arguments, outputs: Sequence[View]) -> Arrays:
+    return fit_to_outputs(call_reference(reference, arguments), outputs)
+
+
+def call_reference(reference: Callable[..., Any], arguments: Arguments) -> Any:
     inputs = reference_inputs(arguments)
     try:
         with np.errstate(all="ignore"):
-            result = reference(*inputs)
+            return reference(*inputs)
     except Error:
         raise
     except Exception as error:
@@ -29,7 +34,6 @@ def expected_values(reference: Callable[..., Any], arguments: Arguments, outputs
             f"It got {counted(len(inputs), 'argument')}: "
             "all but the pure outputs, as NumPy arrays, with floating ones in float64."
         ) from error
-    return fit_to_outputs(result, outputs)
 
 
 def reference_inputs(arguments: Arguments, prepare: Callable[[Any], Any] = lambda array: array) -> list[Any]:
@@ -64,6 +68,11 @@ def _widen_scalars(value: Argument) -> Argument:
 
 
 def fit_to_outputs(result: Any, outputs: Sequence[View]) -> Arrays:
+    return tuple(map(_fit, one_for_each(result, outputs), outputs))
+
+
+def one_for_each(result: Any, outputs: Sequence[View]) -> list[Any]:
+    """What a reference returned, as a list. Estimates stay as they are."""
     is_several = isinstance(result, tuple) or (
         isinstance(result, list) and (len(outputs) != 1 or (len(result) == 1 and np.ndim(result[0]) > 0))
     )
@@ -75,7 +84,10 @@ def fit_to_outputs(result: Any, outputs: Sequence[View]) -> Arrays:
             f"{counted(len(outputs), 'output')}{names}. Mark each output with kb.out or kb.inout, "
             "and return one array for each, in a tuple."
         )
-    return tuple(_fit(value, view) for value, view in zip(results, outputs, strict=True))
+    for value, view in zip(results, outputs, strict=True):
+        if isinstance(value, Estimate):
+            _fit(np.broadcast_to(0.0, value.shape), view)
+    return results
 
 
 def _layout(dtype: np.dtype[Any]) -> list[Any]:

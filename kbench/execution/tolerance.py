@@ -166,7 +166,7 @@ def looseness(comparison: Comparison, settings: Settings) -> Hint | None:
     for region in regions(comparison.output.shape):
         part = comparison[region]
         magnitude = np.abs(widened(comparison.expected[region]))
-        counts = np.isfinite(magnitude) & (magnitude > _smallest(comparison.output.dtype))
+        counts = np.isfinite(magnitude + part.allowed) & (magnitude > _smallest(comparison.output.dtype))
         counted += int(np.count_nonzero(counts))
         loose += int(np.count_nonzero(counts & (part.allowed >= magnitude / 2)))
     if 2 * loose <= counted:
