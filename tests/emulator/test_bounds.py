@@ -99,6 +99,14 @@ def test_a_vector_needs_an_aligned_address():
     assert "multiple of 16" in finding.message
 
 
+def test_a_local_array_starts_aligned_wherever_a_debug_build_puts_it():
+    body = (
+        "float a[1], b[8]; a[0] = 1; *(float4*)(b + {0}) = *(const float4*)x; y[t] = a[0] + b[{0}]; // here"
+    )
+    assert clean(launch(body.format(4)))[0][0] == 2
+    only_finding(launch(body.format(2)), "misaligned")
+
+
 def test_a_view_keeps_its_misalignment():
     kernel = kb.from_cuda("__global__ void k(const float4* x, float4* y) { *y = *x; } // here")
     only_finding(kb.run(kernel, X[1:5], kb.out(4, "f4"), grid=1, block=1), "misaligned")

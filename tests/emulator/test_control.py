@@ -17,6 +17,11 @@ def test_a_hang_names_the_loop_that_does_not_end():
     assert "budget=" in only_finding(launch(ENDLESS, budget=100_000), "hang").message
 
 
+def test_a_hang_names_the_line_with_the_loops_condition():
+    only_finding(launch("while (z[t] < 1) { // here\ny[t] += 1;\n}", budget=10_000), "hang")
+    only_finding(launch("do {\ny[t] += 1;\n} while (z[t] < 1); // here", budget=10_000), "hang")
+
+
 def test_a_larger_budget_lets_a_slow_loop_finish():
     body = "for (int j = 0; j < 50000; j++) z[t] += 1; // here"
     only_finding(launch(body, budget=100_000), "hang")

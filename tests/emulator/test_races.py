@@ -171,6 +171,34 @@ def test_a_store_of_one_value_still_races_with_another_value():
     only_finding(launch("z[0] = 1; // here\nif (t == 63) z[0] = 2; // here"), "race")
 
 
+@pytest.mark.parametrize("optimized", [False, True])
+@pytest.mark.parametrize(
+    "body",
+    [
+        """if (*p >= v) return; int old = *(int*)p, assumed;
+        do assumed = old, old = atomicCAS((int*)p, assumed, __float_as_int(fmaxf(v, __int_as_float(old))));
+        while (old != assumed);""",
+        """for (int old = __float_as_int(*p), assumed; __int_as_float(old) < v; )
+            assumed = old, old = atomicCAS((int*)p, assumed, __float_as_int(v));""",
+        """union { float f; int i; } old; old.f = *p;
+        while (old.f < v) old.i = atomicCAS((int*)p, old.i, __float_as_int(v));""",
+    ],
+)
+def test_a_compare_and_swap_loop_may_start_from_a_plain_read(body, optimized):
+    helper = f"__device__ void raise_to(float* p, float v) {{ {body} }}"
+    assert clean(launch("raise_to(y, x[i]);", helper, grid=4, optimized=optimized))[0][0] == X.max()
+
+
+def test_other_reads_beside_a_compare_and_swap_still_race():
+    body = """int old = z[0]; while (atomicCAS(z, old, old + 1) != old) old = z[0]; // here
+        y[i] = z[t % 2]; // here"""
+    only_finding(launch(body), "race")
+
+
+def test_volatile_stores_of_different_values_race():
+    only_finding(launch("*(volatile int*)z = t; // here"), "race")
+
+
 def test_neighbouring_bytes_do_not_race():
     _, z = clean(launch("__shared__ char s[64]; s[t] = t; ((char*)z)[i] = s[t];", grid=2))
     np.testing.assert_array_equal(z.view(np.int8)[:128], np.arange(128) % 64)

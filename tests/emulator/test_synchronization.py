@@ -16,6 +16,14 @@ FAULTS = {
         "float v = 0;\nfor (int j = t; j < 100; j += 64) { v += x[j]; __syncthreads(); } // here\ny[t] = v;",
         "skips it",
     ),
+    "a barrier that a warp skips in one pass": (
+        "for (int j = 0; j < 4; j++) { if (j == t / 32) continue;\n__syncthreads(); } // here",
+        "next pass",
+    ),
+    "a full mask in a loop of uneven length": (
+        "int n = 0;\nfor (int j = t; j < 100; j += 64) n += __any_sync(~0u, x[j] > 0); // here\nz[t] = n;",
+        "lane 4, which skips it",
+    ),
     "a lane outside its mask": ("y[t] = __shfl_sync(0xffff, x[t], 0); // here", "lane 16"),
     "a mask with lanes at a barrier": (
         "if (t < 16) y[t] = __shfl_sync(~0u, x[t], 0); // here\n__syncthreads();",
@@ -70,6 +78,17 @@ def test_threads_that_return_early_block_no_barrier(optimized):
         )
     )
     np.testing.assert_array_equal(y[:40], X[63:23:-1] * (1 + np.arange(40) % 3))
+
+
+def test_loops_of_uneven_length_may_lie_between_barriers():
+    helper = "__device__ float fetch(const float* p, bool wait) { if (wait) __syncthreads(); return *p; }"
+    body = """for (int round = 0; round < 3; round++) {
+        for (int j = t; j < 100; j += 64) y[t] += fetch(x + j, z[0]);
+        __syncthreads();
+        if (t % 2) continue;
+        y[t] += 1;
+    }"""
+    assert clean(launch(body, helper))[0][0] == 3 * (X[0] + X[64] + 1)
 
 
 def test_an_unused_value_from_an_absent_lane_is_no_fault():

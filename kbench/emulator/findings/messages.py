@@ -189,12 +189,23 @@ def _not_in_mask(strike: Strike) -> Wording:
     return Wording("sync", what, "The mask must name every lane that takes part.")
 
 
+_NAME_WHO_COMES = "Name only the lanes that get there, or move it out of the branch."
+
+
 def _mask_not_met(strike: Strike) -> Wording:
     what = (
         f"{_line(strike)} waits with mask {strike.detail:#x} for {_lanes(strike.offset)}, "
         "which never come with that mask"
     )
-    return Wording("sync", what, "Name only the lanes that get there, or move it out of the branch.")
+    return Wording("sync", what, _NAME_WHO_COMES)
+
+
+def _skipped_meeting(strike: Strike) -> Wording:
+    what = (
+        f"{_line(strike)} waits with mask {strike.offset:#x} for lane {strike.other_thread % 32}, which "
+        f"skips it and goes on to {_line(strike, strike.other_site)}"
+    )
+    return Wording("sync", what, _NAME_WHO_COMES)
 
 
 def _partial_warp(strike: Strike) -> Wording:
@@ -219,6 +230,15 @@ def _skipped_barrier(strike: Strike) -> Wording:
         f"in {_block(strike, strike.block)}, {_thread(strike, strike.thread)} waits at the barrier on "
         f"{_line(strike)} while {_thread(strike, strike.other_thread)} skips it and goes on to "
         f"{_line(strike, strike.other_site)}"
+    )
+    return Wording("sync", what, _UNIFORM_BARRIER, True)
+
+
+def _lapped_barrier(strike: Strike) -> Wording:
+    what = (
+        f"in {_block(strike, strike.block)}, {_thread(strike, strike.thread)} waits at the barrier on "
+        f"{_line(strike)} while {_thread(strike, strike.other_thread)} skips it and starts the next pass of "
+        "the loop"
     )
     return Wording("sync", what, _UNIFORM_BARRIER, True)
 
@@ -271,6 +291,8 @@ WORDINGS: dict[FaultKind, Callable[[Strike], Wording]] = {
     FaultKind.PARTIAL_WARP: _partial_warp,
     FaultKind.DIVERGENT_BARRIER: _divergent_barrier,
     FaultKind.EXITED_BEFORE_BARRIER: _skipped_barrier,
+    FaultKind.EXITED_BEFORE_MEETING: _skipped_meeting,
+    FaultKind.LAPPED_BARRIER: _lapped_barrier,
     FaultKind.BARRIER_NOT_MET: _barrier_not_met,
     FaultKind.ARRIVED_TWICE: _arrived_twice,
     FaultKind.BAD_BARRIER: _bad_barrier,

@@ -5,16 +5,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kbench.core.job import View
+from kbench.emulator.findings.flow import Pair
 from kbench.emulator.findings.naming import Spot, spot
 from kbench.emulator.host.emulation import Emulation
 from kbench.emulator.host.launch import Area, LoadedLaunch
 from kbench.emulator.host.outputs import Undefined, blocks_of, last_stamps
-from kbench.emulator.host.sites import Sites, routine_at
-from kbench.emulator.lowering.steps import ENDS_A_BLOCK, Routine, Step
-from kbench.emulator.machine.code import Kind
+from kbench.emulator.host.sites import Sites
+from kbench.emulator.lowering.steps import Step
+from kbench.emulator.machine.code import Flag, Kind
 from kbench.emulator.machine.faults import NO_REGION
 from kbench.emulator.machine.state import FaultKind
 from kbench.emulator.machine.undefined import ORIGIN_OFFSET_MASK, ORIGIN_SLOT_SHIFT, origin_thread
+
+_SKIPS = (FaultKind.EXITED_BEFORE_BARRIER, FaultKind.EXITED_BEFORE_MEETING, FaultKind.LAPPED_BARRIER)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,8 +70,8 @@ def read_strikes(emulation: Emulation, undefined: list[Undefined]) -> list[Strik
             found.origins >> ORIGIN_SLOT_SHIFT, return_index=True, return_counts=True
         )
         for slot, first, count in zip(slots.tolist(), firsts, counts.tolist(), strict=True):
-            strike = strikes[slot]
-            if not strike.count:
+            # The fault that overflowed the table has no entry.
+            if (strike := strikes.get(slot)) and not strike.count:
                 index = tuple(map(int, np.unravel_index(np.flatnonzero(found.spoiled)[first], view.shape)))
                 origin = int(found.origins[first])
                 strikes[slot] = replace(
@@ -79,36 +82,22 @@ def read_strikes(emulation: Emulation, undefined: list[Undefined]) -> list[Strik
                     offset=origin & ORIGIN_OFFSET_MASK,
                     reached=(view, index),
                 )
-    return sorted(
-        (strike for strike in strikes.values() if _is_real(strike)), key=lambda strike: strike.order
-    )
+    confirmed = (_confirmed(strike) for strike in strikes.values() if strike.count)
+    return sorted(filter(None, confirmed), key=lambda strike: strike.order)
 
 
-def _is_real(strike: Strike) -> bool:
-    return strike.count > 0 and (strike.kind != FaultKind.EXITED_BEFORE_BARRIER or _went_round(strike))
-
-
-def _went_round(strike: Strike) -> bool:
-    """Whether the thread that exited had skipped the barrier and gone on to work that comes after it."""
-    program = strike.loaded.program
-    if not program.is_debug_build:
-        return False  # An optimiser may have merged an early return's code with the kernel's own ending.
-    chains = (reversed(strike.sites.pcs(site)) for site in (strike.site, strike.other_site))
-    barrier, access = next(pair for pair in zip(*chains, strict=False) if pair[0] != pair[1])
-    routine = routine_at(program, barrier)
-    barrier, access = barrier - routine.start, access - routine.start
-    return access in _reachable(routine, barrier) and barrier not in _reachable(routine, access)
-
-
-def _reachable(routine: Routine, start: int) -> set[int]:
-    labels = routine.label_indices()
-    seen, pending = set(), [start]
-    while pending:
-        if (index := pending.pop()) not in seen:
-            seen.add(index)
-            step = routine.steps[index]
-            if step.kind == Kind.BRANCH:
-                pending.append(labels[step.label])
-            if step.guard or step.kind not in ENDS_A_BLOCK:
-                pending.append(index + 1)
-    return seen
+def _confirmed(strike: Strike) -> Strike | None:
+    """Some records are faults only if the code round them says so."""
+    if strike.kind == FaultKind.VOLATILE_RACE:
+        other = strike.sites.step(strike.other_site)
+        is_atomic = other.kind == Kind.ATOMIC or other.flags & Flag.STRONG
+        return None if is_atomic else replace(strike, kind=FaultKind.RACE)
+    if strike.kind not in _SKIPS:
+        return strike
+    if not strike.loaded.program.is_debug_build:
+        return None  # An optimiser may have merged an early return's code with the kernel's own ending.
+    pair = Pair.of(strike.sites, strike.site, strike.other_site)
+    if strike.kind == FaultKind.LAPPED_BARRIER:
+        return strike if strike.step.flags & Flag.ALIGNED and pair.first_is_in_loop_of_second() else None
+    # Unlike an early return, the thread went on to work that comes after the place where the others wait.
+    return strike if pair.first_precedes_second() else None

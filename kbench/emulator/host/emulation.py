@@ -25,6 +25,7 @@ from kbench.emulator.machine.state import (
     COVER_SLOTS,
     FAULT_SLOTS,
     HEADROOM,
+    KNOWLEDGE,
     SITES,
     Access,
     Context,
@@ -43,6 +44,7 @@ _PROGRESS_SECONDS = 0.05
 _EXHAUSTED = {
     Status.TOO_MANY_SITES: f"its calls, if all were inlined, would make more than {SITES:,} instructions",
     Status.OUT_OF_TIME: "it synchronises more than a billion times",
+    Status.TOO_MUCH_KNOWLEDGE: f"it has more than {KNOWLEDGE:,} fences and partial barriers to keep track of",
 }
 
 
@@ -185,7 +187,7 @@ class Emulation:
                 case Status.NEEDS_WRITABLE | Status.NEEDS_FINER:
                     self._correct_guess(loaded, status)
                     raise _WrongGuessError
-                case Status.UNSUPPORTED | Status.TOO_MANY_SITES | Status.OUT_OF_TIME:
+                case _ if status != Status.PAUSED:
                     raise self._unsupported(status)
             self._report_progress()
 
@@ -218,4 +220,6 @@ class Emulation:
             site = self.machine.status_site
             step = self.sites.step(site)
             problem = f"{self.sites.origin(site)}: the emulator cannot run {step.name}"
+            if step.instruction.opcode.startswith("cp.async.bulk.shared"):
+                problem += ', which `cuda::memcpy_async` avoids with options=["-arch=sm_80"]'
         return UnsupportedError(f'{problem}. Run it on a GPU, with backend="cuda".')

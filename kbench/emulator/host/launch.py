@@ -10,6 +10,7 @@ import numpy as np
 from kbench.core.job import Bytes, Launch
 from kbench.emulator.host.arenas import Keeper, Memory, aligned_zeros, private, read_only, shared_by_threads
 from kbench.emulator.host.device_memory import DeviceMemory
+from kbench.emulator.host.limits import MAX_BYTES
 from kbench.emulator.lowering.layout import DYNAMIC_SHARED, Extent, padded
 from kbench.emulator.lowering.program import Program
 from kbench.emulator.lowering.steps import Reg
@@ -21,6 +22,7 @@ SLOT_BYTES = 32 * 4
 _LOCAL_GRANULE = 4
 _THREADS_PER_MULTIPROCESSOR = 2048
 _BLOCKS_PER_MULTIPROCESSOR = 32
+_SHARED_PER_MULTIPROCESSOR = 228 << 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +74,9 @@ class LoadedLaunch:
         machine.warp_count = self.warps
         machine.next_block = machine.resident_count = machine.idle_work = 0
         each = min(_BLOCKS_PER_MULTIPROCESSOR, _THREADS_PER_MULTIPROCESSOR // (32 * self.warps))
-        machine.resident_limit = MULTIPROCESSORS * each
+        each = min(each, _SHARED_PER_MULTIPROCESSOR // (self.shared_size + 1) or 1)
+        block_bytes = self.warps * (program.layout.local_size + program.register_slots * SLOT_BYTES)
+        machine.resident_limit = min(MULTIPROCESSORS * each, MAX_BYTES // block_bytes or 1)
         self._resident = np.zeros(machine.resident_limit, np.int64)
         machine.resident = keeper.pin(self._resident)
         self.add_block(machine)

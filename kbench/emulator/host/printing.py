@@ -14,6 +14,8 @@ PRINT_LIMIT = 1 << 20
 """Characters kept of a run's output: as many bytes as CUDA's own buffer holds."""
 
 _LONGEST_STRING = 1 << 16
+_ARGUMENT_BYTES = 32 * 8
+"""A device takes at most 32 arguments."""
 _CONVERSION = re.compile(r"%([-+ #0]*)(\*|\d*)(?:\.(\*|\d*))?(hh|h|ll|l|z|j|t)?([diouxXeEfFgGaAcsp%])")
 _INTEGER_CODES = {"hh": "b", "h": "h", None: "i"}
 
@@ -57,7 +59,7 @@ def printed(loaded: LoadedLaunch, machine: Machine, sources: tuple[Reg, ...]) ->
         if machine.status_lanes >> lane & 1:
             read = reader(loaded, machine, lane)
             template, arguments = (register_value(Warp.at(machine.warp), source, lane) for source in sources)
-            texts.append(formatted(string_at(read, template), read(arguments), read))
+            texts.append(formatted(string_at(read, template), read(arguments)[:_ARGUMENT_BYTES], read))
     return "".join(texts)
 
 

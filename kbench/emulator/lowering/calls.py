@@ -98,7 +98,7 @@ def _call_runtime(
     elif name == "__assertfail" and values:
         scope.emit(Kind.ABORT, (), values[:1])
     else:
-        raise CannotLowerError(f"the function `{name}`, which has no body here,")
+        raise CannotLowerError(f"the external function `{name}`")
 
 
 def _home(scope: Scope, argument: Operand) -> Reg | InMemory:

@@ -4,6 +4,8 @@ The race checker needs it. A volatile load that polls a flag is synchronisation,
 race. An atomic whose result is used has seen the ones before it, but one whose result is dropped has not.
 """
 
+from collections.abc import Iterator
+
 from kbench.emulator.isa.semantics import Flow
 from kbench.emulator.lowering.steps import Reg, Routine, Step
 from kbench.emulator.machine.code import Fate, Flag, Kind
@@ -13,7 +15,7 @@ def decide_fates(routine: Routine) -> None:
     """Its callees must have been decided already."""
     watched = [index for index, step in enumerate(routine.steps) if _is_watched(step)]
     if watched:
-        slicer = _Slicer(routine)
+        slicer = Slicer(routine)
         for index in watched:
             routine.steps[index].fate = slicer.fate(index)
         routine.returns_watched = any(routine.steps[index].fate == Fate.RETURNED for index in watched)
@@ -29,27 +31,30 @@ def _results(step: Step) -> list[Reg]:
     return [home for home in step.callee.returns if isinstance(home, Reg)] if step.callee else [*step.results]
 
 
-class _Slicer:
+class Slicer:
     def __init__(self, routine: Routine) -> None:
         self.routine = routine
         self.steps = routine.steps
         self.labels = routine.label_indices()
-        self.loops = [
-            range(self.labels[step.label], index + 1)
-            for index, step in enumerate(self.steps)
-            if step.kind == Kind.BRANCH and self.labels[step.label] <= index
-        ]
+        self.loops = routine.loops()
         self.readers: dict[Reg, list[int]] = {}
         for index, step in enumerate(self.steps):
             for register in step.reads:
                 self.readers.setdefault(register, []).append(index)
 
+    def affected_by(self, start: int) -> Iterator[int]:
+        """The steps that depend on this one's result, and the step itself."""
+        pending, seen = [start], {start}
+        while pending:
+            yield (index := pending.pop())
+            fresh = set(self._dependents(index)) - seen
+            seen |= fresh
+            pending += fresh
+
     def fate(self, start: int) -> Fate:
         loops = [loop for loop in self.loops if start in loop]
-        pending, seen = [start], {start}
         used = returned = stored = False
-        while pending:
-            index = pending.pop()
+        for index in self.affected_by(start):
             step = self.steps[index]
             if index != start:
                 used |= not (step.semantics and step.semantics.flow == Flow.COPY)
@@ -57,9 +62,6 @@ class _Slicer:
             if step.kind == Kind.BRANCH and any(self._leaves(index, loop) for loop in loops):
                 return Fate.POLLED
             returned |= any(result in self.routine.returns for result in step.results)
-            fresh = set(self._dependents(index)) - seen
-            seen |= fresh
-            pending += fresh
         if returned:
             return Fate.RETURNED
         if used and not stored and self.steps[start].kind == Kind.LOAD:

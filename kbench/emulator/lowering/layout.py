@@ -13,6 +13,8 @@ DYNAMIC_SHARED = 1
 RESERVED_SHARED = Variable("the driver's shared memory", "shared", "b8", (1024,), 1024, 16)
 """Cooperative groups keep their barriers here, and count on them starting at zero."""
 
+MAX_FRAME = 512 << 10
+
 _PADDING = 16
 
 
@@ -72,6 +74,11 @@ class Layout:
 
         Returns the offset and address of each region, in order.
         """
+        if size > MAX_FRAME:
+            raise UnsupportedError(
+                f"{fallback} takes {size:,} bytes in each thread, and a GPU gives a thread at most "
+                f"{MAX_FRAME >> 10} KiB. Make the local arrays smaller, or move them to global memory."
+            )
         stride = padded(size)
         pieces: list[tuple[int, Extent]] = []
         end = 0

@@ -15,6 +15,7 @@ from kbench.emulator.isa.semantics import Semantics
 from kbench.emulator.lowering.allocation import RegisterFile, allocate
 from kbench.emulator.lowering.calls import address_taken, call, possible_callees
 from kbench.emulator.lowering.fates import decide_fates
+from kbench.emulator.lowering.idioms import mark_first_guesses, mark_laps
 from kbench.emulator.lowering.instructions import lower_body
 from kbench.emulator.lowering.layout import Layout
 from kbench.emulator.lowering.scope import CannotLowerError, Scope
@@ -127,6 +128,8 @@ class _Lowering:
             )
 
         lower_body(scope, lower_call, self.alignments)
+        mark_laps(routine)
+        mark_first_guesses(routine)
         decide_fates(routine)
         return routine
 

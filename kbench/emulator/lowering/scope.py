@@ -239,7 +239,7 @@ class Scope:
         if variable is None or home or variable.space not in ("global", "const", "shared", "param"):
             raise CannotLowerError(f"the address of {name}")
         if variable.extern and variable.space != "shared":
-            raise CannotLowerError(f"the variable {name}, which another file defines,")
+            raise CannotLowerError(f"code that uses the external variable {name}")
         return self.layout.address(variable) + offset, variable.space == "shared"
 
     def _local_address(self, frame: str, offset: int) -> int:

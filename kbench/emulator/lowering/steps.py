@@ -68,7 +68,19 @@ class Routine:
     steps: list[Step] = field(default_factory=list)
     returns_watched: bool = False
     """Its result comes from an atomic or a volatile load: see `fates`."""
+    has_barrier: bool = False
+    compared: list[Reg] = field(default_factory=list)
+    """The parameters that a compare-and-swap compares with: see `idioms`."""
     start: int = 0
+
+    def loops(self) -> list[range]:
+        """From the target of each backward branch to that branch."""
+        labels = self.label_indices()
+        return [
+            range(labels[step.label], index + 1)
+            for index, step in enumerate(self.steps)
+            if step.kind == Kind.BRANCH and labels[step.label] <= index
+        ]
 
     def label_indices(self) -> dict[Label | None, int]:
         return {step.label: index for index, step in enumerate(self.steps) if step.kind == Kind.JOIN}

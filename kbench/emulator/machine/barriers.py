@@ -1,13 +1,14 @@
 """A block's barriers, whole or named. Threads that have exited hold up none of them."""
 
-from kbench.emulator.machine.code import Flag, Mode, Op
+from kbench.emulator.machine.code import ALL_LANES, Flag, Mode, Op
 from kbench.emulator.machine.faults import NO_REGION, fault_slot, report, strike, thread_of
+from kbench.emulator.machine.lanes import increment_words, set_words, words_above
 from kbench.emulator.machine.ordering import join, pooled, summary, teach, tick
 from kbench.emulator.machine.paths import site_of
 from kbench.emulator.machine.registers import read, set_undefined, true_lanes, undefined_lanes, write
 from kbench.emulator.machine.state import BARRIERS, Barrier, FaultKind, Machine, Path, PathState, Warp
 from kbench.emulator.machine.undefined import consumed, require_defined
-from kbench.emulator.native.functions import inlined, native
+from kbench.emulator.native.functions import inlined, native, out_of_line
 from kbench.emulator.native.primitives import count_bits, lowest_bit, set_bits
 
 
@@ -95,6 +96,8 @@ def release(m: Machine, number: int) -> None:
     block = m.block
     barrier = block.barriers[number]
     released = 0
+    if block.has_laps and not barrier.expected:
+        _compare_laps(m, barrier)
     for index in range(m.warp_count):
         warp = block.warps[index]
         barrier.arrived[index] = 0
@@ -114,6 +117,36 @@ def release(m: Machine, number: int) -> None:
     barrier.knowledge = 0
     barrier.fenced = 0
     barrier.fenced_in_block = 0
+
+
+@out_of_line
+def count_lap(m: Machine, lanes: int, site: int) -> None:
+    increment_words(m.warp.laps, lanes)
+    set_words(m.warp.last_lap, lanes, site)
+    m.block.has_laps = True
+
+
+@out_of_line
+def _compare_laps(m: Machine, barrier: Barrier) -> None:
+    """To wait at the same barrier is not enough: it must be in the same pass of the loops round it."""
+    warps = m.block.warps
+    waiter = barrier.first_thread
+    fewest = warps[waiter >> 5].laps[waiter & 31]
+    for index in range(m.warp_count if fewest else 0):
+        for lane in set_bits(barrier.arrived[index] & ~words_above(warps[index].laps, fewest - 1)):
+            if warps[index].laps[lane] < fewest:
+                waiter = index * 32 + lane
+                fewest = warps[index].laps[lane]
+    for index in range(m.warp_count):
+        warp = warps[index]
+        for lane in set_bits(words_above(warp.laps, fewest)):
+            fault = m.faults[
+                fault_slot(m, FaultKind.LAPPED_BARRIER, barrier.site, NO_REGION, warp.last_lap[lane])
+            ]
+            if strike(m, fault, waiter, 0):
+                fault.other_thread = index * 32 + lane
+        set_words(warp.laps, ALL_LANES, 0)
+    m.block.has_laps = False
 
 
 @native

@@ -94,6 +94,8 @@ class Flag(IntEnum):
     """A barrier that all threads must reach at one place."""
     LIBRARY = 256
     """In a function that has no line of the user's."""
+    LAP = 512
+    """A branch back to the start of a loop that has a barrier in it."""
 
 
 class Fate(IntEnum):

@@ -1,7 +1,7 @@
 """Instructions at which the lanes of a mask wait for each other, though they may come by different paths."""
 
 from kbench.emulator.machine.code import ALL_LANES, Flag, Kind, Mode, Op
-from kbench.emulator.machine.faults import NO_REGION, fault_slot, report, thread_of
+from kbench.emulator.machine.faults import NO_REGION, fault_slot, report, strike, thread_of
 from kbench.emulator.machine.observing import PARTY, observer_of
 from kbench.emulator.machine.ordering import meet_lanes, sync_lanes
 from kbench.emulator.machine.paths import site_of, split
@@ -105,6 +105,20 @@ def _check_party(m: Machine, party: int, missing: int) -> None:
         slot = report(m, FaultKind.MASK_NOT_MET, site, NO_REGION, thread_of(m, first), missing)
         if m.faults[slot].count == 1:
             m.faults[slot].detail = m.lane_masks[first]
+    else:
+        _note_exits(m, first, site)
+
+
+@native
+def _note_exits(m: Machine, first: int, site: int) -> None:
+    warp = m.warp
+    noted = 0
+    for lane in set_bits(m.lane_masks[first] & warp.threads & ~warp.live):
+        if warp.last_access[lane] not in (0, noted):
+            noted = warp.last_access[lane]
+            fault = m.faults[fault_slot(m, FaultKind.EXITED_BEFORE_MEETING, site, NO_REGION, noted)]
+            if strike(m, fault, thread_of(m, first), m.lane_masks[first]):
+                fault.other_thread = thread_of(m, lane)
 
 
 @native
@@ -115,6 +129,7 @@ def _perform(m: Machine, warp: Warp, party: int) -> None:
         sync_lanes(m, warp, named)
         return
     meet_lanes(m, warp, named)
+    m.fuel -= 256 if op.kind == Kind.WARP_COMPUTE else 16
     if op.kind == Kind.WARP_COMPUTE:
         if warp.undefined_count:
             propagate(m, op, party, site_of(m, _path_of(m, lowest_bit(party))))

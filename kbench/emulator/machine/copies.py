@@ -31,6 +31,7 @@ def commit_copies(warp: Warp, lanes: int) -> None:
 
 @native
 def await_copies(m: Machine, warp: Warp, lanes: int, groups_left: int) -> None:
+    m.fuel -= warp.pending_count >> 2
     kept = 0
     for index in range(warp.pending_count):
         copy = warp.pending[index]

@@ -47,6 +47,7 @@ def fault_slot(m: Machine, kind: int, site: int, region: int, other_site: int) -
 @native
 def strike(m: Machine, fault: Fault, thread: int, offset: int) -> bool:
     """Count one strike, and tell whether it is the first."""
+    m.fuel -= 1
     fault.count += 1
     if fault.count > 1:
         return False

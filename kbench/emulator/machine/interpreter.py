@@ -1,6 +1,6 @@
 """Runs one path of a warp, an instruction at a time for all its lanes."""
 
-from kbench.emulator.machine.barriers import arrive_at_barrier, release_if_complete
+from kbench.emulator.machine.barriers import arrive_at_barrier, count_lap, release_if_complete
 from kbench.emulator.machine.cells import forget
 from kbench.emulator.machine.code import ALL_LANES, Fate, Flag, Kind, Op
 from kbench.emulator.machine.collectives import arrive_in_warp, settle
@@ -9,7 +9,7 @@ from kbench.emulator.machine.faults import NO_REGION, report, stop, thread_of
 from kbench.emulator.machine.memory import access, check_alignment, compute_addresses
 from kbench.emulator.machine.observing import observer_of
 from kbench.emulator.machine.ordering import fence
-from kbench.emulator.machine.paths import callee_context, fate_of, split
+from kbench.emulator.machine.paths import callee_context, fate_of, site_of, split
 from kbench.emulator.machine.registers import define, read, true_lanes, write
 from kbench.emulator.machine.state import FaultKind, Machine, Path, PathState, Status, Warp
 from kbench.emulator.machine.undefined import absorb, propagate, require_defined, undefine
@@ -80,7 +80,7 @@ def _step(m: Machine, warp: Warp, path: Path, op: Op, lanes: int, site: int) -> 
     if op.kind == Kind.BRANCH:
         taken = split(warp, _moved_on(path), lanes, op.target)
         if op.target <= pc:
-            _loop_back(m, taken, site)
+            _loop_back(m, op, taken, site)
     elif op.kind in (Kind.LOAD, Kind.STORE, Kind.ATOMIC):
         fate = fate_of(m, op, path.context)
         m.polls += fate == Fate.POLLED
@@ -125,6 +125,7 @@ def _step_in_place(m: Machine, warp: Warp, op: Op, lanes: int, site: int) -> Non
     if op.kind == Kind.UNDEFINE:
         undefine(warp, op.operands[0], lanes)
     elif op.kind == Kind.FORGET:
+        m.fuel -= op.width >> 2
         if lanes == ALL_LANES:
             forget(warp.local, op.offset, 32 * op.width)
             return
@@ -154,17 +155,19 @@ def _step_in_place(m: Machine, warp: Warp, op: Op, lanes: int, site: int) -> Non
 
 
 @inlined
-def _loop_back(m: Machine, path: Path, site: int) -> None:
+def _loop_back(m: Machine, op: Op, path: Path, site: int) -> None:
+    if op.flags & Flag.LAP:
+        count_lap(m, path.lanes, site)
     if m.polls > PATIENCE or m.quantum <= 0:
         m.block.round_polled += m.polls > PATIENCE
         m.polls = 0
         path.state = PathState.YIELDED
     if m.block.work > m.budget or m.idle_work > m.budget // 8:
-        _suspect_loop(m, path, site)
+        _suspect_loop(m, op, path, site)
 
 
 @out_of_line
-def _suspect_loop(m: Machine, path: Path, site: int) -> None:
+def _suspect_loop(m: Machine, op: Op, path: Path, site: int) -> None:
     """The budget is spent. The outermost loop that goes round in a last stretch of work is to blame."""
     block = m.block
     context = m.contexts[path.context]
@@ -173,7 +176,8 @@ def _suspect_loop(m: Machine, path: Path, site: int) -> None:
         block.deadline = block.work + min(m.budget // 16, 1 << 20)
     if rank > block.loop_rank:
         block.loop_rank = rank
-        block.loop_site = site
+        # A loop's condition is at its end only if the branch back has one.
+        block.loop_site = site if op.guard else site_of(m, path)
         block.loop_thread = thread_of(m, lowest_bit(path.lanes))
     if block.work > block.deadline:
         report(m, FaultKind.HANG, block.loop_site, NO_REGION, block.loop_thread, block.work <= m.budget)

@@ -55,6 +55,17 @@ def add_ramp(target: object, values: object, start: int, step: int) -> None:
     _write(target, _read(values) + _everywhere(start) + (numbers * _everywhere(step, U32)).to(S64))
 
 
+def _chosen(lanes: int) -> Value:
+    return Value(BUILDER.get().bitcast(integer(lanes).to(U32).llvm, PRED.llvm(_LANES)), PRED)
+
+
 def set_words(words: object, lanes: int, word: int) -> None:
-    chosen = Value(BUILDER.get().bitcast(integer(lanes).to(U32).llvm, PRED.llvm(_LANES)), PRED)
-    _write(words, select(chosen, _everywhere(word, U32), _read(words, U32)))
+    _write(words, select(_chosen(lanes), _everywhere(word, U32), _read(words, U32)))
+
+
+def increment_words(words: object, lanes: int) -> None:
+    _write(words, _read(words, U32) + _chosen(lanes).to(U32))
+
+
+def words_above(words: object, limit: int) -> Any:
+    return _mask(_read(words, U32) > _everywhere(limit, U32))

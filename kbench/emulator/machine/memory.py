@@ -80,6 +80,7 @@ def access(m: Machine, op: Op, lanes: int, site: int, fate: int) -> None:
         lanes &= ~(1 << lane)
         _poison_results(m, op, lane, consumed(m, register, lane, site))
     while lanes and not m.status:
+        m.fuel -= 4
         lanes &= ~_access_region(m, op, lanes, site, fate)
 
 
@@ -120,8 +121,12 @@ def _access_region(m: Machine, op: Op, lanes: int, site: int, fate: int) -> int:
 @out_of_line
 def check_alignment(m: Machine, lanes: int, size: int, site: int) -> None:
     for lane in set_bits(lanes):
-        if m.addresses[lane] & (size - 1):
-            _report_address(m, FaultKind.MISALIGNED, lane, region_index(m, m.addresses[lane]), site)
+        address = m.addresses[lane]
+        index = region_index(m, address)
+        # A debug build packs its frame. An optimised one aligns a local array as its uses need.
+        start = m.regions[index].start if index != NO_REGION and m.regions[index].lane_stride else 0
+        if address & (size - 1) and (address - start) & (size - 1):
+            _report_address(m, FaultKind.MISALIGNED, lane, index, site)
 
 
 @native

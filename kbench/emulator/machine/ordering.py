@@ -7,7 +7,7 @@ threads' accesses are ordered. Anything finer (part of a warp, a named barrier, 
 
 from kbench.emulator.machine.code import ALL_LANES, Flag, Op
 from kbench.emulator.machine.faults import stop
-from kbench.emulator.machine.state import COVER_SLOTS, HEADROOM, Machine, Status, Warp
+from kbench.emulator.machine.state import COVER_SLOTS, HEADROOM, KNOWLEDGE, Machine, Status, Warp
 from kbench.emulator.native.functions import inlined, native, out_of_line
 from kbench.emulator.native.pointers import Array
 from kbench.emulator.native.primitives import set_bits
@@ -22,6 +22,8 @@ PENDING = (1 << 30) - 1
 """The time of an asynchronous copy that nobody has waited for."""
 
 _EVERY_WARP = 255
+_WORK_PER_NODE = 24
+"""Counted against the budget, so that an endless loop is found to hang before it has filled the memory."""
 
 
 def make_stamp(time: int, thread: int, site: int) -> int:
@@ -102,11 +104,15 @@ def _add(m: Machine, left: int, right: int, warp: int, lanes: int, time: int) ->
     node.lanes = lanes
     node.time = time
     node.private = False
+    node.created = m.now
     node.visited = 0
     m.knowledge_count += 1
     m.block.has_knowledge = True
+    m.block.work += _WORK_PER_NODE
     if index + HEADROOM > m.knowledge_capacity:
         m.fuel = 0
+    if index > KNOWLEDGE:
+        stop(m, Status.TOO_MUCH_KNOWLEDGE)
     return index
 
 
@@ -230,6 +236,7 @@ def _covers(m: Machine, index: int, block: int, thread: int, time: int) -> bool:
 def _was_found(m: Machine, slot: int, block: int, thread: int, time: int) -> bool:
     index = _first_cover(m, slot)
     while index:
+        m.fuel -= 1
         if _covers(m, index, block, thread, time):
             return True
         index = m.knowledge[index].next_cover
@@ -252,13 +259,35 @@ def _remember(m: Machine, index: int) -> None:
 def _enqueue(m: Machine, index: int) -> None:
     if index and m.knowledge[index].visited != m.search:
         m.knowledge[index].visited = m.search
-        m.knowledge[m.queue_tail].queued = index
-        m.queue_tail += 1
+        place = m.queue_length
+        m.queue_length += 1
+        while place and m.knowledge[(place - 1) >> 1].queued < index:
+            m.knowledge[place].queued = m.knowledge[(place - 1) >> 1].queued
+            place = (place - 1) >> 1
+        m.knowledge[place].queued = index
+
+
+@inlined
+def _dequeue_newest(m: Machine) -> int:
+    heap = m.knowledge
+    newest = heap[0].queued
+    m.queue_length -= 1
+    last = heap[m.queue_length].queued
+    place = 0
+    while 2 * place + 1 < m.queue_length:
+        child = 2 * place + 1
+        child += child + 1 < m.queue_length and heap[child + 1].queued > heap[child].queued
+        if heap[child].queued < last:
+            break
+        heap[place].queued = heap[child].queued
+        place = child
+    heap[place].queued = last
+    return newest
 
 
 @out_of_line
 def _is_known(m: Machine, root: int, block: int, thread: int, time: int) -> bool:
-    """Search breadth first, since what was learnt last is asked about most.
+    """Search the newest nodes first, and none that is older than the access.
 
     The search stops at its answer and resumes at the next question about the same root, so that the last
     block of a reduction walks the graph once for all the partial results that it reads.
@@ -267,16 +296,15 @@ def _is_known(m: Machine, root: int, block: int, thread: int, time: int) -> bool
         m.search += 1
         m.search_root = root
         m.search_block = m.block.index
-        m.queue_head = 0
-        m.queue_tail = 0
+        m.queue_length = 0
         _enqueue(m, root)
     if _was_found(m, _cover_slot(block, thread >> 5), block, thread, time):
         return True
     if _was_found(m, _cover_slot(block, _EVERY_WARP), block, thread, time):
         return True
-    while m.queue_head < m.queue_tail:
-        index = m.knowledge[m.queue_head].queued
-        m.queue_head += 1
+    while m.queue_length and m.knowledge[m.knowledge[0].queued].created > time:
+        index = _dequeue_newest(m)
+        m.fuel -= 1
         node = m.knowledge[index]
         if node.private and node.block != m.block.index:
             continue

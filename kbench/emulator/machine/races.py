@@ -268,6 +268,10 @@ def check_atomic_write(m: Machine, op: Op, granule: int, lane: int, changes: boo
     out_of_scope = op.flags & Flag.BLOCK_SCOPE and _distance(m, latest[granule], _stamp(m, lane)) == 3
     if out_of_scope and _is_unordered(m, latest[granule], lane, False):
         _report(m, FaultKind.RACE, granule, lane, latest[granule])
+    if changes and not (op.handler or op.flags & Flag.STRONG):
+        rival = _unordered_of(m, Use.ATOMIC_WRITE, granule, lane)
+        if rival:
+            _report(m, FaultKind.VOLATILE_RACE, granule, lane, rival)
     arena.kinds_seen |= 1 << Use.ATOMIC_WRITE
     if op.handler and fate != Fate.DROPPED:
         # Whoever takes a ticket has seen all the earlier ones, and the last may reset the counter.

@@ -132,6 +132,7 @@ def _start(m: Machine, block: Block) -> None:
     block.loop_rank = 0
     block.shared.kinds_seen = 0
     forget(block.shared, 0, m.shared_size)
+    m.fuel -= (m.shared_size + m.register_slots * m.warp_count) >> 7
     fill_bytes(block.shared.data + m.zeroed_shared_start, 0, m.zeroed_shared_size)
     fill_bytes(block.shared.undefined + m.zeroed_shared_start, 0, m.zeroed_shared_size)
     if block.has_knowledge and block.shared.released:
@@ -157,6 +158,7 @@ def _start_warp(m: Machine, block: Block, warp: Warp) -> None:
     warp.live = warp.threads
     warp.newly_exited = 0
     fill_bytes(address_of(warp.last_access), 0, 4 * 32)
+    set_words(warp.laps, ALL_LANES, 0)
     warp.swayed_lanes = 0
     warp.path_count = 1
     path = warp.paths[0]

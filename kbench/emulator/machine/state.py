@@ -13,6 +13,7 @@ FAULT_SLOTS = 1 << 12
 COVER_SLOTS = 1 << 14
 PENDING_COPIES = 1 << 13
 SITES = 1 << 22
+KNOWLEDGE = 1 << 25
 HEADROOM = 1 << 13
 """More entries than any one instruction adds to a growing table."""
 
@@ -35,6 +36,7 @@ class Status(IntEnum):
     TOO_MANY_SITES = auto()
     TOO_MANY_FAULTS = auto()
     OUT_OF_TIME = auto()
+    TOO_MUCH_KNOWLEDGE = auto()
 
 
 class Arena(Struct):
@@ -106,10 +108,12 @@ class Knowledge(Struct):
     warp: Byte
     private: Byte
     """Only `block` may learn from it."""
-    visited: int
+    created: Word
+    """Neither it nor what it points to says anything of later accesses."""
+    visited: Word
     next_cover: Word
     queued: Word
-    """Not about this node: the search keeps its queue in this column."""
+    """Not about this node: the search keeps its heap in this column."""
 
 
 class Turn(Struct):
@@ -124,6 +128,8 @@ class FaultKind(IntEnum):
     READ_ONLY = auto()
     MISALIGNED = auto()
     RACE = auto()
+    VOLATILE_RACE = auto()
+    """A volatile store that nothing orders after another write. A race if that is only volatile too."""
     SAME_VALUE = auto()
     UNDEFINED_MEMORY = auto()
     UNDEFINED_REGISTER = auto()
@@ -135,6 +141,10 @@ class FaultKind(IntEnum):
     BARRIER_NOT_MET = auto()
     EXITED_BEFORE_BARRIER = auto()
     """No fault, unless the code shows that the thread went round the barrier rather than returning early."""
+    EXITED_BEFORE_MEETING = auto()
+    """Likewise, for a lane that a mask names."""
+    LAPPED_BARRIER = auto()
+    """A thread went round a loop more often than one at a barrier. A fault if that is in the loop."""
     ARRIVED_TWICE = auto()
     BAD_BARRIER = auto()
     HANG = auto()
@@ -202,6 +212,9 @@ class Warp(Struct):
     """Those that have exited since the block's last barrier."""
     last_access: Annotated[Array[Word], 32]
     """The site of each lane's last access to anything but local memory."""
+    laps: Annotated[Array[Word], 32]
+    """How many `Flag.LAP` branches each lane has taken since the block's last barrier."""
+    last_lap: Annotated[Array[Word], 32]
     path_count: int
     paths: Annotated[Array[Path], 33]
     registers: int
@@ -257,6 +270,7 @@ class Block(Struct):
     round_work: int
     barriers: Annotated[Array[Barrier], BARRIERS]
     barriers_in_use: int
+    has_laps: int
     shared: Arena
     synced_at: int
     resumed_at: int
@@ -305,7 +319,7 @@ class Machine(Struct):
     block: Block
     warp: Warp
     fuel: int
-    """The instructions left in this slice."""
+    """The instructions left in this slice. Whatever takes much longer than one pays for more."""
     quantum: int
     """And in this warp's turn."""
     polls: int
@@ -333,8 +347,7 @@ class Machine(Struct):
     search: int
     search_root: int
     search_block: int
-    queue_head: int
-    queue_tail: int
+    queue_length: int
     covers: Array[int]
 
     faults: Array[Fault]

@@ -66,7 +66,7 @@ def steer(m: Machine, op: Op, register: int, lanes: int, site: int) -> None:
 @native
 def _blame(m: Machine, origin: int, site: int) -> None:
     fault = m.faults[origin >> ORIGIN_SLOT_SHIFT]
-    if fault.kind != FaultKind.OUT_OF_BOUNDS and strike(
+    if fault.kind == FaultKind.OUT_OF_BOUNDS or strike(
         m, fault, origin_thread(origin), origin & ORIGIN_OFFSET_MASK
     ):
         fault.detail = site
@@ -118,6 +118,7 @@ def propagate(m: Machine, op: Op, lanes: int, site: int) -> None:
 @out_of_line
 def _propagate_lanes(m: Machine, op: Op, lanes: int, site: int) -> None:
     warp = m.warp
+    m.fuel -= (256 if op.flow == Flow.WARP else 8) * op.sources
     if op.flow == Flow.COPY:
         for lane in set_bits(lanes):
             bits = undefined_bits(warp, op.operands[1], lane)
