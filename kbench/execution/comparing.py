@@ -5,11 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from kbench.compiler.gradients.estimate import Estimate
+from kbench.compiler.loops.plain import PlainPython
 from kbench.core.arguments import Arguments
 from kbench.core.comparison import Comparison, Tolerance
 from kbench.core.errors import Error
 from kbench.core.job import Execution, Job, Progress
 from kbench.core.run import Settings
+from kbench.execution.loop_rounding import LoopExperiment
 from kbench.execution.precision import Precision, precision_of
 from kbench.execution.reference import call_reference, fit_to_outputs, one_for_each
 from kbench.execution.rounding import Experiment
@@ -25,8 +27,8 @@ def compare_outputs(
     progress: Progress,
 ) -> tuple[Comparison, ...]:
     """`earlier`, unless it is empty, is of a run with the same arguments and reference."""
-    for output in execution.outputs:
-        output.flags.writeable = False
+    for array in execution.outputs:
+        array.flags.writeable = False
     bare = [
         Comparison(view.name, output, None, unwritten)
         for view, output, unwritten in zip(job.outputs, execution.outputs, execution.unwritten, strict=True)
@@ -113,4 +115,5 @@ def rounding_experiment(
     expected = tuple(part.expected for part in comparisons if part.expected is not None)
     if settings.reference is None or settings.atol is not None or not expected:
         return None
-    return Experiment(settings.reference, arguments, job.outputs, expected, precision_of(job))
+    kind = LoopExperiment if isinstance(settings.reference, PlainPython) else Experiment
+    return kind(settings.reference, arguments, job.outputs, expected, precision_of(job))

@@ -167,7 +167,7 @@ class Reversal:
     def _replayed(self, loop: For | While, turn: Body) -> Body:
         origin = loop.origin
         message = (
-            f"{origin}: the gradient runs this loop again from its start for each of its iterations, "
+            "the gradient runs this loop again from its start for each of its iterations, "
             f"in quadratic time. Use a `for` loop with constant bounds and at most {MAX_TAPE} iterations."
         )
         self.hints.append(Hint(message, origin.file, origin.line))

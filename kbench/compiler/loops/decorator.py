@@ -5,12 +5,9 @@ import contextlib
 import functools
 import inspect
 import time
-import traceback
 from collections.abc import Callable, Iterator, Sequence
 from types import FunctionType
 from typing import Any
-
-import numpy as np
 
 from kbench.compiler.attributes import Options
 from kbench.compiler.front_end import Argument, Entry, definition
@@ -24,7 +21,7 @@ from kbench.compiler.loops.passes.guard_loads import guard_loads
 from kbench.compiler.loops.passes.inline_helpers import inline_helpers
 from kbench.compiler.loops.passes.remove_continue import remove_continue
 from kbench.compiler.loops.passes.simplify_statements import simplify_statements
-from kbench.compiler.loops.plain import Widener
+from kbench.compiler.loops.plain import PlainPython
 from kbench.compiler.loops.scope import Array, Scope, look_up
 from kbench.compiler.loops.source import Source, source_listing, tree_listing
 from kbench.compiler.loops.syntax import check_syntax
@@ -90,9 +87,8 @@ class LoopFunction:
         body = self._bind(tree, scope, bound.arguments)
         steps = list(_steps(tree, body, scope, options))
         python = source_listing(scope.used).stage("python", 0.0, "python")
-        return Entry(
-            (python, *steps), functools.partial(self.reference or self.run_plainly, *args, **keywords)
-        )
+        function = functools.partial(self.reference or self.loops, *args, **keywords)
+        return Entry((python, *steps), function if self.reference else PlainPython(function))
 
     def _bind(self, tree: ast.FunctionDef, scope: Scope, given: dict[str, Any]) -> list[ast.stmt]:
         """Fill `scope`. A parameter that was bound beforehand starts as a constant."""
@@ -109,20 +105,6 @@ class LoopFunction:
                 scope.outside[constant] = value
                 first += [assign(parameter, load(constant, tree), tree)] * (parameter in assigned)
         return [*first, *tree.body]
-
-    def run_plainly(self, *args: Any, **keywords: Any) -> Any:
-        # As plain arrays: simulated rounding error cannot follow scalars, and only slows them down.
-        plain = [np.asarray(each) if isinstance(each, np.ndarray) else each for each in args]
-        try:
-            return Widener(casts_too=False).value(self.loops)(*plain, **keywords)
-        except Exception as error:
-            files = {source.file for source in self._sources.values()}
-            frames = [each for each in traceback.extract_tb(error.__traceback__) if each.filename in files]
-            place = f"{frames[-1].filename}:{frames[-1].lineno}" if frames else definition(self.loops)
-            raise Error(
-                f"{place}: {self.loops.__name__} raised {type(error).__name__} as plain Python: {error}. "
-                "That is its reference, so repair the line or pass reference=."
-            ) from error
 
 
 def _steps(tree: ast.FunctionDef, body: list[ast.stmt], scope: Scope, options: Options) -> Iterator[Stage]:

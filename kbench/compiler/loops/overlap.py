@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from kbench.compiler.dtypes import INDEX
 from kbench.compiler.ir.cleanup import axis_ranges
-from kbench.compiler.ir.expressions import Expr, Load, Var, subexpressions, substitute
+from kbench.compiler.ir.expressions import Call, Const, Expr, Load, Var, subexpressions, substitute
 from kbench.compiler.ir.indices import Bounds, Linear, bounds, linear
 from kbench.compiler.ir.program import Nest, axis_vars
 from kbench.compiler.ir.statements import Body, For, Let, Statement, While
@@ -82,7 +82,7 @@ def iterations_can_meet(a: Access, b: Access) -> bool:
         return False
     unsettled = {axis.var for axis in a.nest.axes if axis.extent > 1}
     for first, second in zip(a.forms, b.forms, strict=True):
-        unsettled -= _settled(a, first, b, second)
+        unsettled -= _settled(a, first, b, second) | _rotated(a, first, second)
     return bool(unsettled)
 
 
@@ -99,6 +99,19 @@ def _settled(a: Access, first: Linear, b: Access, second: Linear) -> set[Var]:
             return set()
         reach += abs(first.terms[axis.var]) * (axis.extent - 1)
     return set(axis_vars(axes))
+
+
+def _rotated(a: Access, first: Linear, second: Linear) -> set[Var]:
+    """The axis `i` of an index `(i + 1) % n`, if it does not go round more than once."""
+    match first.expr():
+        case Call("mod" | "remainder", (inner, Const(period))) if first == second:
+            steps = linear(inner).terms
+            return {
+                axis.var
+                for axis in a.nest.axes
+                if steps in ({axis.var: 1}, {axis.var: -1}) and axis.extent <= period
+            }
+    return set()
 
 
 def can_follow(earlier: Access, later: Access, *, in_text_order: bool) -> bool:

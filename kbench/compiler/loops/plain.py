@@ -3,13 +3,19 @@
 import contextlib
 import functools
 import inspect
+import traceback
 from collections.abc import Callable
+from dataclasses import dataclass
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from kbench.compiler.dtypes import FLOAT32, FLOAT64, FLOATS, HALVES, DType
+from kbench.compiler.front_end import definition, function_name
+from kbench.compiler.tracing.recorder import is_library
+from kbench.core.errors import Error
+from kbench.core.findings import Origin
 
 _ALLOCATORS = "empty zeros ones full empty_like zeros_like ones_like full_like".split()  # noqa: SIM905
 _NARROW = (*HALVES, FLOAT32)
@@ -24,15 +30,37 @@ def helper_function(value: Any) -> FunctionType | None:
     return function
 
 
+@dataclass(frozen=True, slots=True)
+class PlainPython:
+    """A loop kernel's own reference."""
+
+    function: Callable[..., Any]
+    narrowest: DType = FLOAT64
+
+    def __call__(self, *args: Any) -> Any:
+        # As plain arrays: simulated rounding error cannot follow scalars, and only slows them down.
+        plain = [np.asarray(each) if isinstance(each, np.ndarray) else each for each in args]
+        try:
+            return Widener(casts_too=False, narrowest=self.narrowest).value(self.function)(*plain)
+        except Exception as error:
+            frames = [each for each in traceback.walk_tb(error.__traceback__) if not is_library(each[0])]
+            frame, line = frames[-1] if frames else (None, 0)
+            place = Origin(frame.f_code.co_filename, line) if frame else definition(self.function)
+            raise Error(
+                f"{place}: {function_name(self.function)} raised {type(error).__name__} as plain Python: "
+                f"{error}. That is its reference, so repair the line or pass reference=."
+            ) from error
+
+
 class Widener:
     """Copies a function and its helpers, so that they see other values behind `print` and NumPy's names.
 
     Redirecting the standard output instead would also silence other threads.
     """
 
-    def __init__(self, *, casts_too: bool) -> None:
+    def __init__(self, *, casts_too: bool, narrowest: DType = FLOAT64) -> None:
         """`casts_too` keeps the function from rounding on purpose, which would make it a staircase."""
-        self._casts_too = casts_too
+        self._casts_too, self._narrowest = casts_too, narrowest
         self._copies: dict[FunctionType, FunctionType] = {}
         self.avoided: set[DType] = set()
         """The narrow types that the function has asked for so far."""
@@ -46,7 +74,9 @@ class Widener:
         if callable(value) and (helper := helper_function(value)):
             return self._copies.get(helper) or self._copy(helper)
         if any(value is getattr(np, name) for name in _ALLOCATORS):
-            return functools.partial(_allocate, getattr(np, value.__name__.replace("empty", "zeros")))
+            return functools.partial(
+                _allocate, self._narrowest, getattr(np, value.__name__.replace("empty", "zeros"))
+            )
         if self._casts_too and value is np.finfo:
             return lambda dtype: np.finfo(getattr(dtype, "original", dtype))
         if self._casts_too and any(value is each.type for each in _NARROW):
@@ -99,6 +129,6 @@ class _Numpy(ModuleType):
         return value
 
 
-def _allocate(allocator: Callable[..., Any], *args: Any, **options: Any) -> Any:
+def _allocate(narrowest: DType, allocator: Callable[..., Any], *args: Any, **options: Any) -> Any:
     array = allocator(*args, **options)
-    return array.astype(np.float64, copy=False) if array.dtype in FLOATS else array
+    return array.astype(narrowest) if array.dtype in FLOATS and array.itemsize < narrowest.itemsize else array

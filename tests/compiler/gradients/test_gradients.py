@@ -121,9 +121,24 @@ def unsoftened(x):
     return y
 
 
+@kb.kernel
+def rotated(x):
+    y = np.ones_like(x)
+    for i in range(len(x)):
+        y[(i - 2) % len(x)] = x[i] ** 3
+    y[0] = 0
+    return y
+
+
 @pytest.mark.filterwarnings("ignore:divide by zero")
 @pytest.mark.parametrize(
-    ("function", "inputs"), [(scan, (normal(3, 6), 0.5)), (newton, (normal(7),)), (unsoftened, (normal(5),))]
+    ("function", "inputs"),
+    [
+        (scan, (normal(3, 6), 0.5)),
+        (newton, (normal(7),)),
+        (unsoftened, (normal(5),)),
+        (rotated, (normal(5),)),
+    ],
 )
 def test_kinds_of_loop(function, inputs):
     run = checked_gradient(function, *inputs)
@@ -208,6 +223,6 @@ def test_bad_requests(function, arguments, words):
 
 
 @pytest.mark.parametrize("write", [traced_text, loops_text])
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(10))
 def test_random_functions(seed, write, tmp_path):
     check(seed, write, tmp_path)

@@ -208,6 +208,18 @@ def test_means_what_python_means(function, arguments):
     checked(function, *arguments)
 
 
+def test_is_held_to_what_its_own_formula_gives_in_float32():
+    @kb.kernel
+    def cancelling(x):
+        y = np.empty_like(x)
+        for i in range(len(x)):
+            y[i] = x[i] - math.tanh(x[i])
+        return y
+
+    run = checked(cancelling, normal(40) / 100)
+    assert not kb.rerun(run, source=run.kernel.source.replace("tanhf(", "1.00001f * tanhf(")).ok
+
+
 def test_float32_stays_float32():
     assert "double" not in kb.build(examples.forces, normal(4, 2), normal(4)).source
 

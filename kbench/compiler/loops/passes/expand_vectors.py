@@ -1,5 +1,7 @@
 import ast
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from kbench.compiler.loops.ranges import grouped, ndrange
 from kbench.compiler.loops.scope import Scope
@@ -132,7 +134,7 @@ class _Expander:
                     raise refusal(node, f"this tuple has {len(members)} members", "Use a smaller index")
                 return members[at]
             case ast.Subscript(ast.Tuple(members), ast.Slice() as window) if not names([window]):
-                limits = (
+                limits: Iterator[Any] = (
                     each and self.scope.evaluate(each) for each in (window.lower, window.upper, window.step)
                 )
                 return _tuple(members[slice(*limits)], node, is_vector=False)
