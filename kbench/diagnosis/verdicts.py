@@ -71,7 +71,8 @@ def judge(history: History, survey: Survey, element: Comparison, progress: Progr
         )
         return replace(found, story=(*found.story, *lucky), trail=(faults[0][1],))
     if not is_wrong and element.expected is not None:
-        return Judgement("correct", ("It matches the reference.", *_made_from(history)))
+        within = f", within the allowed error of {float(element.allowed):.2g}" * bool(element.absolute)
+        return Judgement("correct", (f"It matches the reference{within}.", *_made_from(history)))
     if stopped := _stoppers(survey):
         return _blame(stopped, "The kernel did not finish")
     birth = nonfinite_birth(history, element) if is_floating(element.output.dtype) else None
@@ -92,6 +93,8 @@ def judge(history: History, survey: Survey, element: Comparison, progress: Progr
 
 
 def _made_from(history: History) -> list[str]:
+    if np.any(history.roles == Role.FORGOTTEN):
+        return ["The oldest part of its history was too long to keep."]
     arrays, steering = (", ".join(Narrator(history).inputs(steering)) for steering in (False, True))
     chosen = f" Comparisons and addresses on the way depend on {steering}." * bool(steering)
     return [f"It is made from {arrays or 'no input array'}.{chosen}"]
@@ -99,7 +102,7 @@ def _made_from(history: History) -> list[str]:
 
 def _by_recomputing(history: History, element: Comparison, names_loss: bool, progress: Progress) -> Judgement:
     if np.any(history.roles == Role.FORGOTTEN):
-        return Judgement("unknown", ("Its history is too long to keep whole, so it was not recomputed.",))
+        return Judgement("unknown", ("It could not be recomputed.",))
     again = Recomputation(history, progress)
     exact = _exact_value(history, again, element)
     if exact is None:

@@ -139,6 +139,19 @@ def test_a_fault_elsewhere_does_not_change_a_history():
     assert (run.ok, found.verdict, found.block, found.thread) == (False, "correct", (1, 0, 0), (8, 0, 0))
 
 
+def test_tritons_own_functions_fold_into_the_users_line():
+    triton = pytest.importorskip("triton")
+    from tests.explaining.triton_sum import row_sum
+
+    x = normal(2, 256)
+    run = kb.run(
+        kb.from_triton(triton.jit(row_sum)), x, kb.out(2, x.dtype), grid=2, reference=lambda x: x.sum(1)
+    )
+    found = kb.explain(run, 1)
+    assert found.verdict == "correct" and "x[1, 0:256]" in story(found)
+    assert {step.file for step in found.steps} == {row_sum.__code__.co_filename}
+
+
 def test_a_library_folds_into_the_line_that_calls_it():
     body = """typedef cub::BlockReduce<float, 128> Reduce;
         __shared__ Reduce::TempStorage room;
@@ -234,7 +247,7 @@ def test_a_history_past_the_limit_is_cut_and_says_so(monkeypatch):
     run = run_body(body, normal(50_000), 1, lambda x: x.sum(keepdims=True))
     found = kb.explain(run, 0)
     assert (found.verdict, found.line) == ("unknown", line_of(run, "store"))
-    assert "too long" in story(found)
+    assert "too long" in story(found) and "made from" not in story(found)
     assert found.steps[0].value == run.outputs[0][0]
 
 

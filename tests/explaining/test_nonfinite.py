@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import kbench as kb
+from tests.execution.devices import require
 from tests.explaining.kernels import line_of, normal, run_body, run_softmax, softmax, story
 
 
@@ -52,7 +53,7 @@ def test_an_intended_mask_is_not_the_origin(mask):
 
 @pytest.mark.opencl
 def test_a_built_opencl_kernel_is_replayed_as_its_cuda_twin():
-    pytest.importorskip("pyopencl")
+    require("opencl")
     x = np.float32([[1, 100]])
     run = kb.run(kb.build(lambda x: np.exp(x) / np.exp(x).sum(), x), x, backend="opencl")
     finding = next(finding for finding in run.findings if finding.kind == "nonfinite")

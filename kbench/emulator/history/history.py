@@ -30,7 +30,7 @@ from kbench.emulator.watching.numbers import (
 from kbench.emulator.watching.observers import compiled
 from kbench.emulator.watching.variables import is_in_library, text_at
 
-IN_MEMORY = (Role.INPUT, Role.STRAY, Role.LOADED, Role.STORED, Role.UNSET)
+IN_MEMORY = (Role.INPUT, Role.STRAY, Role.LOADED, Role.STORED, Role.UNSET, Role.FORGOTTEN)
 CALCULATED = (Role.COMPUTED, Role.UPDATED)
 
 
@@ -46,6 +46,11 @@ class Place:
     pcs: tuple[int, ...]
     is_in_library: bool
     operation: Operation
+
+    @property
+    def has_no_caller(self) -> bool:
+        """Library code of which the debug information does not say what it was inlined into."""
+        return self.is_in_library and self.origin.file not in self.loaded.program.ptx.user_files.values()
 
 
 class History:

@@ -49,6 +49,8 @@ class Statements:
             or self._is_pointer(node)
         ):
             return False
+        if place.has_no_caller:
+            return False
         return place.frames != h.place(head).frames or not (
             place.is_in_library or h.author(node) == h.author(head)
         )
@@ -136,7 +138,8 @@ class Statements:
         latest = np.zeros(h.nodes["site"].max() + 1, np.int64)
         np.maximum.at(latest, h.nodes["site"], np.arange(len(h.nodes)))
         for node in np.unique(latest)[:0:-1].tolist():
-            if self._is_head(node) or h.roles[node] in (Role.COMPUTED, Role.CONSTANT):
+            makes_a_value = h.roles.item(node) in (Role.COMPUTED, Role.CONSTANT)
+            if self._is_head(node) or (makes_a_value and not h.place(node).has_no_caller):
                 yield node
 
 

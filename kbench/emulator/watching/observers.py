@@ -78,9 +78,7 @@ def reserved(count: int, dtype: DTypeLike) -> NDArray[Any]:
 @cache
 def compiled(function: Callable[..., Any]) -> Callable[..., int]:
     package = function.__module__.split(".")[-2]
-    return entry_point(
-        function, "machine/*.py", "isa/handlers.py", "watching/observers.py", f"{package}/*.py"
-    )
+    return entry_point(function, "machine/*.py", "isa/handlers.py", "watching/*.py", f"{package}/*.py")
 
 
 def attach(
