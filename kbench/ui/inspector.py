@@ -139,7 +139,11 @@ class Inspector:
 
     def bisect(self) -> dict[str, Any] | None:
         culprit = bisect(self.run, progress=self._progress)
-        return None if culprit is None else {"stage": culprit.position, "message": culprit.reason}
+        return (
+            None
+            if culprit is None
+            else {"stage": culprit.position, "message": culprit.reason.partition("\n")[0]}
+        )
 
     def document(self, document: str) -> dict[str, Any]:
         return listing(self.documents[document], self.description["origins"])

@@ -73,6 +73,12 @@ def test_the_tour_in_jupyterlab(visit, address):
     page.keyboard.press("Control+Enter")
     expect(reader.locator(".jp-OutputArea")).to_contain_text(f"({selected[2:-1]}) (")
 
+    light = faulty.locator(".threadmap canvas").evaluate_handle("canvas => [canvas, canvas.toDataURL()]")
+    page.evaluate(
+        "() => { jupyterapp.commands.execute('apputils:change-theme', {theme: 'JupyterLab Dark'}) }"
+    )
+    page.wait_for_function("([canvas, before]) => canvas.toDataURL() !== before", arg=light)
+
     faulty.get_by_role("button", name="Edit", exact=True).click()
     editor = faulty.locator(".cm-content")
     editor.locator(".cm-line", has_text="warp < 3").click()

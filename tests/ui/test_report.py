@@ -181,9 +181,9 @@ def test_one_wrong_element_shows_in_the_last_corner_of_a_large_output(show):
     pixels = heatmap(page).evaluate(
         "canvas => Array.from(canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height).data)"
     )
-    # Dark red is the wrong element itself; the ring round it is lighter.
-    red, green, _, alpha = np.reshape(pixels, (-1, 4)).T
-    assert np.count_nonzero((red > 150) & (green < 35) & (alpha == 255)) >= 6
+    # The wrong element itself has less blue in it than the ring round it.
+    red, _, blue, alpha = np.reshape(pixels, (-1, 4)).T
+    assert np.count_nonzero((red > 150) & (blue < 35) & (alpha == 255)) >= 6
 
 
 def test_a_store_in_a_header_leads_to_the_header(show, tmp_path):

@@ -27,6 +27,11 @@ export function arrayMap(session, label, view) {
   const drawable = (array) => array?.size > 0 && canvas.clientWidth > 0;
 
   function draw() {
+    // JupyterLab hides the page for less than a frame to change its theme. Observing afresh reports its return.
+    if (canvas.clientWidth === 0) {
+      observer.unobserve(canvas);
+      observer.observe(canvas);
+    }
     if (!shown || !drawable(shown.array)) return;
     const { array, loaded, run } = shown;
     painter = painterFor(array);
@@ -164,7 +169,7 @@ export function arrayMap(session, label, view) {
     if (index) view.choose(index);
   });
 
-  const observer = new ResizeObserver(follow);
+  const observer = new ResizeObserver(() => canvas.clientWidth > 0 && follow());
   observer.observe(canvas);
   session.signal.addEventListener("abort", () => observer.disconnect());
   session.watch(["cameras"], follow);
