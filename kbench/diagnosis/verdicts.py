@@ -57,8 +57,8 @@ def _stoppers(survey: Survey) -> list[Strike]:
 def nonfinite_birth(history: History, element: Comparison) -> Birth | None:
     parts = np.atleast_1d(widened(element.output)).view(np.float64)
     roots = history.roots if len(history.roots) == len(parts) else history.roots[-1:] * len(parts)
-    bad = [root for root, part in zip(roots, parts, strict=True) if not math.isfinite(part)]
-    return Narrator(history).birth(bad[0]) if bad else None
+    bad = [(root, part) for root, part in zip(roots, parts, strict=True) if not math.isfinite(part)]
+    return Narrator(history).birth(*bad[0]) if bad else None
 
 
 def judge(history: History, survey: Survey, element: Comparison, progress: Progress) -> Judgement:

@@ -70,6 +70,13 @@ def test_a_nan_that_went_nowhere_is_not_the_origin():
     assert finding.line == line_of(run, "log") and "logf(-4)" in finding.message
 
 
+def test_a_nan_that_is_made_of_an_integer():
+    run = run_body("((int*)y)[0] = -n;  // bits", normal(1), 1, lambda x: x)
+    assert (
+        f"The NaN was first made on line {line_of(run, 'bits')}, from the bits" in only_finding(run).message
+    )
+
+
 def test_a_division_by_a_difference_that_cancels():
     body = "float gap = x[0] - x[1];  // subtract\ny[0] = 1 / gap;  // divide"
     run = run_body(body, np.float32([3, 3]), 1, lambda x: np.zeros(1))

@@ -40,14 +40,9 @@ def _spoiled(history: History, strike: Strike) -> NDArray[np.bool_]:
             kinds = {strike.sites.step(site).kind for site in (strike.site, strike.other_site)}
             victims = np.isin(roles, _READS if Kind.LOAD in kinds else IN_MEMORY)
             spoiled = (here | (sites == strike.other_site)) & in_area & victims
-        case FaultKind.MISALIGNED | FaultKind.NOT_IN_MASK | FaultKind.MASK_NOT_MET | FaultKind.PARTIAL_WARP:
+        case _ if strike.kind == FaultKind.MISALIGNED or strike.step.kind > Kind.SYNC_WARP:
             spoiled = here
-        case (
-            FaultKind.DIVERGENT_BARRIER
-            | FaultKind.BARRIER_NOT_MET
-            | FaultKind.EXITED_BEFORE_BARRIER
-            | FaultKind.BAD_BARRIER
-        ):
+        case _ if strike.step.kind in (Kind.BARRIER, Kind.SYNC_WARP):
             is_shared = addresses >> SPACE_SHIFT == Space.SHARED
             spoiled = _in_launch(history, strike, is_shared & np.isin(roles, _READS))
         case _:

@@ -49,7 +49,7 @@ class Narrator:
         origin = self._history.place(node).origin
         return f"line {origin.line}" if origin.file == self._file else str(origin)
 
-    def birth(self, root: int) -> Birth | None:
+    def birth(self, root: int, value: float) -> Birth | None:
         """Where the NaN or Inf in `root` was first made. An infinite constant or input counts as meant."""
         h = self._history
         made, turned, given = self._trace_back(root)
@@ -57,7 +57,7 @@ class Narrator:
         if h.roles.item(node) in (Role.FORGOTTEN, Role.UNSET, Role.STRAY):
             return None
         self.trail.append(node)
-        word = "NaN" if math.isnan(h.floats[node]) else "Inf"
+        word = "NaN" if math.isnan(h.floats[node] or value) else "Inf"
         if node not in (*made, *turned) or self._is_spelled_out(node):
             sentences = [f"It is {self._provenance(node)}.", *self.constants_near(root)]
             return Birth(node, tuple(self.trail), tuple(self._named), tuple(sentences[-1:]))
