@@ -89,6 +89,17 @@ def test_locals_do_not_survive_from_one_call_to_the_next():
     only_finding(launch("y[t] = f(true, t % 2) + f(false, t % 2);", helper), "uninitialized")
 
 
+@pytest.mark.parametrize(("declared", "v"), [("v", "v"), ("v[2]", "v[t % 2]")])
+def test_locals_do_not_survive_from_one_pass_of_a_loop_to_the_next(declared, v):
+    body = f"""for (int j = t; j < 128; j += 64) {{
+        float {declared} START;
+        if (j < 100) {v} = x[j];
+        y[t] += {v}; // here
+    }}"""
+    only_finding(launch(body.replace("START", "")), "uninitialized")
+    assert clean(launch(body.replace("START", "= {}")))[0][63] == 64
+
+
 def test_a_pure_output_starts_uninitialised():
     finding = only_finding(launch("y[t] += 1; // here", y=kb.out(64, "f4")), "uninitialized")
     assert "kb.inout" in finding.message

@@ -28,6 +28,7 @@ def lower_body(scope: Scope, lower_call: Lowering, alignments: Mapping[int, Requ
         scope.instruction = instruction
         for label in labels.get(index, ()):
             scope.place(label)
+        scope.renew_variables(index)
         if requirement := alignments.get(id(instruction)):
             base, offset, _ = scope.address(requirement.start, shared=False)
             scope.emit(Kind.CHECK_ALIGNMENT, (), (base,), width=requirement.alignment, offset=offset)

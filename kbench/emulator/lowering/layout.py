@@ -1,9 +1,15 @@
 """Gives each variable that a program uses a region of its own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kbench.core.errors import UnsupportedError
-from kbench.emulator.machine.code import REGIONS_PER_SPACE, SHARED_REGIONS, Space, region_address
+from kbench.emulator.machine.code import (
+    REGIONS_PER_SPACE,
+    SHARED_REGIONS,
+    WINDOW_SHIFT,
+    Space,
+    region_address,
+)
 from kbench.emulator.ptx.symbols import Name, Names, Type
 from kbench.emulator.ptx.syntax import Module, Variable
 
@@ -99,6 +105,15 @@ class Layout:
             (start, region_address(Space.LOCAL, self._append(Space.LOCAL, piece)) + start)
             for start, piece in pieces
         ]
+
+    def set_apart(self, address: int) -> Extent:
+        """Give a region of a frame memory of its own, so that it can be forgotten by itself."""
+        extents, number = self.extents[Space.LOCAL], (address >> WINDOW_SHIFT) % REGIONS_PER_SPACE
+        extents[number] = replace(
+            extents[number], base=self.local_size, lane_stride=padded(extents[number].size)
+        )
+        self.local_size += 32 * extents[number].lane_stride
+        return extents[number]
 
     def _extent(self, variable: Variable, base: int = 0) -> Extent:
         known = self._names.variables.get(variable.name)

@@ -9,12 +9,13 @@ import numpy as np
 from kbench.emulator.isa.lookup import lookup
 from kbench.emulator.isa.semantics import Semantics
 from kbench.emulator.lowering.layout import RESERVED_SHARED, Layout, padded
+from kbench.emulator.lowering.lifetimes import LoopLocal, loop_locals
 from kbench.emulator.lowering.steps import InMemory, Label, Reg, Routine, Step
 from kbench.emulator.lowering.subscripts import overrun_array
 from kbench.emulator.lowering.uniforms import SPECIAL_REGISTERS, Uniforms
 from kbench.emulator.machine.code import Flag, Kind, shortened
 from kbench.emulator.native.values import PRED, U32, U64, Scalar
-from kbench.emulator.ptx.symbols import FunctionNames
+from kbench.emulator.ptx.symbols import FunctionNames, Name
 from kbench.emulator.ptx.syntax import (
     SINK,
     Address,
@@ -66,6 +67,25 @@ class Scope:
         self._parameters: dict[str, Reg | InMemory] = {}
         self._depot: str | None = None
         self._declare_variables()
+        self._loop_locals: dict[int, list[LoopLocal]] = {}
+        for local in loop_locals(self.function, self._names) if not routine.is_library else ():
+            self._loop_locals.setdefault(local.start, []).append(local)
+
+    def renew_variables(self, index: int) -> None:
+        """Take the values from the variables of a loop whose block starts at this instruction."""
+        for _, name, carriers in self._loop_locals.get(index, ()):
+            for register in carriers:
+                self.emit(Kind.UNDEFINE, (self.register(register),))
+            if self._depot and name.symbol == self._depot and self._has_own_region(name):
+                extent = self.layout.set_apart(self._local_address(self._depot, name.offset))
+                self.emit(Kind.FORGET, offset=extent.base, width=extent.lane_stride)
+
+    def _has_own_region(self, name: Name) -> bool:
+        """A value that is built in place of the one that it is returned into has not."""
+        rivals = (other for other in self._names if other.symbol == name.symbol and other is not name)
+        return name.type.size > 0 and not any(
+            -other.type.size < other.offset - name.offset < name.type.size for other in rivals
+        )
 
     def _declare_variables(self) -> None:
         function = self.function

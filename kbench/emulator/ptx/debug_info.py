@@ -76,12 +76,15 @@ class _Reader:
         lowered = entry.attributes.get(Attribute.LINKAGE_NAME, plain)
         function = FunctionNames(readable_name(plain))
         is_concrete = lowered in self._module.functions and Attribute.LOW_PC in entry.attributes
-        for child, is_own in _declared_in(entry, True):
+        for child, block in _declared_in(entry):
             if child.attributes.get(Attribute.NAME, "").startswith(WITNESS_PREFIX):
                 witness = self._name(child)
                 self._witnesses[witness.name.removeprefix(WITNESS_PREFIX)].append(_Witness(lowered, witness))
             elif is_concrete and not (name := self._name(child)).name.startswith(WITNESS_PREFIX):
-                is_parameter = is_own and child.tag == Tag.PARAMETER
+                low, high = (block.attributes.get(end) for end in (Attribute.LOW_PC, Attribute.HIGH_PC))
+                if child.tag == Tag.VARIABLE and isinstance(low, str) and isinstance(high, str):
+                    name = replace(name, scope=(low, high))
+                is_parameter = block is entry and child.tag == Tag.PARAMETER
                 (function.parameters if is_parameter else function.variables).append(name)
         if is_concrete:
             self.names.functions[lowered] = function
@@ -145,9 +148,10 @@ def _has_address(entry: Entry) -> bool:
     return isinstance(location, Cursor) and location.more() and location.copy().integer(1) == _AT_ADDRESS
 
 
-def _declared_in(scope: Entry, is_own: bool) -> Iterator[tuple[Entry, bool]]:
+def _declared_in(scope: Entry) -> Iterator[tuple[Entry, Entry]]:
+    """Each variable or parameter, with the innermost block that holds it."""
     for child in scope.children:
         if child.tag in (Tag.PARAMETER, Tag.VARIABLE):
-            yield child, is_own
+            yield child, scope
         elif child.tag in (Tag.LEXICAL_BLOCK, Tag.INLINED_CALL):
-            yield from _declared_in(child, False)
+            yield from _declared_in(child)

@@ -33,6 +33,8 @@ class Name:
     """The PTX variable that holds it, such as a shared array, a parameter or `__local_depot0`."""
     offset: int = 0
     """Its place within `symbol`."""
+    scope: tuple[str, str] | None = None
+    """For a local variable, the labels at which its block starts and ends."""
 
 
 @dataclass(slots=True)
