@@ -1,12 +1,11 @@
 """Times the workbench in a real JupyterLab, from a key press to the frame that shows its result.
 
-    python -m benchmarks.workbench
+    python -m benchmarks.workbench    # needs the test extra, and chromium and nvcc on the PATH
 
 The peers are what one would do by hand: compile the changed kernel with nvcc, and zoom with matplotlib.
 """
 
 import os
-import shutil
 import subprocess
 import tempfile
 import time
@@ -75,7 +74,7 @@ def time_zooms(page):
 
 
 def time_nvcc(folder):
-    for threads in THREADS[:5]:
+    for threads in THREADS:
         source = folder / "softmax.cu"
         source.write_text(built_softmax().kernel.revised(attrs={"bind_thread": threads}).source)
         started = time.perf_counter()
@@ -97,8 +96,7 @@ def time_matplotlib():
 
 
 def show(label, seconds, peer, peer_seconds):
-    ratio = median(seconds) / median(peer_seconds) if peer_seconds else None
-    beside = f"; {ratio:.2f} times {peer} ({median(peer_seconds):.3f} s)" if ratio else f"; no {peer} here"
+    beside = f"; {median(seconds) / median(peer_seconds):.2f} times {peer} ({median(peer_seconds):.3f} s)"
     print(f"{label}: median {median(seconds):.3f} s, slowest {max(seconds):.3f} s of {len(seconds)}{beside}")
 
 
@@ -110,15 +108,15 @@ def main():
         with chromium() as browser, jupyter(folder) as address:
             visit = Visit(browser, width=1300)
             page = open_workbench(visit, address, folder, "small", "built_softmax()")
-            changes = list(time_changes(page))
+            # Each is timed in turn with its peer, so that both meet the same load.
+            changes, nvcc = zip(*zip(time_changes(page), time_nvcc(folder), strict=True), strict=True)
             page = open_workbench(
                 visit, address, folder, "large", f"scaled(({SIDE}, {SIDE}), spoiled=9_999_999)"
             )
-            zooms = list(time_zooms(page))
+            zooms, redraws = zip(*zip(time_zooms(page), time_matplotlib(), strict=True), strict=True)
             visit.context.close()
-        nvcc = list(time_nvcc(folder)) if shutil.which("nvcc") else []
         show("change bind_thread, softmax 1x1001", changes, "nvcc -cubin", nvcc)
-        show(f"zoom {SIDE}x{SIDE}", zooms, "matplotlib", list(time_matplotlib()))
+        show(f"zoom {SIDE}x{SIDE}", zooms, "matplotlib", redraws)
 
         noise = np.random.default_rng(0).standard_normal((SIDE, SIDE), np.float32)
         large = kb.run(kb.build(lambda x: np.exp(x), noise), noise)

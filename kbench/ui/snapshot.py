@@ -28,6 +28,7 @@ CELLS = 1 << 17
 """Shared among the outputs. An element, with its writer and three inputs, takes at most 160 bytes."""
 EXPLAINED = 8
 REPLAY_SECONDS = 20
+"""Of processor time, so that a busy machine writes the same report."""
 MAPPED_THREADS = 1 << 17
 SCANNED_ELEMENTS = 1 << 29
 
@@ -112,11 +113,11 @@ def _record_array(recording: _Recording, number: int, array: ShownArray, cells: 
 
 def _record_replays(recording: _Recording) -> None:
     """Each of these runs the kernel again. They come most useful first, and a slow kernel gets fewer."""
-    inspector, deadline = recording.inspector, time.monotonic() + REPLAY_SECONDS
+    inspector, deadline = recording.inspector, time.thread_time() + REPLAY_SECONDS
     answered: Counter[str] = Counter()
 
     def ask(question: str, **details: Any) -> Any:
-        answer = recording.ask(question, **details) if time.monotonic() < deadline else None
+        answer = recording.ask(question, **details) if time.thread_time() < deadline else None
         answered[question] += answer is not None
         return answer
 

@@ -1,9 +1,11 @@
+import subprocess
+import sys
 from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.ui.browsing import Visit, assert_markup_stays_text, click_map, panel_server, type_into
+from tests.ui.browsing import PATIENCE, Visit, assert_markup_stays_text, click_map, panel_server, type_into
 
 pytestmark = pytest.mark.browser
 
@@ -25,6 +27,12 @@ def test_it_asks_for_the_token(browser, url):
     page.keyboard.press("Enter")
     expect(page.locator(".badge")).to_have_text("Failed")
     profile.context.close()
+
+
+def test_no_session_opens_without_the_token(url):
+    script = f"from bokeh.client import pull_session; pull_session(url='http://{urlsplit(url).netloc}/')"
+    client = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=PATIENCE)
+    assert client.returncode != 0 and "onnection" in client.stderr.splitlines()[-1]
 
 
 def test_tabs_share_no_state(visit, url):

@@ -1,4 +1,4 @@
-// The main source pane, which turns into an editor. The draft outlives errors, controls and page reloads.
+// The main source pane, which turns into an editor. The draft outlives errors and controls, and Python has a copy.
 import { button, fill, h, note } from "../dom.js";
 import { lineOf } from "../links.js";
 import { remarksOf } from "../parts/remarks.js";
