@@ -40,6 +40,8 @@ def compare_outputs(
     else:
         results, excuse = _results(settings.reference, job, arguments, execution)
         bare = [replace(part, unchecked=excuse) for part in bare]
+    if earlier and settings.reference is None:
+        bare = [replace(part, unchecked=old.unchecked) for part, old in zip(bare, earlier, strict=True)]
     if not results:
         return tuple(bare)
     precision = precision_of(job)
