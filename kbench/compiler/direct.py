@@ -4,7 +4,7 @@ A call may take no longer on the host than a small kernel does on the GPU, so al
 """
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from itertools import accumulate
@@ -148,7 +148,8 @@ def for_layout(
             f"{ACCESS_BYTES} bytes. Pass copies."
         )
     at = kernel.passes.index(lower_to_loops) + 1
-    passes = (*kernel.passes[:at], partial(follow_strides, strides=dict(strides)), *kernel.passes[at:])
+    follow: Callable[[Any], Any] = partial(follow_strides, strides=dict(strides))
+    passes = (*kernel.passes[:at], follow, *kernel.passes[at:])
     vectors = {} if aligned else {key: 1 for key in ("vector", *kernel.asked) if key.startswith("vector")}
     return replace(kernel, passes=passes).revised(attrs={"target": "cuda", **vectors})
 

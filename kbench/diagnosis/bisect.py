@@ -17,9 +17,15 @@ from kbench.core.job import Progress
 from kbench.core.kernel import Stage
 from kbench.core.run import Run
 from kbench.core.summary import counted, element, number
+from kbench.diagnosis.explain import explain
 from kbench.diagnosis.progress import reporting
 from kbench.diagnosis.running import perform
 from kbench.execution.reference import expected_values
+
+ROUNDING = (
+    "\nThe worst element is off by rounding alone, so this stage is only the first to round that much. "
+    "Try a wider `accumulate`, or see kb.explain."
+)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False, eq=False)
@@ -92,9 +98,19 @@ def bisect(run: Run, *, progress: Progress | None = None) -> Culprit | None:
         stage.ir,
         position=guilty,
         diff="".join(f"{line}\n" for line in diff),
-        reason=failure.reason,
+        reason=failure.reason + ROUNDING * _is_rounding(run),
         run=failure.run,
     )
+
+
+def _is_rounding(run: Run) -> bool:
+    if any(finding.kind != "mismatch" for finding in run.findings):
+        return False
+    output, wrong = next(pair for pair in enumerate(run.comparisons) if pair[1].status.any())
+    try:
+        return wrong.worst is not None and explain(run, wrong.worst, output).verdict == "rounding"
+    except UnsupportedError:
+        return False
 
 
 def _within(report: Progress, start: float, width: float, share: float) -> None:

@@ -115,6 +115,7 @@ def test_names_a_pass_over_the_graph():
     )
     assert (culprit.name, culprit.run) == ("max_to_min", None)
     assert "5 of 5 elements wrong" in culprit.reason
+    assert "rounding" not in culprit.reason
 
 
 def drop_barriers(program):
@@ -141,6 +142,12 @@ def test_an_edit_is_blamed_with_its_own_diff():
 def test_a_function_that_differs_from_the_reference_is_blamed_itself():
     x = normal(7)
     assert kb.bisect(kb.run(kb.build(np.exp, x), x, reference=np.exp2)).name == "python"
+
+
+def test_rounding_is_not_passed_off_as_a_faulty_pass():
+    ones = np.ones(4096, "float16")
+    kernel = kb.build(np.sum, ones, attrs={"thread_reduction": False, "accumulate": "float16"})
+    assert "rounding alone" in kb.bisect(kb.run(kernel, ones)).reason
 
 
 def test_a_handwritten_kernel_has_no_passes():

@@ -3,9 +3,12 @@ from dataclasses import replace
 from kbench.compiler.ir.expressions import TRUE, ZERO, Const, Var, call, variables
 from kbench.compiler.ir.guards import unguarded
 from kbench.compiler.ir.program import Nest, Program, ceil_div
-from kbench.compiler.ir.statements import Body, For, If, Statement
-from kbench.compiler.ir.traversal import accesses, rewrite_statements, substituted
+from kbench.compiler.ir.statements import Body, For, If, Let, Statement
+from kbench.compiler.ir.traversal import accesses, bodies, rewrite_statements, substituted
 from kbench.compiler.schedule.limits import MAX_REGISTER_ELEMENTS
+
+MAX_UNROLLED = 4096
+"""Statements. More would take minutes to compile, and overflow the instruction cache."""
 
 
 def unroll_loops(program: Program) -> Program:
@@ -16,7 +19,7 @@ def unroll_loops(program: Program) -> Program:
 
     def unroll(nest: Nest) -> Body:
         body = rewrite_statements(nest.body, lambda statement: [_with_fast_path(statement, nest.unroll)])
-        return rewrite_statements(body, lambda statement: [_for_registers(statement)])
+        return rewrite_statements(body, lambda statement: [_within_reason(_for_registers(statement))])
 
     return program.with_bodies(unroll)
 
@@ -52,3 +55,17 @@ def _for_registers(loop: Statement) -> Statement:
     if any(loop.var in variables(load) and load.buffer.size <= MAX_REGISTER_ELEMENTS for load in registers):
         return replace(loop, kind="unrolled")
     return loop
+
+
+def _within_reason(loop: Statement) -> Statement:
+    if isinstance(loop, For) and _unrolled_length(loop) > MAX_UNROLLED:
+        return replace(loop, kind="serial")
+    return loop
+
+
+def _unrolled_length(statement: Statement) -> int:
+    inside = sum(_unrolled_length(each) for body in bodies(statement) for each in body)
+    match statement:
+        case For(_, Const(start), Const(stop), step, _, "unrolled"):
+            return inside * len(range(int(start), int(stop), step))
+    return inside or int(not isinstance(statement, Let))

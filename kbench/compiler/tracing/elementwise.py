@@ -158,7 +158,7 @@ def _warn_of_float64(common: DType, operands: tuple[Operand, ...]) -> None:
         recorder = RECORDER.get()
         origin = recorder.look()
         message = (
-            f"{origin}: a NumPy float64 constant turns {narrow[0]} into float64 here, as it does in NumPy, "
+            f"A NumPy float64 constant turns {narrow[0]} into float64 here, as it does in NumPy, "
             "and that is slow on a GPU. Wrap the constant in float()."
         )
         recorder.hints[Hint(message, origin.file, origin.line)] = None
