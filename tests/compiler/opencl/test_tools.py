@@ -50,7 +50,8 @@ def test_a_sweep_checks_and_times_each_schedule(run):
     assert sweep.best.seconds > 0
 
 
-def test_an_overflow_is_traced_to_its_birth_in_the_twin():
+def test_an_overflow_is_traced_to_its_line_of_the_opencl_text():
     run = checked(naive_softmax, normal((2, 5)))
     (finding,) = kb.rerun(run, arguments=[np.full((2, 5), 100, "f4")]).findings
-    assert finding.kind == "nonfinite" and "CUDA twin" in finding.message
+    assert (finding.kind, finding.file) == ("nonfinite", "naive_softmax.cl")
+    assert "exp(" in run.kernel.source.splitlines()[finding.line - 1]
