@@ -113,7 +113,7 @@ def test_only_a_py_file_is_run_as_python(script, tmp_path, capsys, command):
 
 
 def test_doctor_says_what_is_missing_and_how_to_get_it(capsys, monkeypatch):
-    monkeypatch.setenv("PATH", "")
+    monkeypatch.setattr("kbench.loaders.nvcc.find_nvcc", lambda: None)
     assert main(["doctor"]) == 0
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert any(line.startswith("ok emulator") for line in lines)

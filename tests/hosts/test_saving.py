@@ -140,6 +140,15 @@ def test_scalars_empty_arrays_and_several_launches(through_a_file):
     assert_reruns_alike(through_a_file(run), run)
 
 
+def test_a_rerun_says_which_part_of_a_saved_gradient_it_cannot_check(through_a_file):
+    x = np.linspace(-1, 1, 20_000, dtype=np.float32)
+    gradient = kb.build(kb.grad(np.sin), x, x)
+    wrong = kb.run(gradient.revised(source=gradient.source.replace("cosf(", "sinf(")), x, x)
+    assert not wrong.ok
+    again = kb.rerun(through_a_file(wrong), source=gradient.source)
+    assert again.ok and "no expected value" in again.unchecked[-1]
+
+
 def test_ptx(through_a_file):
     text = scaled(8).kernel.stages[-1].text.replace(".target sm_90, debug", ".target sm_90")
     run = kb.run(kb.from_ptx(text), X, kb.out(63, "float32"), np.int32(64), grid=1, block=64)

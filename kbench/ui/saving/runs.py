@@ -103,6 +103,8 @@ def _read_run(saved: schema.Run, reader: Reader, trusted: bool) -> Run:
     kernel = read_kernel(saved.kernel, arguments, reader, trusted)
     if isinstance(saved.kernel, schema.OpenCLKernel):
         job = opencl_job(kernel, arguments, settings, saved.kernel.parameters)
+        if saved.kernel.twin:  # Binding it is what checks it.
+            ptx_job(kernel, arguments, settings)
     else:
         job = ptx_job(kernel, arguments, settings)
     outputs = zip(saved.outputs, job.outputs, strict=True)

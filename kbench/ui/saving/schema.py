@@ -204,6 +204,7 @@ class Output(Struct):
     values: Member
     unwritten: Member
     expected: Expected | None
+    unchecked: list[str]
 
 
 class Finding(Struct):

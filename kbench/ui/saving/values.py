@@ -152,7 +152,20 @@ def write_output(comparison: Comparison, writer: Writer) -> schema.Output:
             write_dtype(values.dtype), writer.array(values), tolerance(comparison.tolerance)
         )
     unwritten = np.packbits(comparison.unwritten.reshape(-1))
-    return schema.Output(writer.array(comparison.output), writer.array(unwritten), expected)
+    return schema.Output(
+        writer.array(comparison.output), writer.array(unwritten), expected, _gaps(comparison)
+    )
+
+
+def _gaps(comparison: Comparison) -> list[str]:
+    """What a rerun cannot check, now that the reference is only its values."""
+    rounding = comparison.tolerance.rounding
+    if comparison.is_estimated and rounding is not None and (count := np.count_nonzero(np.isinf(rounding))):
+        return [
+            f"{count:,} of the elements of {comparison.name}, for which the saved run has no expected value. "
+            "Pass reference= to compare them."
+        ]
+    return list(comparison.unchecked)
 
 
 def read_output(saved: schema.Output, view: View, reader: Reader) -> Comparison:
@@ -165,7 +178,10 @@ def read_output(saved: schema.Output, view: View, reader: Reader) -> Comparison:
     values = reader.array(saved.values, view.dtype, view.shape)
     bits = reader.array(saved.unwritten, _BYTE, ((values.size + 7) // 8,))
     unwritten = np.unpackbits(bits, count=values.size).view(np.bool_).reshape(view.shape)
+    gaps = tuple(saved.unchecked)
     if saved.expected is None:
-        return Comparison(view.name, values, None, unwritten)
+        return Comparison(view.name, values, None, unwritten, unchecked=gaps)
     expected = reader.array(saved.expected.values, read_dtype(saved.expected.dtype), view.shape)
-    return Comparison(view.name, values, expected, unwritten, tolerance(saved.expected.tolerance))
+    return Comparison(
+        view.name, values, expected, unwritten, tolerance(saved.expected.tolerance), unchecked=gaps
+    )
