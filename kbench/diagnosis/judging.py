@@ -33,17 +33,29 @@ def judge(run: Run, damaged: Sequence[Mask], progress: Progress) -> Run:
         status = np.where(explained, Status.OK, comparison.status) if run.findings else comparison.status
         if count := int(np.count_nonzero(comparison.status != status)):
             spoiled.append(f"{count:,} of the {counted(status.size, 'element')} of {comparison.name}")
-        findings += _findings(run, output, status, progress)
+        for finding in _findings(run, output, status, progress):
+            _add(findings, finding, comparison.name)
     if spoiled:
-        root = findings[0]
-        head, newline, rest = root.message.partition("\n")
-        findings[0] = replace(
-            root, message=f"{head.rstrip('.')}. This spoils {' and '.join(spoiled)}.{newline}{rest}"
-        )
+        findings[0] = _continued(findings[0], f"This spoils {' and '.join(spoiled)}.")
     # What nothing wrote may be what another output's NaN or wrong value was made from.
     order = ["unwritten", "nonfinite", "mismatch"]
     own = sorted(findings[len(run.findings) :], key=lambda finding: order.index(finding.kind))
     return replace(run, findings=(*findings[: len(run.findings)], *own), hints=(*hints, *run.hints))
+
+
+def _continued(finding: Finding, sentence: str) -> Finding:
+    head, newline, rest = finding.message.partition("\n")
+    return replace(finding, message=f"{head.rstrip('.')}. {sentence}{newline}{rest}")
+
+
+def _add(findings: list[Finding], new: Finding, output_name: str) -> None:
+    """NaNs that one line made have one cause, however many outputs they reach."""
+    for position, old in enumerate(findings):
+        if old.kind == new.kind == "nonfinite" and new.line and (old.file, old.line) == (new.file, new.line):
+            sentence = f"That line also spoils {counted(new.count, 'element')} of {output_name}."
+            findings[position] = replace(_continued(old, sentence), count=old.count + new.count)
+            return
+    findings.append(new)
 
 
 def _findings(run: Run, output: int, status: NDArray[Any], progress: Progress) -> Iterator[Finding]:

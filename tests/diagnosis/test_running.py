@@ -218,3 +218,14 @@ def test_records_are_compared_member_by_member():
     assert "y[2] is (3, " in str(wrong) and wrong.comparisons[0].absolute[2] == 1
     with pytest.raises(kb.Error, match="same members"):
         kb.rerun(run, reference=lambda x: (x, x))
+
+
+def test_a_nan_that_reaches_two_outputs_is_one_finding():
+    kernel = kb.from_cuda("""__global__ void k(const float* x, float* y, float* z) {
+        float ratio = x[0] / x[0];
+        y[0] = ratio;
+        z[0] = ratio + 1;
+    }""")
+    outputs = kb.out(1, "f4"), kb.out(1, "f4")
+    run = kb.run(kernel, np.zeros(1, "f4"), *outputs, grid=1, block=1, reference=lambda x: (x, x + 1))
+    assert [(finding.kind, finding.line, finding.count) for finding in run.findings] == [("nonfinite", 2, 2)]
