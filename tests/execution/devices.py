@@ -1,5 +1,6 @@
 """Skips the tests of a backend that is missing here."""
 
+import os
 from functools import cache
 
 import pytest
@@ -23,7 +24,8 @@ def why_missing(backend):
 
 def require(backend):
     if backend != "emulator" and why_missing(backend):
-        pytest.skip(why_missing(backend))
+        is_required = os.environ.get(f"KBENCH_REQUIRE_{backend.upper()}")
+        (pytest.fail if is_required else pytest.skip)(why_missing(backend))
 
 
 def kernel_for(backend, parameters, body, **options):
