@@ -107,6 +107,14 @@ def test_a_local_array_starts_aligned_wherever_a_debug_build_puts_it():
     only_finding(launch(body.format(2)), "misaligned")
 
 
+@pytest.mark.parametrize(
+    ("declared", "access"), [("__shared__ float a[2]", "y[t] = __ldg(p)"), ("float a[2]", "atomicAdd(p, 1)")]
+)
+def test_some_instructions_cannot_reach_every_memory(declared, access):
+    run = launch(f"{declared}; a[0] = 1; float* p = z[0] ? y : a;\n{access}; // here", block=1)
+    assert "cannot reach" in only_finding(run, "out-of-bounds").message
+
+
 def test_a_view_keeps_its_misalignment():
     kernel = kb.from_cuda("__global__ void k(const float4* x, float4* y) { *y = *x; } // here")
     only_finding(kb.run(kernel, X[1:5], kb.out(4, "f4"), grid=1, block=1), "misaligned")

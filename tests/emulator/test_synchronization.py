@@ -91,6 +91,13 @@ def test_loops_of_uneven_length_may_lie_between_barriers():
     assert clean(launch(body, helper))[0][0] == 3 * (X[0] + X[64] + 1)
 
 
+def test_a_groups_barrier_may_be_met_in_two_places_but_not_skipped():
+    wait = '#define WAIT asm volatile("barrier.sync 0;")'
+    clean(launch("for (int j = 0; j < 3; j++) { if (t < 32) WAIT; else WAIT; }\ny[t] = 1;", wait))
+    only_finding(launch("if (t < 32) WAIT; // here\nWAIT;\ny[t] = 1;", wait), "sync")
+    only_finding(launch("for (int j = 0; j < 3; j++) if (j != t / 32) WAIT; // here", wait), "sync")
+
+
 def test_an_unused_value_from_an_absent_lane_is_no_fault():
     y, _ = clean(
         launch(

@@ -100,6 +100,11 @@ def test_locals_do_not_survive_from_one_pass_of_a_loop_to_the_next(declared, v):
     assert clean(launch(body.replace("START", "= {}")))[0][63] == 64
 
 
+def test_a_second_unwritten_operand_is_named_too():
+    run = launch("__shared__ float top, total; y[t] = (x[t] - top) / total; // here")
+    assert "written in total" in only_finding(run, "uninitialized").message
+
+
 def test_a_pure_output_starts_uninitialised():
     finding = only_finding(launch("y[t] += 1; // here", y=kb.out(64, "f4")), "uninitialized")
     assert "kb.inout" in finding.message

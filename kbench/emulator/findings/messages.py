@@ -87,6 +87,15 @@ def _read_only(strike: Strike) -> Wording:
     )
 
 
+def _wrong_space(strike: Strike) -> Wording:
+    assert strike.area is not None
+    what = (
+        f"{_line(strike)} {_verb(strike.step)} {strike.spot.element} with an instruction that cannot reach "
+        f"{strike.area.space.name.lower()} memory"
+    )
+    return Wording("out-of-bounds", what, "Use a plain access, or pass it a pointer to global memory.")
+
+
 def _misaligned(strike: Strike) -> Wording:
     size = _size(strike.step)
     place = strike.spot.element if strike.area else f"address {strike.offset % 2**64:#x}"
@@ -155,6 +164,8 @@ def _undefined_memory(strike: Strike) -> Wording:
     if strike.area.space == Space.GLOBAL:
         cure = f"{spot.array} starts uninitialised: write it first, or pass it as kb.inout(array)."
     what = f"{_line(strike)} reads {spot.element}, {memory}which nothing has written, and {_effect(strike)}"
+    if strike.also_unwritten:
+        cure += f" The line also reads what nothing has written in {', '.join(strike.also_unwritten)}."
     return Wording("uninitialized", what.replace("memory which", "memory that"), cure)
 
 
@@ -280,6 +291,7 @@ def _abort(strike: Strike) -> Wording:
 WORDINGS: dict[FaultKind, Callable[[Strike], Wording]] = {
     FaultKind.OUT_OF_BOUNDS: _out_of_bounds,
     FaultKind.READ_ONLY: _read_only,
+    FaultKind.WRONG_SPACE: _wrong_space,
     FaultKind.MISALIGNED: _misaligned,
     FaultKind.RACE: _race,
     FaultKind.SAME_VALUE: _same_value,

@@ -1,9 +1,12 @@
 """Reads the machine's table of faults."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from kbench.core.findings import Origin
 from kbench.core.job import View
 from kbench.emulator.findings.flow import Pair
 from kbench.emulator.findings.naming import Spot, spot
@@ -39,6 +42,8 @@ class Strike:
     detail: int
     reached: tuple[View, tuple[int, ...]] | None = None
     """For an undefined value that steered nothing, the first element of an output that it ended in."""
+    also_unwritten: tuple[str, ...] = ()
+    """Other arrays of which the same line reads what nothing has written."""
 
     @property
     def loaded(self) -> LoadedLaunch:
@@ -82,8 +87,29 @@ def read_strikes(emulation: Emulation, undefined: list[Undefined]) -> list[Strik
                     offset=origin & ORIGIN_OFFSET_MASK,
                     reached=(view, index),
                 )
-    confirmed = (_confirmed(strike) for strike in strikes.values() if strike.count)
-    return sorted(filter(None, confirmed), key=lambda strike: strike.order)
+    real = [real for strike in strikes.values() if strike.count and (real := _confirmed(strike))]
+    short = {
+        (strike.loaded, strike.block) for strike in real if strike.kind == FaultKind.EXITED_BEFORE_BARRIER
+    }
+    real = [
+        replace(strike, kind=FaultKind.DIVERGENT_BARRIER)
+        if strike.kind == FaultKind.SCATTERED_BARRIER
+        else strike
+        for strike in real
+        if strike.kind != FaultKind.SCATTERED_BARRIER or (strike.loaded, strike.block) in short
+    ]
+    return sorted(_with_hidden_operands(real, strikes.values()), key=lambda strike: strike.order)
+
+
+def _with_hidden_operands(real: list[Strike], records: Iterable[Strike]) -> Iterator[Strike]:
+    """A value has one origin, so the first undefined operand of a computation hides the others."""
+    arrays: dict[Origin, dict[str, None]] = defaultdict(dict)
+    for record in records if real else ():
+        if record.kind == FaultKind.UNDEFINED_MEMORY and not record.count:
+            arrays[record.sites.origin(record.site)][record.spot.array] = None
+    for strike in real:
+        names = arrays[strike.sites.origin(strike.site)] if strike.kind == FaultKind.UNDEFINED_MEMORY else {}
+        yield replace(strike, also_unwritten=tuple(name for name in names if name != strike.spot.array))
 
 
 def _confirmed(strike: Strike) -> Strike | None:
@@ -98,6 +124,6 @@ def _confirmed(strike: Strike) -> Strike | None:
         return None  # An optimiser may have merged an early return's code with the kernel's own ending.
     pair = Pair.of(strike.sites, strike.site, strike.other_site)
     if strike.kind == FaultKind.LAPPED_BARRIER:
-        return strike if strike.step.flags & Flag.ALIGNED and pair.first_is_in_loop_of_second() else None
+        return strike if pair.first_is_in_loop_of_second() else None
     # Unlike an early return, the thread went on to work that comes after the place where the others wait.
     return strike if pair.first_precedes_second() else None

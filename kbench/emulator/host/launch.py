@@ -97,7 +97,7 @@ class LoadedLaunch:
         slots = self.program.register_slots
         warps = np.zeros(self.warps * ctypes.sizeof(Warp), np.uint8)
         for index in range(self.warps):
-            warp = Warp.from_buffer(warps, index * ctypes.sizeof(Warp))
+            warp = Warp.from_buffer(warps.data, index * ctypes.sizeof(Warp))
             warp.index = index
             warp.threads = ALL_LANES >> max(32 * (index + 1) - self.threads, 0)
             warp.registers = keeper.pin(files[index])

@@ -28,6 +28,7 @@ _FLAGS = {
     "cta": Flag.BLOCK_SCOPE,
     "cluster": Flag.BLOCK_SCOPE,
     "async_copy": Flag.ASYNC,
+    "global": Flag.GLOBAL_ONLY,
 }
 _NO_EFFECT = {
     "weak",

@@ -11,8 +11,7 @@ def mark_laps(routine: Routine) -> None:
     barriers = [
         index
         for index, step in enumerate(routine.steps)
-        if (step.kind == Kind.BARRIER and step.flags & Flag.ALIGNED)
-        or (step.callee and step.callee.has_barrier)
+        if step.kind == Kind.BARRIER or (step.callee and step.callee.has_barrier)
     ]
     routine.has_barrier = bool(barriers)
     for loop in routine.loops() if barriers else ():

@@ -30,9 +30,13 @@ def arrive_at_barrier(m: Machine, path: Path) -> None:
         m.block.barriers_in_use |= 1 << number
         barrier.expected = expected
         barrier.site = site
+        barrier.scattered = False
         barrier.first_thread = thread_of(m, first)
-    elif expected != barrier.expected or (site != barrier.site and op.flags & Flag.ALIGNED and not expected):
-        _report_divergence(m, barrier, site, thread_of(m, first))
+    elif expected != barrier.expected or (site != barrier.site and not expected):
+        barrier.scattered = True
+        is_legal = expected == barrier.expected and not op.flags & Flag.ALIGNED
+        kind = FaultKind.SCATTERED_BARRIER if is_legal else FaultKind.DIVERGENT_BARRIER
+        _report_divergence(m, kind, barrier, site, thread_of(m, first))
     if barrier.arrived[warp.index] & path.lanes:
         report(m, FaultKind.ARRIVED_TWICE, site, NO_REGION, thread_of(m, first), number)
     barrier.threads += count_bits(path.lanes & ~barrier.arrived[warp.index])
@@ -54,8 +58,8 @@ def arrive_at_barrier(m: Machine, path: Path) -> None:
 
 
 @inlined
-def _report_divergence(m: Machine, barrier: Barrier, site: int, thread: int) -> None:
-    fault = m.faults[fault_slot(m, FaultKind.DIVERGENT_BARRIER, barrier.site, NO_REGION, site)]
+def _report_divergence(m: Machine, kind: int, barrier: Barrier, site: int, thread: int) -> None:
+    fault = m.faults[fault_slot(m, kind, barrier.site, NO_REGION, site)]
     if strike(m, fault, barrier.first_thread, 0):
         fault.other_thread = thread
 
@@ -139,7 +143,7 @@ def _compare_laps(m: Machine, barrier: Barrier) -> None:
                 fewest = warps[index].laps[lane]
     for index in range(m.warp_count):
         warp = warps[index]
-        for lane in set_bits(words_above(warp.laps, fewest)):
+        for lane in set_bits(0 if barrier.scattered else words_above(warp.laps, fewest)):
             fault = m.faults[
                 fault_slot(m, FaultKind.LAPPED_BARRIER, barrier.site, NO_REGION, warp.last_lap[lane])
             ]

@@ -96,6 +96,7 @@ class Flag(IntEnum):
     """In a function that has no line of the user's."""
     LAP = 512
     """A branch back to the start of a loop that has a barrier in it."""
+    GLOBAL_ONLY = 1024
 
 
 class Fate(IntEnum):

@@ -104,6 +104,9 @@ def _access_region(m: Machine, op: Op, lanes: int, site: int, fate: int) -> int:
         check_alignment(m, group & ~stray, size, site)
     if group & stray:
         _stray(m, op, group & stray, index, site)
+    if not region.arena and (op.flags & Flag.GLOBAL_ONLY or (op.kind == Kind.ATOMIC and region.lane_stride)):
+        for lane in set_bits(group & ~stray):
+            _report_address(m, FaultKind.WRONG_SPACE, lane, index, site)
     if not region.lane_stride:
         set_words(m.warp.last_access, group, site)
     if group & ~stray:

@@ -126,6 +126,7 @@ class Turn(Struct):
 class FaultKind(IntEnum):
     OUT_OF_BOUNDS = 1
     READ_ONLY = auto()
+    WRONG_SPACE = auto()
     MISALIGNED = auto()
     RACE = auto()
     VOLATILE_RACE = auto()
@@ -138,6 +139,8 @@ class FaultKind(IntEnum):
     MASK_NOT_MET = auto()
     PARTIAL_WARP = auto()
     DIVERGENT_BARRIER = auto()
+    SCATTERED_BARRIER = auto()
+    """Threads meet at different barriers of a kind that allows it. A fault if some end up one short."""
     BARRIER_NOT_MET = auto()
     EXITED_BEFORE_BARRIER = auto()
     """No fault, unless the code shows that the thread went round the barrier rather than returning early."""
@@ -250,6 +253,8 @@ class Barrier(Struct):
     """A thread count, or 0 for the whole block."""
     site: int
     first_thread: int
+    scattered: int
+    """Whether threads wait for it at different sites."""
     votes: int
     origin: int
     knowledge: int
