@@ -32,7 +32,7 @@ def test_it_asks_for_the_token(browser, url):
 def test_no_session_opens_without_the_token(url):
     script = f"from bokeh.client import pull_session; pull_session(url='http://{urlsplit(url).netloc}/')"
     client = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=PATIENCE)
-    assert client.returncode != 0 and "onnection" in client.stderr.splitlines()[-1]
+    assert client.returncode != 0 and "403" in client.stderr.splitlines()[-1]
 
 
 def test_tabs_share_no_state(visit, url):
