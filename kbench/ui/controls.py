@@ -86,6 +86,8 @@ def _schedule(kernel: BuiltKernel) -> Iterator[Control]:
 
 
 def _defines_and_launch(run: Run) -> Iterator[Control]:
+    if run.kernel.plan:  # A built kernel from a saved file brings its launch, and has lost its function.
+        return
     for position, (name, value) in enumerate(run.kernel.attrs.items()):
         unique = f"-D{name}" if name in OPTIONS else name
         yield Control(unique, f"The define {name}.", str(value), primary=position < PRIMARY_DEFINES)
