@@ -72,6 +72,8 @@ WRITERS = Writers(FLAT // 128, FLAT % 128, np.where(COLUMN < 100, 5, 9))
         ((WRITERS.block == 3) & (WRITERS.thread < 32), "in block 3, by warp 0"),
         (WRITERS.line == 9, "at line 9"),
         (WRITERS.block > 0, "by every block but the first"),
+        (WRITERS.thread >= 32, "by every warp but the first"),
+        (WRITERS.thread % 32 > 0, "by every lane but the first"),
     ],
 )
 def test_thread_patterns(wrong, words):

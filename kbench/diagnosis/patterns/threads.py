@@ -36,11 +36,16 @@ def _shared_traits(wrong: NDArray[np.bool_], writers: Writers) -> Iterator[str]:
         if (theirs == theirs[0]).all() and is_telling(count, int(narrowed.sum()), int(group.sum())):
             group = narrowed
             yield phrase.format(theirs[0])
-    later = int(np.count_nonzero(writers.block))
-    if (
-        group.all()
-        and writers.block[wrong].all()
-        and count >= 0.9 * later
-        and is_telling(count, later, wrong.size)
-    ):
-        yield "by every block but the first"
+    if group.all() and (unit := _all_but_the_first(wrong, writers)):
+        yield f"by every {unit} but the first"
+
+
+def _all_but_the_first(wrong: NDArray[np.bool_], writers: Writers) -> str | None:
+    """The mark of a result that only the first block, warp or lane has, and the others use as well."""
+    count = int(np.count_nonzero(wrong))
+    units = {"block": writers.block, "warp": writers.thread // WARP, "lane": writers.thread % WARP}
+    for unit, ids in units.items():
+        later = int(np.count_nonzero(ids))
+        if ids[wrong].all() and count >= 0.9 * later and is_telling(count, later, wrong.size):
+            return unit
+    return None
