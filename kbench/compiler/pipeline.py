@@ -75,7 +75,7 @@ def run_passes(ir: Graph | Program, passes: Sequence[Pass]) -> Iterator[Stage]:
         passes = passes[passes.index(lower_to_loops) + 1 :]
     for step in passes:
         started = time.perf_counter()
-        ir = _checked(step(ir), step, Program if step is lower_to_loops else type(ir))
+        ir = _checked(_applied(step, ir), step, Program if step is lower_to_loops else type(ir))
         seconds = time.perf_counter() - started
         yield (graph_listing(ir) if isinstance(ir, Graph) else program_listing(ir)).stage(
             pass_name(step), seconds, "ir", ir
@@ -97,6 +97,18 @@ def _check_order(passes: Sequence[Pass]) -> None:
         raise Error(
             "passes repeats or reorders those of kb.PIPELINE. Keep their order, and put yours between them."
         )
+
+
+def _applied(step: Pass, ir: Graph | Program) -> Any:
+    try:
+        return step(ir)
+    except Exception as error:
+        if step not in _STANDARD:
+            error.add_note(
+                f"The pass {pass_name(step)} was given a {type(ir).__name__}. "
+                "Passes before lower_to_loops get a Graph, and those after it a Program."
+            )
+        raise
 
 
 def _checked(result: Any, step: Pass, expected: type[Graph | Program]) -> Graph | Program:

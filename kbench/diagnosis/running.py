@@ -57,7 +57,7 @@ def run(
     if not isinstance(kernel, Kernel):
         raise Error(
             f"kb.run takes a Kernel, not a {type(kernel).__name__}. Make one with kb.build, "
-            "kb.from_cuda or their kin."
+            "kb.from_cuda, kb.from_ptx, kb.from_cupy, kb.from_triton or kb.from_opencl."
         )
     settings = Settings(
         grid=grid,

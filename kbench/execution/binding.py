@@ -81,6 +81,8 @@ def _filled(
         )
         missing = ", ".join(f"'{each.name}'" for each in parameters[len(values) :])
         cure = f"Pass a value for {missing}." if missing else "Leave out the surplus."
+        if len(values) == 1 and isinstance(values[0], tuple) and len(values[0]) == len(parameters):
+            cure = "Pass them one by one, not as a tuple: kb.run(kernel, *arguments, ...)."
         raise Error(
             f"{kernel}({listed}) takes {counted(len(parameters), 'argument')}, not {len(values)}. {cure}"
         )

@@ -32,7 +32,7 @@ def call_reference(reference: Callable[..., Any], arguments: Arguments) -> Any:
         raise Error(
             f"The reference raised {type(error).__name__}: {error}. "
             f"It got {counted(len(inputs), 'argument')}: "
-            "all but the pure outputs, as NumPy arrays, with floating ones in float64."
+            "all but those marked with kb.out, as NumPy arrays, with floating ones in float64."
         ) from error
 
 

@@ -203,3 +203,8 @@ def test_the_source_compiles_with_plain_nvcc(tmp_path):
     (tmp_path / "kernel.cu").write_text(kb.build(several_launches, X, normal(100, 36)).source)
     result = subprocess.run(["nvcc", "-ptx", "kernel.cu"], cwd=tmp_path, capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_a_misplaced_pass_keeps_its_own_error_and_learns_what_it_was_given():
+    with pytest.raises(AttributeError, match=r"(?s)rewritten.*was given a Program"):
+        kb.build(softmax, X, passes=[*kb.PIPELINE, lambda graph: graph.rewritten(lambda node: node)])

@@ -42,6 +42,12 @@ def test_a_long_sum_passes_and_a_dropped_term_is_located():
     assert kb.rerun(wrong, atol=10).ok
 
 
+def test_an_unmarked_output_leads_to_kb_out():
+    kernel = kb.from_cuda("__global__ void k(const float* x, float* y) { *y = *x; }")
+    with pytest.raises(kb.Error, match=r"marked with kb\.out"):
+        kb.run(kernel, X, np.zeros_like(X), grid=1, block=1, reference=lambda x: x)
+
+
 def test_the_reference_gets_float64_copies_and_the_caller_keeps_the_originals():
     x, seen = X.copy(), []
 

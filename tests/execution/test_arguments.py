@@ -179,6 +179,11 @@ def test_a_wrong_count_names_what_is_missing():
         bound(kernel("float* x, int n"), np.zeros(1, np.float32))
 
 
+def test_arguments_in_one_tuple_as_for_cupy_get_their_own_cure():
+    with pytest.raises(kb.Error, match="one by one, not as a tuple"):
+        bound(kernel("float* x, int n"), (np.zeros(1, np.float32), 1))
+
+
 MIXED = np.dtype([("tag", "i1"), ("weight", "f8"), ("steps", "i2", 3)], align=True)
 
 
