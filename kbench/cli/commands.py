@@ -22,7 +22,9 @@ def lab(folder: Path, jupyter_options: list[str]) -> None:
     from jupyterlab.labapp import LabApp
 
     first = copy_notebooks(folder)[0]
-    LabApp.launch_instance([str(first), f"--ServerApp.root_dir={first.parent}", *jupyter_options])  # type: ignore[no-untyped-call]
+    # As the default page, the tour is also where the printed address leads, on a machine with no browser.
+    start = [f"--LabApp.default_url=/lab/tree/{first.name}", f"--ServerApp.root_dir={first.parent}"]
+    LabApp.launch_instance([*start, *jupyter_options])  # type: ignore[no-untyped-call]
 
 
 def report(file: Path, output: Path | None) -> None:

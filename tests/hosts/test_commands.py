@@ -1,6 +1,10 @@
 import json
 import subprocess
 import sys
+import time
+from contextlib import closing, suppress
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
@@ -8,7 +12,7 @@ from playwright.sync_api import expect
 import kbench as kb
 from kbench.cli import main
 from kbench.cli.commands import copy_notebooks
-from tests.ui.browsing import serving, type_into
+from tests.ui.browsing import jupyter, serving, type_into
 from tests.ui.runs import scaled
 
 OPENING = "import kbench as kb\nfrom tests.ui.runs import scaled\n"
@@ -37,6 +41,17 @@ def test_demo_names_the_fault_and_writes_its_report(tmp_path, monkeypatch, capsy
 def test_a_report_that_cannot_be_written_is_a_plain_error(tmp_path, capsys):
     assert main(["demo", "--output", str(tmp_path / "missing" / "report.html")]) == 2
     assert "Cannot write the report" in capsys.readouterr().err
+
+
+def test_the_address_that_lab_prints_leads_to_the_tour(tmp_path):
+    with jupyter(tmp_path) as address, closing(HTTPConnection(urlsplit(address("")).netloc)) as server:
+        for _ in range(600):  # JupyterLab prints its address just before it listens.
+            with suppress(ConnectionRefusedError):
+                server.connect()
+                break
+            time.sleep(0.1)
+        server.request("GET", "/")
+        assert server.getresponse().getheader("Location").startswith("/lab/tree/01_tour.ipynb")
 
 
 def test_the_users_notebooks_are_never_overwritten(tmp_path):
