@@ -18,6 +18,7 @@ from kbench.compiler.names import Names
 from kbench.core.errors import Error, UnsupportedError
 from kbench.core.findings import Origin
 from kbench.core.kernel import Stage
+from kbench.core.python_files import file_name
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +103,9 @@ def function_code(function: Callable[..., Any]) -> CodeType | None:
 def definition(function: Callable[..., Any]) -> Origin:
     code = function_code(function)
     return (
-        Origin(code.co_filename, code.co_firstlineno) if code else Origin(f"<{function_name(function)}>", 1)
+        Origin(file_name(code.co_filename), code.co_firstlineno)
+        if code
+        else Origin(f"<{function_name(function)}>", 1)
     )
 
 
@@ -111,7 +114,7 @@ def python_listing(functions: Iterable[CodeType]) -> Listing:
     listing = Listing()
     shown: set[Origin | None] = set()
     for code in functions:
-        if Origin(code.co_filename, code.co_firstlineno) in shown:
+        if Origin(file_name(code.co_filename), code.co_firstlineno) in shown:
             continue
         if listing.lines:
             listing.add("")
@@ -120,7 +123,7 @@ def python_listing(functions: Iterable[CodeType]) -> Listing:
         except OSError:
             lines, first = [f"# Python kept no source for {code.co_name}."], code.co_firstlineno
         for number, line in enumerate(textwrap.dedent("".join(lines)).rstrip().split("\n"), first):
-            listing.add(line, Origin(code.co_filename, number))
+            listing.add(line, Origin(file_name(code.co_filename), number))
         shown = {origin for _, origin in listing.lines}
     if not listing.lines:
         listing.add("# The function is not written in Python.")

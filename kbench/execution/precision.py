@@ -44,12 +44,14 @@ def precision_of(job: Job) -> Precision:
     accumulate = min(max(arrays, default=FLOAT32), FLOAT32)
     scratch = job.kernel.plan.scratch if job.kernel.plan else ()
     handed_on = [roundoff(slot.dtype) for slot in scratch if is_floating(slot.dtype)]
-    return Precision(max(accumulate, _narrowest_arithmetic(job.kernel), *handed_on), accumulate)
+    return Precision(max(accumulate, _narrowest_arithmetic(job.kernel, dtypes), *handed_on), accumulate)
 
 
-def _narrowest_arithmetic(kernel: Kernel) -> float:
+def _narrowest_arithmetic(kernel: Kernel, dtypes: list[np.dtype[Any]]) -> float:
     if kernel.language == "opencl":
-        return 2.0**-11 if re.search(r"cl_khr_fp16\s*:\s*enable", kernel.source) else 0.0
+        # Generic code enables half even when it is built for float.
+        uses_half = np.float16 in dtypes and re.search(r"cl_khr_fp16\s*:\s*enable", kernel.source)
+        return 2.0**-11 if uses_half else 0.0
     return _narrowest_in(compile_ptx(kernel))
 
 

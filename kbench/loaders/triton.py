@@ -10,6 +10,7 @@ from kbench.core.errors import Error
 from kbench.core.findings import Dim3
 from kbench.core.kernel import Kernel, Stage
 from kbench.core.ptx import Ptx
+from kbench.core.python_files import file_name
 from kbench.loaders.listing import source_origins
 from kbench.loaders.loaded import LoadedKernel, merged
 from kbench.loaders.ptx import with_symbols
@@ -83,8 +84,10 @@ def from_triton(kernel: Any, *, defines: Mapping[str, Any] | None = None) -> Ker
             f"kb.from_triton needs a function decorated with @triton.jit, not {type(kernel).__name__}. "
             "If it is one, unset TRITON_INTERPRET."
         )
-    file = function.fn.__code__.co_filename
-    return _load(function, "".join(linecache.getlines(file)), file, merged(attrs, defines), heuristics)
+    path = function.fn.__code__.co_filename
+    return _load(
+        function, "".join(linecache.getlines(path)), file_name(path), merged(attrs, defines), heuristics
+    )
 
 
 def _load(

@@ -10,6 +10,7 @@ from kbench.core.errors import CompileError, UnsupportedError
 from kbench.core.findings import Origin
 from kbench.core.kernel import Stage
 from kbench.core.ptx import Ptx
+from kbench.core.python_files import file_name
 from kbench.loaders.file_table import file_table
 from kbench.loaders.listing import ptx_stage
 from kbench.loaders.ptx import is_library_file
@@ -45,8 +46,10 @@ def compile_triton(function: Any, signature: Signature, text: str) -> Compiled:
             f"{function.__name__} needs Triton's global scratch memory, as TMA descriptors do."
         )
     code = binary.asm["ptx"]
-    own = {path: path for path in file_table(code).values() if not is_library_file(path)}
-    sources = {path: "".join(linecache.getlines(path)) for path in own} | {file: text}
+    own = {path: file_name(path) for path in file_table(code).values() if not is_library_file(path)}
+    sources = {name: "".join(linecache.getlines(path)) for path, name in own.items()} | {
+        file_name(file): text
+    }
     ptx = Ptx(code, f"{function.__name__}.ptx", own, sources, {function.__name__: binary.metadata.name})
     stages = (*(_ir_stage(name, binary.asm[name]) for name in ("ttir", "ttgir")), ptx_stage(ptx, seconds))
     count = _ENTRY_PARAMETERS.findall(code)[0].count(".param")

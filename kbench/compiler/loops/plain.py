@@ -16,6 +16,7 @@ from kbench.compiler.front_end import definition, function_name
 from kbench.compiler.tracing.recorder import is_library
 from kbench.core.errors import Error
 from kbench.core.findings import Origin
+from kbench.core.python_files import file_name
 
 _ALLOCATORS = "empty zeros ones full empty_like zeros_like ones_like full_like".split()  # noqa: SIM905
 _NARROW = (*HALVES, FLOAT32)
@@ -45,7 +46,7 @@ class PlainPython:
         except Exception as error:
             frames = [each for each in traceback.walk_tb(error.__traceback__) if not is_library(each[0])]
             frame, line = frames[-1] if frames else (None, 0)
-            place = Origin(frame.f_code.co_filename, line) if frame else definition(self.function)
+            place = Origin(file_name(frame.f_code.co_filename), line) if frame else definition(self.function)
             raise Error(
                 f"{place}: {function_name(self.function)} raised {type(error).__name__} as plain Python: "
                 f"{error}. That is its reference, so repair the line or pass reference=."

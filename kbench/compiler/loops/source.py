@@ -10,6 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 from kbench.compiler.listing import Listing
 from kbench.core.errors import UnsupportedError
 from kbench.core.findings import Origin
+from kbench.core.python_files import file_name
 
 Block: TypeAlias = list[ast.stmt]
 N = TypeVar("N", bound=ast.AST)
@@ -47,7 +48,7 @@ class Source:
     def of(function: Any) -> "Source":
         code = function.__code__
         lines, first = inspect.getsourcelines(code)
-        return Source(code.co_filename, first, tuple(line.rstrip("\r\n") for line in lines))
+        return Source(file_name(code.co_filename), first, tuple(line.rstrip("\r\n") for line in lines))
 
     def parse(self) -> ast.FunctionDef:
         # Under an `if`, an indented function keeps its columns.

@@ -10,6 +10,7 @@ from kbench.compiler.dtypes import SUPPORTED, DType
 from kbench.compiler.graph.nodes import LEAVES, Node
 from kbench.core.errors import UnsupportedError
 from kbench.core.findings import Hint, Origin
+from kbench.core.python_files import file_name
 
 MAX_OPERATIONS = 5000
 
@@ -46,7 +47,7 @@ class Recorder:
         self._frames = frames
         self.functions |= dict.fromkeys(each.f_code for each in reversed(frames))
         if frames:
-            self.origin = Origin(frames[0].f_code.co_filename, frames[0].f_lineno)
+            self.origin = Origin(file_name(frames[0].f_code.co_filename), frames[0].f_lineno)
         return self.origin
 
 

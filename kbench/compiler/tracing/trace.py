@@ -25,6 +25,7 @@ from kbench.compiler.tracing.recorder import RECORDER, Recorder, is_library
 from kbench.compiler.tracing.traced import Traced, last_node, node_of
 from kbench.core.errors import Error
 from kbench.core.findings import Origin
+from kbench.core.python_files import file_name
 
 
 def enter(function: Callable[..., Any], arguments: Sequence[Argument], options: Options) -> Entry:
@@ -76,7 +77,9 @@ def _call(function: Callable[..., Any], stand_ins: list[Traced], recorder: Recor
         if isinstance(error.__cause__, Error):  # NumPy wraps what a conversion to a number raises.
             raise error.__cause__ from None
         frames = [(f, line) for f, line in traceback.walk_tb(error.__traceback__) if not is_library(f)]
-        place = Origin(frames[-1][0].f_code.co_filename, frames[-1][1]) if frames else recorder.origin
+        place = (
+            Origin(file_name(frames[-1][0].f_code.co_filename), frames[-1][1]) if frames else recorder.origin
+        )
         raise Error(
             f"{place}: {type(error).__name__}: {str(error).strip().rstrip('.')}. "
             "The function must run in NumPy on arguments like the examples."

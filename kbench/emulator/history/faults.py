@@ -40,7 +40,9 @@ def _spoiled(history: History, strike: Strike) -> NDArray[np.bool_]:
             kinds = {strike.sites.step(site).kind for site in (strike.site, strike.other_site)}
             victims = np.isin(roles, _READS if Kind.LOAD in kinds else IN_MEMORY)
             spoiled = (here | (sites == strike.other_site)) & in_area & victims
-        case _ if strike.kind == FaultKind.MISALIGNED or strike.step.kind > Kind.SYNC_WARP:
+        case _ if (
+            strike.kind in (FaultKind.MISALIGNED, FaultKind.WRONG_SPACE) or strike.step.kind > Kind.SYNC_WARP
+        ):
             spoiled = here
         case _ if strike.step.kind in (Kind.BARRIER, Kind.SYNC_WARP):
             is_shared = addresses >> SPACE_SHIFT == Space.SHARED

@@ -57,7 +57,7 @@ class Narrator:
         if h.roles.item(node) in (Role.FORGOTTEN, Role.UNSET, Role.STRAY):
             return None
         self.trail.append(node)
-        word = "NaN" if math.isnan(h.floats[node] or value) else "Inf"
+        word = "Inf" if math.isinf(h.floats[node] if not math.isfinite(h.floats[node]) else value) else "NaN"
         if node not in (*made, *turned) or self._is_spelled_out(node):
             sentences = [f"It is {self._provenance(node)}.", *self.constants_near(root)]
             return Birth(node, tuple(self.trail), tuple(self._named), tuple(sentences[-1:]))
