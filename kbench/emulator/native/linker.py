@@ -57,7 +57,8 @@ def _target() -> Any:
 @cache
 def _jit() -> Any:
     _cpu()
-    return binding.create_lljit_compiler()
+    # The default linker maps code and constants apart, and aborts if over 2 GiB lie between them.
+    return binding.create_lljit_compiler(use_jit_link=True)
 
 
 @cache
