@@ -13,7 +13,7 @@ from kbench.emulator.findings.strikes import Strike, read_strikes
 from kbench.emulator.host.emulation import Emulation, run_job
 from kbench.emulator.host.outputs import Integers, undefined_in, writers_of
 from kbench.emulator.host.printing import PRINT_LIMIT
-from kbench.emulator.machine.code import Kind
+from kbench.emulator.machine.code import Kind, Space
 from kbench.emulator.machine.state import FaultKind, Status
 from kbench.emulator.watching.waste import WasteSampler
 
@@ -68,6 +68,8 @@ def _hints(emulation: Emulation, strikes: list[Strike]) -> Iterator[Hint]:
     harmless = [
         s for s in strikes if s.kind == FaultKind.SAME_VALUE and s.area and s.area.start not in racing
     ]
+    if job.kernel.language == "python":  # Who stores to shared memory is Triton's choice, not its user's.
+        harmless = [s for s in harmless if s.area and s.area.space != Space.SHARED]
     for finding in findings_from(harmless):
         yield Hint(finding.message, finding.file, finding.line)
     if job.kernel.plan is None:

@@ -113,3 +113,15 @@ def test_it_can_travel_to_another_process(kernel):
 def test_a_plain_function_is_refused():
     with pytest.raises(kb.Error, match=r"decorated with @triton\.jit"):
         kb.from_triton(line_of)
+
+
+@triton.jit
+def largest(x, out, BLOCK: tl.constexpr):
+    tl.store(out, tl.max(tl.load(x + tl.arange(0, BLOCK)), 0))
+
+
+def test_the_shared_memory_behind_a_reduction_gives_no_hint():
+    x = np.arange(128, dtype=np.float32)
+    kernel = kb.from_triton(largest, defines={"BLOCK": 128})
+    run = kb.run(kernel, x, kb.out(1, x.dtype), grid=1, reference=np.max)
+    assert run.ok and not run.hints, str(run)
