@@ -65,11 +65,14 @@ def _nvrtc() -> str:
 
 def _headers() -> str:
     from kbench.loaders.headers import toolkit_folders
+    from kbench.loaders.nvrtc import nvrtc_version
 
     folders = toolkit_folders()
     for header in ("cuda_fp16.h", "cuda/std/limits", "crt/mma.h"):
         if not any(Path(folder, header).exists() for folder in folders):
-            raise Error(f"There is no {header}. pip install 'cuda-toolkit[cccl,cudart,crt]' brings it.")
+            # CUDA 12, which PyTorch may have chosen, ships crt/ in the wheel of nvcc.
+            extras = "cccl,cudart,crt" if nvrtc_version() >= (13, 0) else "cccl,cudart,nvcc"
+            raise Error(f"There is no {header}. pip install 'cuda-toolkit[{extras}]' brings it.")
     return folders[0]
 
 

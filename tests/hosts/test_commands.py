@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 import kbench as kb
 from kbench.cli import main
 from kbench.cli.commands import copy_notebooks
+from kbench.cli.doctor import _headers
 from tests.ui.browsing import jupyter, serving, type_into
 from tests.ui.runs import scaled
 
@@ -133,6 +134,14 @@ def test_doctor_says_what_is_missing_and_how_to_get_it(capsys, monkeypatch):
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
     assert any(line.startswith("ok emulator") for line in lines)
     assert any(line.startswith("missing nvcc") and "CUDA toolkit" in line for line in lines)
+
+
+@pytest.mark.parametrize(("cuda", "extra"), [((12, 8), "nvcc"), ((13, 0), "crt")])
+def test_doctor_names_the_wheel_that_has_the_headers(cuda, extra, monkeypatch):
+    monkeypatch.setattr("kbench.loaders.nvrtc.nvrtc_version", lambda: cuda)
+    monkeypatch.setattr("kbench.loaders.headers.toolkit_folders", tuple)
+    with pytest.raises(kb.Error, match=f"cudart,{extra}]"):
+        _headers()
 
 
 def test_doctor_fails_without_the_compiler():
