@@ -11,9 +11,9 @@ from kbench.core.comparison import is_floating
 from kbench.core.errors import Error, UnsupportedError
 from kbench.core.job import Value, View
 from kbench.core.summary import counted
-from kbench.emulator.ptx.symbols import Type
 from kbench.execution.datatypes import VOID, leaves, scalar_dtype, scalar_type, wanted_dtype
 from kbench.execution.program import Parameter
+from kbench.loaders.parsing.symbols import Type
 
 
 def encode(kernel: str, parameter: Parameter, argument: Argument, arguments: Arguments) -> Value:

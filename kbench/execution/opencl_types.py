@@ -7,9 +7,9 @@ import numpy as np
 
 from kbench.core.errors import UnsupportedError
 from kbench.core.findings import Dim3
-from kbench.emulator.ptx.symbols import Type
 from kbench.execution.datatypes import VOID, scalar_type
 from kbench.execution.program import Parameter
+from kbench.loaders.parsing.symbols import Type
 
 SCALARS = {
     "char": "i1",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from kbench.core.findings import Dim3
 from kbench.core.job import Execution, Job, Progress
 from kbench.core.kernel import Kernel
-from kbench.emulator.ptx.symbols import Type
+from kbench.loaders.parsing.symbols import Type
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,13 +8,13 @@ from kbench.core.job import Execution, Job, Progress
 from kbench.core.kernel import Kernel
 from kbench.core.ptx import Ptx
 from kbench.core.run import Settings
-from kbench.emulator.ptx.debug_info import read_names
-from kbench.emulator.ptx.parser import parse
-from kbench.emulator.ptx.symbols import Name
-from kbench.emulator.ptx.syntax import Address, Function, Module, Symbol, Variable
 from kbench.execution.device_runs import run_on_device
 from kbench.execution.program import Limits, Parameter, Program, Signature
 from kbench.execution.worker import Worker
+from kbench.loaders.parsing.debug_info import read_names
+from kbench.loaders.parsing.parser import parse
+from kbench.loaders.parsing.symbols import Name
+from kbench.loaders.parsing.syntax import Address, Function, Module, Symbol, Variable
 from kbench.loaders.toolchain import compile_cubin, compile_ptx
 
 CUDA_WORKER = Worker("kbench.execution.drivers.cuda")

@@ -14,6 +14,7 @@ from kbench.loaders.file_table import file_table
 from kbench.loaders.listing import ptx_stage, source_origins
 from kbench.loaders.loaded import LoadedKernel, merged
 from kbench.loaders.naming import find_entry, find_variable, plain_name
+from kbench.loaders.parsing.parser import parse
 from kbench.loaders.source import read_source
 
 # The PTX may come from another machine, so a library's file is told by the look of its path.
@@ -64,6 +65,7 @@ def _load(text: str, file: str, requested: str | None) -> PtxKernel:
     own = [path for path in file_table(text).values() if not is_library_file(path)]
     sources = {path: read_source(Path(path), path)[0] for path in own if _is_at_hand(path)}
     ptx = Ptx(text, file, {path: path for path in own}, sources | {file: text}, {name: entry})
+    parse(ptx)  # Damaged text is refused now, and the first run finds the result cached.
     listing = ptx_stage(ptx, 0.0)
     origins = listing.origins if any(listing.origins) else source_origins(listing.text, file)
     stages = [

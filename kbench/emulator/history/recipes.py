@@ -26,9 +26,9 @@ from kbench.emulator.isa.semantics import Flow, Semantics
 from kbench.emulator.lowering.program import Program
 from kbench.emulator.lowering.steps import Reg, Routine, Step
 from kbench.emulator.machine.code import SPACE_SHIFT, Kind, Space
-from kbench.emulator.ptx.symbols import Name
 from kbench.emulator.watching.numbers import FIRST_FLOAT, Format, scalar_of_type
 from kbench.emulator.watching.variables import assigned, mentions, register_names, text_at
+from kbench.loaders.parsing.symbols import Name
 
 
 @dataclass(frozen=True, slots=True, eq=False)

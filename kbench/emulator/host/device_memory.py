@@ -9,8 +9,8 @@ from kbench.emulator.host.arenas import Memory, read_only, shared_by_threads
 from kbench.emulator.lowering.layout import Extent
 from kbench.emulator.lowering.program import Program
 from kbench.emulator.machine.code import Flag, Kind, Space, region_address
-from kbench.emulator.ptx.parser import parse
-from kbench.emulator.ptx.syntax import Symbol
+from kbench.loaders.parsing.parser import parse
+from kbench.loaders.parsing.syntax import Symbol
 
 _WIDEST_GRANULE = 8
 

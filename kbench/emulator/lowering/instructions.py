@@ -11,7 +11,7 @@ from kbench.emulator.lowering.steps import Label, Reg
 from kbench.emulator.lowering.wide_accesses import Requirement
 from kbench.emulator.machine.code import ALL_LANES, Flag, Kind
 from kbench.emulator.native.values import U32, U64
-from kbench.emulator.ptx.syntax import Instruction, Literal, Symbol
+from kbench.loaders.parsing.syntax import Instruction, Literal, Symbol
 
 Lowering = Callable[[Scope, Instruction], None]
 

@@ -10,8 +10,8 @@ from kbench.emulator.machine.code import (
     Space,
     region_address,
 )
-from kbench.emulator.ptx.symbols import Name, Names, Type
-from kbench.emulator.ptx.syntax import Module, Variable
+from kbench.loaders.parsing.symbols import Name, Names, Type
+from kbench.loaders.parsing.syntax import Module, Variable
 
 DYNAMIC_SHARED = 1
 """The number of the region that every `extern __shared__` array names. Number 0 stays empty, for null."""

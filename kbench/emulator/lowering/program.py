@@ -24,10 +24,10 @@ from kbench.emulator.lowering.uniforms import Uniforms
 from kbench.emulator.lowering.wide_accesses import alignment_requirements
 from kbench.emulator.machine.code import Kind, Op
 from kbench.emulator.machine.state import SITES
-from kbench.emulator.ptx.debug_info import read_names
-from kbench.emulator.ptx.parser import parse
-from kbench.emulator.ptx.symbols import Names
-from kbench.emulator.ptx.syntax import Function, Instruction
+from kbench.loaders.parsing.debug_info import read_names
+from kbench.loaders.parsing.parser import parse
+from kbench.loaders.parsing.symbols import Names
+from kbench.loaders.parsing.syntax import Function, Instruction
 
 MAX_CALL_DEPTH = 64
 

@@ -15,8 +15,8 @@ from kbench.emulator.lowering.subscripts import overrun_array
 from kbench.emulator.lowering.uniforms import SPECIAL_REGISTERS, Uniforms
 from kbench.emulator.machine.code import Flag, Kind, shortened
 from kbench.emulator.native.values import PRED, U32, U64, Scalar
-from kbench.emulator.ptx.symbols import FunctionNames, Name
-from kbench.emulator.ptx.syntax import (
+from kbench.loaders.parsing.symbols import FunctionNames, Name
+from kbench.loaders.parsing.syntax import (
     SINK,
     Address,
     Group,

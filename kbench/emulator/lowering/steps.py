@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from kbench.emulator.isa.semantics import Semantics
 from kbench.emulator.machine.code import Fate, Kind, Mode
-from kbench.emulator.ptx.syntax import Function, Instruction
+from kbench.loaders.parsing.syntax import Function, Instruction
 
 ENDS_A_BLOCK = (Kind.BRANCH, Kind.RETURN, Kind.EXIT, Kind.ABORT)
 

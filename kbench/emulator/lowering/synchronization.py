@@ -4,7 +4,7 @@ from kbench.emulator.lowering.scope import CannotLowerError, Scope, flattened
 from kbench.emulator.machine.code import ALL_LANES, Flag, Kind, Mode
 from kbench.emulator.machine.copies import EVERY_GROUP
 from kbench.emulator.native.values import PRED, U32, U64
-from kbench.emulator.ptx.syntax import Instruction, Literal
+from kbench.loaders.parsing.syntax import Instruction, Literal
 
 # For each opcode: its kind, its modes, and its number of sources, the mask included.
 _COLLECTIVES = {

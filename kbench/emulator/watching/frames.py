@@ -12,7 +12,6 @@ from kbench.emulator.host.launch import LoadedLaunch
 from kbench.emulator.host.sites import routine_at
 from kbench.emulator.lowering.steps import Routine
 from kbench.emulator.machine.code import WINDOW_SHIFT
-from kbench.emulator.ptx.symbols import Name, Type
 from kbench.emulator.watching.following import Happening
 from kbench.emulator.watching.numbers import (
     Format,
@@ -24,6 +23,7 @@ from kbench.emulator.watching.numbers import (
     scalar_of_type,
 )
 from kbench.emulator.watching.variables import own_locals, own_variables, register_names
+from kbench.loaders.parsing.symbols import Name, Type
 
 Shown: TypeAlias = Number | str
 UNDEFINED = "undefined"

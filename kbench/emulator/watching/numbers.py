@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from kbench.core.job import View
 from kbench.emulator.findings.naming import spot
 from kbench.emulator.host.launch import Area, LoadedLaunch
-from kbench.emulator.ptx.symbols import Type
+from kbench.loaders.parsing.symbols import Type
 
 Number: TypeAlias = float | int | bool
 

@@ -11,7 +11,7 @@ from kbench.emulator.isa.semantics import Flow
 from kbench.emulator.lowering.program import Program
 from kbench.emulator.lowering.steps import Reg, Routine, Step
 from kbench.emulator.machine.code import Space
-from kbench.emulator.ptx.symbols import Name
+from kbench.loaders.parsing.symbols import Name
 
 
 @lru_cache(maxsize=16)

@@ -2,8 +2,8 @@ import pytest
 
 import kbench as kb
 from kbench.core.ptx import Ptx
-from kbench.emulator.ptx.debug_info import read_names
-from kbench.emulator.ptx.parser import parse
+from kbench.loaders.parsing.debug_info import read_names
+from kbench.loaders.parsing.parser import parse
 from kbench.loaders.toolchain import compile_ptx
 
 SOURCE = """\

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from kbench.emulator.ptx.syntax import Literal
+from kbench.loaders.parsing.syntax import Literal
 
 MAX_NESTING = 64
 

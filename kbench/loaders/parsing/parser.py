@@ -6,19 +6,19 @@ from functools import lru_cache
 
 from kbench.core.errors import CompileError, UnsupportedError
 from kbench.core.ptx import Ptx
-from kbench.emulator.ptx.declarations import (
+from kbench.loaders.file_table import file_table
+from kbench.loaders.parsing.declarations import (
     MAX_INITIAL_BYTES,
     Declaration,
     parse_declarations,
     parse_parameters,
     skip_parentheses,
 )
-from kbench.emulator.ptx.inlining import add_call_sites
-from kbench.emulator.ptx.operands import parse_operands
-from kbench.emulator.ptx.scopes import Scopes
-from kbench.emulator.ptx.syntax import Function, Instruction, Location, Module, Register
-from kbench.emulator.ptx.tokens import MAX_NESTING, NAME, PtxSyntaxError, Tokens
-from kbench.loaders.file_table import file_table
+from kbench.loaders.parsing.inlining import add_call_sites
+from kbench.loaders.parsing.operands import parse_operands
+from kbench.loaders.parsing.scopes import Scopes
+from kbench.loaders.parsing.syntax import Function, Instruction, Location, Module, Register
+from kbench.loaders.parsing.tokens import MAX_NESTING, NAME, PtxSyntaxError, Tokens
 
 MAX_PTX_BYTES = 256 << 20
 

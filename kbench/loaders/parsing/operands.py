@@ -2,9 +2,9 @@
 
 import re
 
-from kbench.emulator.ptx.scopes import Scopes
-from kbench.emulator.ptx.syntax import Address, Group, Literal, Operand, Register, Symbol
-from kbench.emulator.ptx.tokens import NAME, PtxSyntaxError, Tokens, is_name
+from kbench.loaders.parsing.scopes import Scopes
+from kbench.loaders.parsing.syntax import Address, Group, Literal, Operand, Register, Symbol
+from kbench.loaders.parsing.tokens import NAME, PtxSyntaxError, Tokens, is_name
 
 _SIMPLE = re.compile(rf"({NAME})|(-?[1-9]\d{{0,17}}|0)|\[({NAME})(?:\+(-?[1-9]\d{{0,17}}|0))?\]", re.ASCII)
 

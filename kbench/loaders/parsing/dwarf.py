@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from kbench.core.errors import CompileError
-from kbench.emulator.ptx.syntax import Module
+from kbench.loaders.parsing.syntax import Module
 
 
 class Tag(IntEnum):

@@ -5,9 +5,9 @@ import re
 from dataclasses import replace
 from typing import Literal
 
-from kbench.emulator.ptx.dwarf import Attribute, Cursor, Entry, Tag
-from kbench.emulator.ptx.symbols import Type
 from kbench.loaders.naming import plain_name
+from kbench.loaders.parsing.dwarf import Attribute, Cursor, Entry, Tag
+from kbench.loaders.parsing.symbols import Type
 
 VOID = Type("void", "void", 0)
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kbench.emulator.ptx.syntax import Literal, Symbol, Variable
-from kbench.emulator.ptx.tokens import PtxSyntaxError, Tokens, is_name
+from kbench.loaders.parsing.syntax import Literal, Symbol, Variable
+from kbench.loaders.parsing.tokens import PtxSyntaxError, Tokens, is_name
 
 MAX_VARIABLE_BYTES = 1 << 32
 MAX_INITIAL_BYTES = 1 << 26

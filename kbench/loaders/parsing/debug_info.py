@@ -7,11 +7,19 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from kbench.emulator.ptx.dwarf import Attribute, Cursor, DebugInfo, Entry, Tag, read_dwarf, reporting_damage
-from kbench.emulator.ptx.dwarf_types import Types, readable_name
-from kbench.emulator.ptx.symbols import FunctionNames, Name, Names, Type
-from kbench.emulator.ptx.syntax import Module, Variable
 from kbench.loaders.naming import local_static_name
+from kbench.loaders.parsing.dwarf import (
+    Attribute,
+    Cursor,
+    DebugInfo,
+    Entry,
+    Tag,
+    read_dwarf,
+    reporting_damage,
+)
+from kbench.loaders.parsing.dwarf_types import Types, readable_name
+from kbench.loaders.parsing.symbols import FunctionNames, Name, Names, Type
+from kbench.loaders.parsing.syntax import Module, Variable
 from kbench.loaders.witnesses import WITNESS_PREFIX
 
 _AT_ADDRESS, _PLUS_CONSTANT, _IN_REGISTER = 0x03, 0x23, 0x90

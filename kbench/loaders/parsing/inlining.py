@@ -1,7 +1,7 @@
 """Recovers where code was inlined. With -G only the debug information says so, and no `.loc` does."""
 
-from kbench.emulator.ptx.dwarf import Attribute, Entry, Tag, read_dwarf, reporting_damage
-from kbench.emulator.ptx.syntax import Function, Location, Module
+from kbench.loaders.parsing.dwarf import Attribute, Entry, Tag, read_dwarf, reporting_damage
+from kbench.loaders.parsing.syntax import Function, Location, Module
 
 
 def add_call_sites(module: Module) -> None:

@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass, field, replace
 
-from kbench.emulator.ptx.declarations import Declaration
-from kbench.emulator.ptx.syntax import SINK, Function, Group, Operand, Register, Symbol, Variable
-from kbench.emulator.ptx.tokens import MAX_NESTING, PtxSyntaxError
+from kbench.loaders.parsing.declarations import Declaration
+from kbench.loaders.parsing.syntax import SINK, Function, Group, Operand, Register, Symbol, Variable
+from kbench.loaders.parsing.tokens import MAX_NESTING, PtxSyntaxError
 
 _SPECIAL = re.compile(
     r"%(?:(?:n?tid|n?ctaid|n?clusterid|cluster_n?ctaid)\.[xyzw]|laneid|n?warpid|n?smid|gridid|is_explicit_cluster"

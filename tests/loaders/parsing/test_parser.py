@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 import kbench as kb
 from kbench.core.ptx import Ptx
-from kbench.emulator.ptx.debug_info import read_names
-from kbench.emulator.ptx.parser import parse
-from kbench.emulator.ptx.syntax import SINK, Address, Group, Literal, Location, Register, Symbol
+from kbench.loaders.parsing.debug_info import read_names
+from kbench.loaders.parsing.parser import parse
+from kbench.loaders.parsing.syntax import SINK, Address, Group, Literal, Location, Register, Symbol
 from kbench.loaders.toolchain import compile_ptx
 
 HEADER = ".version 8.0\n.target sm_90\n.address_size 64\n"
