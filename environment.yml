@@ -10,7 +10,7 @@ dependencies:
   - jupyterlab>=4.2,<5
   - matplotlib-base>=3.8
   - numpy>=2.0
-  - panel>=1.7
+  - panel>=1.9
   - pip
   # Brings NVRTC and the CUDA headers, from NVIDIA's wheels, and llvmlite.
   - pip:

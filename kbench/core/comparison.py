@@ -37,7 +37,8 @@ def widened(array: NDArray[Any]) -> NDArray[Any]:
     """`array` in float64, or in complex128. Of records, only the floating members are widened."""
     if array.dtype.names:
         return array.astype(_widened_dtype(array.dtype))
-    return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64, copy=False)
+    with np.errstate(invalid="ignore"):  # Poison can be a signalling NaN.
+        return array.astype(np.complex128 if array.dtype.kind == "c" else np.float64, copy=False)
 
 
 def _widened_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:

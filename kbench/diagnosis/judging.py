@@ -112,8 +112,9 @@ def _mismatch(run: Run, output: int, wrong: Mask, progress: Progress) -> Finding
     if launch is None or who.thread[worst] < 0:
         return Finding("mismatch", message, count=count)
     line = int(who.line[worst])
+    file = who.files.get(line)
     block, thread = coordinates(who.block[worst], launch.grid), coordinates(who.thread[worst], launch.block)
-    return Finding("mismatch", message, run.kernel.file, line if line > 0 else None, block, thread, count)
+    return Finding("mismatch", message, file, line if file else None, block, thread, count)
 
 
 def _infinities(comparison: Comparison) -> Iterator[Hint]:

@@ -1,6 +1,7 @@
 """Which thread wrote each element."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ class Writers:
     block: NDArray[Any]
     thread: NDArray[Any]
     line: NDArray[Any]
+    files: Mapping[int, str] = field(default_factory=dict)
+    """The file of each number in `line`, unless several files write on a line of that number."""
 
 
 def writers(run: Run, output: int = 0, *, progress: Progress | None = None) -> Writers:

@@ -40,8 +40,8 @@ def emulate(ptx: Ptx, job: Job, progress: Progress | None = None) -> Execution:
 
 def find_writers(
     ptx: Ptx, job: Job, output: int, progress: Progress | None = None
-) -> tuple[Integers, Integers, Integers]:
-    """The block, thread and line that last wrote each element of an output, or -1."""
+) -> tuple[Integers, Integers, Integers, dict[int, str]]:
+    """The block, thread and line that last wrote each element of an output, or -1, and the lines' files."""
     return writers_of(run_job(ptx, job, progress), job.outputs[output])
 
 

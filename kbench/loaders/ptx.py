@@ -20,6 +20,7 @@ from kbench.loaders.source import read_source
 # The PTX may come from another machine, so a library's file is told by the look of its path.
 _LIBRARY_PATH = re.compile(
     r"(?:cuda[^/]*|nvidia/[^/]+|targets/[^/]+|CUDA/v[\d.]+|/usr)(?:/bin/\.\.)?/+include/|/triton/language/"
+    r"|__nv_nvrtc_builtin_header\.h$"
 )
 _SOURCE_SUFFIXES = (".cu", ".cuh", ".h", ".hpp", ".cpp", ".cc", ".py")
 

@@ -1,7 +1,5 @@
 """Who wrote an output, cut the ways that the thread map needs."""
 
-from collections import defaultdict
-from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -11,8 +9,6 @@ from numpy.typing import NDArray
 from kbench.core.kernel import Kernel
 from kbench.core.run import Run
 from kbench.diagnosis.writers import Writers
-from kbench.execution.replay import emulated
-from kbench.loaders.listing import ptx_stage
 from kbench.ui.arrays import ShownArray
 from kbench.ui.launches import launch_of
 
@@ -20,21 +16,10 @@ from kbench.ui.launches import launch_of
 class Authors:
     def __init__(self, run: Run, kernel: Kernel, found: Writers, array: ShownArray) -> None:
         self._run, self._kernel, self._array = run, kernel, array
+        self.files = dict(found.files)
         self.block, self.thread, self.line = (
             np.reshape(ids, array.shape) for ids in (found.block, found.thread, found.line)
         )
-
-    @cached_property
-    def files(self) -> dict[int, str]:
-        """The file of each writing line. A line whose number has code in two files is left out."""
-        ptx = emulated(self._run)[0]
-        found = defaultdict(set)
-        if len(ptx.user_files) > 1:
-            for origin in filter(None, ptx_stage(ptx, 0.0).origins):
-                found[origin.line].add(origin.file)
-        usual = set(ptx.user_files.values()) or {ptx.file}
-        lines = np.flatnonzero(np.bincount(self.line.ravel() + 1)[1:]).tolist()
-        return {line: min(files) for line in lines if len(files := found.get(line, usual)) == 1}
 
     def columns(self, index: tuple[NDArray[np.intp], ...]) -> dict[str, NDArray[Any]]:
         columns = {name: getattr(self, name)[index].astype(np.int32) for name in ("block", "thread", "line")}

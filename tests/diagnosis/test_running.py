@@ -235,3 +235,12 @@ def test_a_nan_that_reaches_two_outputs_is_one_finding():
     outputs = kb.out(1, "f4"), kb.out(1, "f4")
     run = kb.run(kernel, np.zeros(1, "f4"), *outputs, grid=1, block=1, reference=lambda x: (x, x + 1))
     assert [(finding.kind, finding.line, finding.count) for finding in run.findings] == [("nonfinite", 2, 2)]
+
+
+def test_a_mismatch_names_the_header_that_stored_it(tmp_path):
+    (tmp_path / "put.cuh").write_text("\n\n__device__ void put(float* y) { *y = 1; }")
+    (tmp_path / "k.cu").write_text('#include "put.cuh"\n__global__ void k(float* y) { put(y); }')
+    run = kb.run(
+        kb.from_cuda(tmp_path / "k.cu"), kb.out(1, "f4"), grid=1, block=1, reference=lambda: np.zeros(1)
+    )
+    assert [(finding.file, finding.line) for finding in run.findings] == [(str(tmp_path / "put.cuh"), 3)]

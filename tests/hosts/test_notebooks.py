@@ -12,7 +12,7 @@ from tests.execution.devices import why_missing
 
 FOLDER = Path(__file__).parents[2] / "notebooks"
 SHOWN = {
-    "01_tour": ["FAILED (uninitialized)", "total[3]", "True\nsoftmax on emulator: FAILED", "softmax.kbench"],
+    "01_tour": ["FAILED (uninitialized)", "total[3]", "True", "FAILED (nonfinite)", "softmax.kbench"],
     "02_your_own_kernel": [
         "FAILED (race)",
         "reads x[40, 0]" if find_spec("triton") else "needs Triton",

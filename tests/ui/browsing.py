@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -66,10 +67,23 @@ def serving(arguments, folder, **variables):
         ):
             assert server.poll() is None and time.monotonic() < deadline, log.read_text()
             time.sleep(0.1)
+        address = urlsplit(found[0].strip())
+        while not _listens(address.hostname, address.port):
+            assert server.poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.1)
         yield found[0].strip()
     finally:
         server.terminate()
-        server.wait(PATIENCE)
+        try:
+            server.wait(10)
+        except subprocess.TimeoutExpired:  # Jupyter waits for ever on a kernel that was still starting.
+            server.kill()
+            server.wait()
+
+
+def _listens(host, port):
+    with socket.socket() as probe:
+        return probe.connect_ex((host, port)) == 0
 
 
 def panel_server(folder, run):

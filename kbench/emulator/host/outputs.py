@@ -73,13 +73,18 @@ def blocks_of(emulation: Emulation, stamps: Integers) -> Integers:
     return np.asarray(turns["block"][np.searchsorted(turns["time"], stamps >> TIME_SHIFT, "right") - 1])
 
 
-def writers_of(emulation: Emulation, view: View) -> tuple[Integers, Integers, Integers]:
+def writers_of(emulation: Emulation, view: View) -> tuple[Integers, Integers, Integers, dict[int, str]]:
+    """Blocks, threads and lines, and the file of each line number that only one file writes on."""
     stamps: Any = last_stamps(emulation, view)
     sites = emulation.sites
     lines = np.full(emulation.machine.site_count, -1)
+    files: dict[int, set[str]] = {}
     for site in np.flatnonzero(np.bincount(np.ravel(stamp_site(stamps)))[1:]) + 1:
-        lines[site] = sites.origin(int(site)).line
+        origin = sites.origin(int(site))
+        lines[site] = origin.line
+        files.setdefault(origin.line, set()).add(origin.file)
     block, thread = (
         np.where(stamps != 0, ids, -1) for ids in (blocks_of(emulation, stamps), stamp_thread(stamps))
     )
-    return block, thread, np.asarray(lines[stamp_site(stamps)])
+    only_files = {line: min(names) for line, names in files.items() if len(names) == 1}
+    return block, thread, np.asarray(lines[stamp_site(stamps)]), only_files
