@@ -67,7 +67,9 @@ def _compile(function: Any, signature: Signature, file: str) -> Any:
     source.hash = lambda: key
     has_e4m3 = "fp8e4nv" in str(signature.types) or "float8e4nv" in function.src
     target = GPUTarget("cuda", _ARCHITECTURE_FOR_E4M3 if has_e4m3 else _ARCHITECTURE, 32)
-    return triton.compile(source, target=target, options=signature.options)
+    # Triton warns of a change to come unless this is spelled out.
+    options = {"enable_fp_fusion": triton.knobs.language.default_fp_fusion, **signature.options}
+    return triton.compile(source, target=target, options=options)
 
 
 def _refusal(error: Exception, function: Any, file: str, text: str) -> CompileError:
