@@ -5,7 +5,6 @@ contestants.py TOOL KERNEL SCALE REPEATS
 
 import json
 import os
-import resource
 import statistics
 import sys
 import time
@@ -78,7 +77,8 @@ TOOLS: dict[str, Callable[[Workload], Launch]] = {
 
 
 def peak_bytes() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    """Not `ru_maxrss`, which starts at the parent's peak and cannot be reset."""
+    return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 
 
 def warm_up_kbench(name: str) -> int:
