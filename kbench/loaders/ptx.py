@@ -11,6 +11,7 @@ from kbench.core.errors import Error
 from kbench.core.kernel import Kernel, Language, Stage
 from kbench.core.ptx import Ptx
 from kbench.loaders.file_table import file_table
+from kbench.loaders.inline_asm import with_statement_lines
 from kbench.loaders.listing import ptx_stage, source_origins
 from kbench.loaders.loaded import LoadedKernel, merged
 from kbench.loaders.naming import find_entry, find_variable, plain_name
@@ -65,7 +66,8 @@ def _load(text: str, file: str, requested: str | None) -> PtxKernel:
     name = requested or plain_name(entry)
     own = [path for path in file_table(text).values() if not is_library_file(path)]
     sources = {path: read_source(Path(path), path)[0] for path in own if _is_at_hand(path)}
-    ptx = Ptx(text, file, {path: path for path in own}, sources | {file: text}, {name: entry})
+    code = with_statement_lines(text)
+    ptx = Ptx(code, file, {path: path for path in own}, sources | {file: text}, {name: entry})
     parse(ptx)  # Damaged text is refused now, and the first run finds the result cached.
     listing = ptx_stage(ptx, 0.0)
     origins = listing.origins if any(listing.origins) else source_origins(listing.text, file)

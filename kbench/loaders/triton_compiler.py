@@ -12,6 +12,7 @@ from kbench.core.kernel import Stage
 from kbench.core.ptx import Ptx
 from kbench.core.python_files import file_name
 from kbench.loaders.file_table import file_table
+from kbench.loaders.inline_asm import with_statement_lines
 from kbench.loaders.listing import ptx_stage
 from kbench.loaders.ptx import is_library_file
 from kbench.loaders.triton_signature import Signature
@@ -45,7 +46,7 @@ def compile_triton(function: Any, signature: Signature, text: str) -> Compiled:
         raise UnsupportedError(
             f"{function.__name__} needs Triton's global scratch memory, as TMA descriptors do."
         )
-    code = binary.asm["ptx"]
+    code = with_statement_lines(binary.asm["ptx"])
     own = {path: file_name(path) for path in file_table(code).values() if not is_library_file(path)}
     sources = {name: "".join(linecache.getlines(path)) for path, name in own.items()} | {
         file_name(file): text

@@ -72,3 +72,17 @@ def test_revised_takes_new_text_but_no_defines():
 def test_a_mistake_names_its_line():
     with pytest.raises(kb.CompileError, match=r"kernel\.ptx:11: plaice is not a declared"):
         run_iota(kb.from_ptx(IOTA.replace("[place]", "[plaice]")), 4)
+
+
+def test_inline_assembly_of_several_lines_stays_on_its_statement():
+    assembly = """.loc 1 5 1
+    // begin inline asm
+    .loc 1 5 1
+    add.u32 i, i, 0;
+    .loc 1 6 1
+    st.global.u32 [place], i;
+    // end inline asm"""
+    kernel = kb.from_ptx(IOTA.replace("st.global.u32 [place], i;", assembly) + '.file 1 "iota.py"\n')
+    finding = run_iota(kernel, 5).findings[0]
+    assert (finding.kind, finding.file, finding.line) == ("out-of-bounds", "iota.py", 5)
+    assert {origin.line for origin in kernel.stages[-1].origins if origin} == {5}
