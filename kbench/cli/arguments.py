@@ -1,6 +1,7 @@
 """Reads the command line. Each command imports what it needs itself, so that --help is quick."""
 
 import argparse
+import os
 import sys
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
@@ -24,12 +25,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     elif others:
         parser.error(f"unrecognized arguments: {' '.join(others)}")
     try:
-        return int(command(**options) or 0)
+        status = int(command(**options) or 0)
+        sys.stdout.flush()
+        return status
     except Error as error:
         print(f"kbench: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:  # The reader has left, as `head` does. Python's last flush must not fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -64,8 +64,10 @@ def tally(arrays: Sequence[ShownArray]) -> str:
     size = sum(array.size for array in outputs)
     if wrong := size - sum(array.counts["ok"] for array in outputs):
         return f"{wrong:,} of {counted(size, 'element')} wrong"
-    compared = sum(array.size for array in outputs if array.comparison.expected is not None)
-    return f"{compared:,} of {size:,} match the reference" if compared else "not compared with a reference"
+    compared = [array.size for array in outputs if array.comparison.expected is not None]
+    if not compared:
+        return "not compared with a reference"
+    return f"{sum(compared):,} of {size:,} match the reference"
 
 
 def _setting(run: Run) -> str:

@@ -141,10 +141,15 @@ def _record_replays(recording: _Recording) -> None:
             ask("explain", array=number, index=index)
     if not answered["explain"]:
         return
-    recording.left_out.append(
-        f"The explanations of all but {counted(answered['explain'], 'element')}, and their deep branches. "
-        f"The steps, reads and writes of all but {counted(answered['trace'], 'thread')}."
-    )
+    explained, traced = answered["explain"], answered["trace"]
+    elements = sum(output.size for output in inspector.run.outputs)
+    threads = f"all but {counted(traced, 'thread')}" if traced else "every thread"
+    recording.left_out += [
+        f"The explanations of all but {counted(explained, 'element')}, and their deep branches."
+        if explained < elements
+        else "The deep branches of the explanations.",
+        f"The steps, reads and writes of {threads}.",
+    ]
 
 
 def _worst_elements(array: ShownArray) -> list[list[int]]:

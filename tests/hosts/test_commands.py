@@ -162,3 +162,10 @@ def test_serve_reruns_a_saved_run(visit, tmp_path):
         type_into(page, "SPOILED", "-1")
         expect(page.locator(".badge")).to_have_text("Passed")
         page.close()
+
+
+def test_a_reader_that_leaves_causes_no_traceback():
+    command = [sys.executable, "-c", "import sys, kbench.cli; sys.exit(kbench.cli.main())", "doctor"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 141)
