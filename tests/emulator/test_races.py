@@ -167,6 +167,10 @@ def test_stores_of_one_value_are_only_a_hint():
     assert sum("same value" in hint.message for hint in run.hints) == 2
 
 
+def test_stores_of_one_spoiled_value_are_no_race():
+    only_finding(launch("z[0] = x[-1]; // here", grid=2), "out-of-bounds")
+
+
 def test_a_store_of_one_value_still_races_with_another_value():
     only_finding(launch("z[0] = 1; // here\nif (t == 63) z[0] = 2; // here"), "race")
 

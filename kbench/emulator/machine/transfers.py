@@ -102,9 +102,9 @@ def store(m: Machine, op: Op, lanes: int) -> None:
     for element in range(op.sources - 1):
         register = op.operands[1 + element]
         if op.width == 4 and not register & 1:
-            changes |= _store_element(m, lanes & ~contested, element * 4, 4, register & ~1)
+            changes |= _store_element(m, lanes & ~contested, element * 4, 4, register & ~1, -1)
         else:
-            changes |= _store_element(m, lanes & ~contested, element * op.width, op.width, register)
+            changes |= _store_element(m, lanes & ~contested, element * op.width, op.width, register, -1)
     if arena.writes:
         m.changes += changes != 0
     for lane in set_bits(contested):
@@ -118,8 +118,8 @@ def store(m: Machine, op: Op, lanes: int) -> None:
 
 
 @inlined
-def _store_element(m: Machine, lanes: int, skip: int, width: int, register: int) -> int:
-    """Returns the bits that changed in any lane."""
+def _store_element(m: Machine, lanes: int, skip: int, width: int, register: int, known: int) -> int:
+    """Returns the bits that changed in any lane. An undefined bit changes if it is among the `known`."""
     registers = m.warp.registers
     places = m.places
     data = m.access.arena.data + skip
@@ -128,7 +128,7 @@ def _store_element(m: Machine, lanes: int, skip: int, width: int, register: int)
     for lane in set_bits(lanes):
         place = places[lane]
         value = truncated(read(registers, register, lane), width)
-        changes |= (peek(data + place, width) ^ value) | peek(undefined + place, width)
+        changes |= (peek(data + place, width) ^ value) | (peek(undefined + place, width) & known)
         poke(data + place, width, value)
         poke(undefined + place, width, 0)
     return changes
@@ -138,7 +138,10 @@ def _store_element(m: Machine, lanes: int, skip: int, width: int, register: int)
 def _store_contested(m: Machine, op: Op, lane: int, size: int) -> None:
     changes = 0
     for element in range(op.sources - 1):
-        changes |= _store_element(m, 1 << lane, element * op.width, op.width, op.operands[1 + element])
+        register = op.operands[1 + element]
+        # Threads that would store one value still do so when an earlier fault has spoiled it.
+        known = ~undefined_bits(m.warp, register, lane)
+        changes |= _store_element(m, 1 << lane, element * op.width, op.width, register, known)
     m.changes += changes != 0
     for part in range(size >> m.access.arena.granule_shift):
         if op.flags & (Flag.STRONG | Flag.VOLATILE):
