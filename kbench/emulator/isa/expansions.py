@@ -51,6 +51,8 @@ def _wide_word(opcode: Opcode, code: Rewriter) -> None:
 
     def halves(operand: Operand) -> list[Operand]:
         if isinstance(operand, Group):
+            if len(operand.items) == 4:
+                return [Group("{", operand.items[:2]), Group("{", operand.items[2:])]
             return list(items(operand, 2))
         return [code.fresh("b64", f"{half} of {expect(operand, Register).name}") for half in ("low", "high")]
 

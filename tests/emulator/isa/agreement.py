@@ -22,7 +22,7 @@ _BOUNDS = {
     "tanh.f32": (0, 2**-11, 0),
     "tanh.f16": (0, 0, 2**-10.987),
     "tanh.bf16": (0, 0, 2**-8),
-    "rsqrt.f64": (1, 0, 0),
+    "rsqrt.f64": (1, 0, 0),  # The ISA gives none for this one.
     # These two give only the upper word.
     "rcp.ftz.f64": (2**32, 0, 0),
     "rsqrt.ftz.f64": (2**32, 0, 0),

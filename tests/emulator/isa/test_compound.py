@@ -139,3 +139,14 @@ def test_mbarriers_order_accesses(call):
 
 def test_arriving_without_waiting_orders_nothing():
     assert kinds(reverse_tiles("handed_over", 0)[0])[0] == "race"
+
+
+def test_a_wide_word_is_packed_from_four_parts_and_unpacked_into_them():
+    kernel = kb.from_cuda("""__global__ void k(const int* x, int* y) {
+        asm volatile("{ .reg .b128 q; mov.b128 q, {%4, %5, %6, %7}; st.b128 [%8], q;"
+                     "mov.b128 {%3, %2, %1, %0}, q; }"
+                     : "=r"(y[4]), "=r"(y[5]), "=r"(y[6]), "=r"(y[7])
+                     : "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]), "l"(y));
+    }""")
+    x = np.int32([1, -2, 3, -4])
+    kb.run(kernel, x, kb.out(8, x.dtype), grid=1, block=1, reference=lambda x: np.r_[x, x[::-1]]).assert_ok()
