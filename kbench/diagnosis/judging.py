@@ -31,8 +31,8 @@ def judge(run: Run, damaged: Sequence[Mask], progress: Progress) -> Run:
         if not comparison.status.any():
             continue
         status = np.where(explained, Status.OK, comparison.status) if run.findings else comparison.status
-        if count := int(np.count_nonzero(comparison.status != status)):
-            spoiled.append(f"{count:,} of the {counted(status.size, 'element')} of {comparison.name}")
+        if (folded := np.asarray(comparison.status != status)).any():
+            spoiled.append(_share(comparison, folded))
         for finding in _findings(run, output, status, progress):
             _add(findings, finding, comparison.name)
     if spoiled:

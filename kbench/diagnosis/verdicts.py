@@ -156,17 +156,22 @@ def _agrees(element: Comparison, exact: Any) -> bool:
 def _loss_in_words(history: History, again: Recomputation, loss: Loss) -> str:
     narrator, operation = Narrator(history), history.place(loss.worst).operation.name
     line, error = narrator.line(loss.node), again.error(loss.node)
-    form = FLOATS.get(Format(history.formats[loss.worst]), "an integer")
+    is_tf32 = ".tf32" in history.sites.step(history.nodes["site"].item(loss.worst)).name
+    form = "TF32" if is_tf32 else FLOATS.get(Format(history.formats[loss.worst]), "an integer")
     name, value = history.name_given(loss.node), history.described(loss.node)[1]
     exact = again.value(loss.node)
-    outcome = f"{f'`{name}`' if name else 'the result'} is {brief(value)} instead of {brief(exact or 0)}"
+    spell = repr if brief(value) == brief(exact or 0) else brief
+    outcome = f"{f'`{name}`' if name else 'the result'} is {spell(value)} instead of {spell(exact or 0)}"
     terms = np.abs(history.operand_floats[history.span(loss.worst)])
     cancels = operation in ("add", "sub", "fma") and error > _MARGIN * loss.before
     if cancels and loss.operations < 8 and abs(history.floats[loss.worst]) * 16 < terms[-1]:
         return f"Most is lost on {line}, where {narrator.spelled(loss.worst)} cancels in {form}: {outcome}."
     if loss.operations >= 8:
         return f"Most is lost on {line}, over {loss.operations:,} operations in {form}: {outcome}."
-    return f"Most is lost on {line}, where {narrator.spelled(loss.worst)} is rounded to {form}: {outcome}."
+    overflows = np.isinf(history.floats[loss.worst]) and np.isfinite(terms).all() and terms.all()
+    how = "overflows" if overflows else "is done in" if operation.endswith("mma") else "is rounded to"
+    spelled = narrator.spelled(loss.worst).removeprefix("converting ")
+    return f"Most is lost on {line}, where {spelled} {how} {form}: {outcome}."
 
 
 def judge_unwritten(survey: Survey, element: Comparison) -> Judgement:
@@ -177,7 +182,11 @@ def judge_unwritten(survey: Survey, element: Comparison) -> Judgement:
     if strikes := _stoppers(survey) or dropped:
         found = _blame(strikes, "This may be why")
         return replace(found, story=(kept, *found.story))
-    return Judgement("fault" if element.unwritten else "logic", (kept,))
+    others = [
+        f"The {other.kind} finding on line {other.line} may be why."
+        for other in findings_from(list(survey.strikes))[:1]
+    ]
+    return Judgement("fault" if element.unwritten else "logic", (kept, *others))
 
 
 def beside_device(

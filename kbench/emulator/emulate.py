@@ -13,7 +13,7 @@ from kbench.emulator.findings.strikes import Strike, read_strikes
 from kbench.emulator.host.emulation import Emulation, run_job
 from kbench.emulator.host.outputs import Integers, undefined_in, writers_of
 from kbench.emulator.host.printing import PRINT_LIMIT
-from kbench.emulator.machine.code import Kind, Space
+from kbench.emulator.machine.code import Kind
 from kbench.emulator.machine.state import FaultKind, Status
 from kbench.emulator.watching.waste import WasteSampler
 
@@ -46,9 +46,9 @@ def find_writers(
 
 
 def _damage_is_traced(strike: Strike) -> bool:
-    """Whether all that the fault spoiled is marked as undefined."""
+    """Whether all that the fault spoiled is marked as undefined. What a branch or an address did is not."""
     return strike.reached is not None or (
-        strike.kind == FaultKind.OUT_OF_BOUNDS and strike.step.kind == Kind.LOAD
+        strike.kind == FaultKind.OUT_OF_BOUNDS and strike.step.kind == Kind.LOAD and not strike.detail
     )
 
 
@@ -68,8 +68,7 @@ def _hints(emulation: Emulation, strikes: list[Strike]) -> Iterator[Hint]:
     harmless = [
         s for s in strikes if s.kind == FaultKind.SAME_VALUE and s.area and s.area.start not in racing
     ]
-    if job.kernel.language == "python":  # Who stores to shared memory is Triton's choice, not its user's.
-        harmless = [s for s in harmless if s.area and s.area.space != Space.SHARED]
+    harmless = [s for s in harmless if s.area and not s.loaded.is_compilers_own(s.area)]
     for finding in findings_from(harmless):
         yield Hint(finding.message, finding.file, finding.line)
     if job.kernel.plan is None:

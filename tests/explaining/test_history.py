@@ -150,6 +150,10 @@ def test_tritons_own_functions_fold_into_the_users_line():
     found = kb.explain(run, 1)
     assert found.verdict == "correct" and "x[1, 0:256]" in story(found)
     assert {step.file for step in found.steps} == {row_sum.__code__.co_filename}
+    assert "global_smem" not in f"{found} {kb.trace(run, 0, 0)}"
+    halves = np.full((2, 256), 300, np.float16)
+    overflowed = kb.rerun(run, arguments=[halves, kb.out(2, x.dtype)])
+    assert kb.explain(overflowed, 0).verdict == "rounding"
 
 
 def test_a_library_folds_into_the_line_that_calls_it():
@@ -278,3 +282,23 @@ def test_an_explanation_does_not_keep_its_run():
     del run
     gc.collect()
     assert reference() is None and found.steps[0].children[0].name == "x[0]"
+
+
+def test_a_float_that_is_made_of_packed_bits_has_its_own_value():
+    body = """unsigned pair = x[0];
+        float low = __uint_as_float(pair << 16);
+        float high = __uint_as_float(pair & 0xffff0000);
+        y[0] = low + high;"""
+    run = run_body(body, np.array([1.5, -4], ml_dtypes.bfloat16), 1, types=("unsigned", "float"))
+    results = {step.result for step in tree(kb.explain(run, 0).steps[0])}
+    assert {"low = 1.5", "high = -4", "part of pair = 1.5", "part of pair = -4"} <= results
+
+
+def test_the_members_of_an_input_have_their_names_and_types():
+    x = np.array([(0.5, (3, -7))], [("scale", np.float32), ("codes", np.int16, 2)])
+    before = "struct Block { float scale; short codes[2]; };"
+    run = run_body("y[0] = x->scale * x->codes[1];", x, 1, before=before, types=("Block", "float"))
+    assert {step.result for step in kb.explain(run, 0).steps[0].children} == {
+        "x[0].scale = 0.5",
+        "x[0].codes[1] = -7",
+    }

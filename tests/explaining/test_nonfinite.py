@@ -94,3 +94,22 @@ def test_one_that_was_given_and_only_passed_on(first, words):
     )
     finding = only_finding(run)
     assert finding.line == line_of(run, "given") and words in finding.message
+
+
+STORIES = {
+    "a count of zero": ("y[0] = x[0] / (n - 1 + int(x[0]));", "gave 0 (0 + 0)"),
+    "a maximum on the bits": (
+        "y[0] = __int_as_float(max(max(__float_as_int(-1 / x[0]), INT_MIN), INT_MIN + n));",
+        "as -1/0",
+    ),
+    "a mask that is too large for its type": (
+        "__half mask = __float2half(x[0] ? 0 : -1e9f); y[0] = x[0] * __half2float(mask);",
+        "the constant -1e+09 on line 8, which overflows float16",
+    ),
+}
+
+
+@pytest.mark.parametrize(("body", "words"), STORIES.values(), ids=STORIES)
+def test_a_story_goes_through_conversions(body, words):
+    run = run_body(body, np.float32([0]), 1, lambda x: x, before="#include <climits>\n")
+    assert words in only_finding(run).message

@@ -232,3 +232,24 @@ def test_a_gpu_run_is_replayed():
     assert (run.findings[0].kind, run.findings[0].line) == ("nonfinite", line_of(run, "divide"))
     assert f"agrees with {run.device}" in story(kb.explain(run, (1, 2)))
     assert kb.explain(run_softmax(normal(2, 500), backend="cuda"), (1, 2)).verdict == "correct"
+
+
+def test_a_fast_power_of_a_negative_number_is_wrong_in_any_precision():
+    run = run_body("y[0] = __powf(x[0], 3);", np.float32([-2]), 1, lambda x: x**3)
+    assert kb.explain(run, 0).verdict == "logic"
+
+
+def test_an_overflow_that_inlined_code_tests_by_its_bits_is_not_called_logic():
+    run = run_body("y[0] = logf(1 + __expf(x[0]));", np.float32([100]), 1, lambda x: x, optimized=True)
+    assert kb.explain(run, 0).verdict == "unknown"
+
+
+def test_a_loss_in_the_last_digits_is_spelled_out():
+    y = kb.out(1, np.int32)
+    run = run_body("float v = x[0];\ny[0] = v;", np.int32([231645650]), y, lambda x: x, types=("int", "int"))
+    assert "is 231645648.0 instead of 231645650.0" in story(kb.explain(run, 0))
+
+
+def test_a_failed_assertion_is_quoted():
+    run = run_body("assert(n > 1); y[0] = x[0];", normal(1), 1, lambda x: x)
+    assert "`n > 1`" in story(kb.explain(run, 0))

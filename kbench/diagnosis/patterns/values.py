@@ -51,7 +51,7 @@ def value_pattern(
     if before is not None and np.array_equal(widened(before[index]), got):
         return "They still hold the values that they had before the run."
     if (got == got[0]).all():
-        return f"They are all {number(comparison.output[index][0])}."
+        return f"They are all {number(comparison.output[index][0]) if got[0] else 0}."
     sample = _Wrong(comparison, comparison.expected, flat, index, got, want)
     kinds: tuple[Callable[[_Wrong], Iterator[str]], ...] = (
         _rearranged,

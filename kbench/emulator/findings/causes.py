@@ -1,7 +1,7 @@
 """Sorts strikes into causes, puts the root cause first, and folds its consequences into it."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from kbench.core.findings import Finding, Origin
@@ -11,6 +11,7 @@ from kbench.emulator.findings.messages import WORDINGS, line_name, triple
 from kbench.emulator.findings.naming import coordinates
 from kbench.emulator.findings.strikes import Strike
 from kbench.emulator.machine.code import Kind, Space
+from kbench.emulator.machine.races import Cause
 from kbench.emulator.machine.state import FaultKind
 
 _BARRIER_FAULTS = {
@@ -161,8 +162,17 @@ def _most_telling(cause: _Cause) -> Strike:
     return next((strike for strike in rivals if _origins([strike]) == lines), cause.first)
 
 
+def _with_widest_lack(strike: Strike, cause: _Cause) -> Strike:
+    """The cure must hold for all the races of a finding, not only for the pair of threads that it names."""
+    if strike.kind != FaultKind.RACE:
+        return strike
+    races = (other for other in cause.strikes + cause.consequences if other.kind == FaultKind.RACE)
+    lacks = [other.detail for other in races if other.detail != Cause.COPY_PENDING]
+    return replace(strike, detail=max([strike.detail, *lacks]))
+
+
 def _finding(cause: _Cause) -> Finding:
-    first = _most_telling(cause)
+    first = _with_widest_lack(_most_telling(cause), cause)
     wording = WORDINGS[first.kind](first)
     launch = first.loaded.launch
     block, thread = coordinates(first.block, launch.grid), coordinates(first.thread, launch.block)

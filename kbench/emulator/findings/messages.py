@@ -8,12 +8,13 @@ from kbench.core.findings import Dim3, Kind, Origin
 from kbench.core.summary import element
 from kbench.emulator.findings.naming import coordinates, unassigned_variable
 from kbench.emulator.findings.strikes import Strike
-from kbench.emulator.host.printing import reader, string_at
 from kbench.emulator.lowering.steps import Step
 from kbench.emulator.machine import code
 from kbench.emulator.machine.code import SPACE_SHIFT, Flag, Space
 from kbench.emulator.machine.races import Cause
 from kbench.emulator.machine.state import BARRIERS, Absence, FaultKind
+
+_NEAR_BYTES = 1 << 20
 
 
 class Wording(NamedTuple):
@@ -76,7 +77,19 @@ def _out_of_bounds(strike: Strike) -> Wording:
         return Wording("out-of-bounds", f"{action} address {address:#x}, which is in no array")
     spot, size = strike.spot, _size(strike.step)
     amount = f"{size} bytes from " if size > spot.item_size else ""
-    return Wording("out-of-bounds", f"{action} {amount}{spot.element}, but {spot.bounds}")
+    return Wording("out-of-bounds", f"{action} {amount}{spot.element}, but {spot.bounds}", _wrapping(strike))
+
+
+def _wrapping(strike: Strike) -> str:
+    """An index that is small but for a multiple of 2^32 has all but surely wrapped round."""
+    assert strike.area is not None
+    item_size = strike.spot.item_size or 1
+    index = strike.offset // item_size
+    small = (index + 2**31) % 2**32 - 2**31
+    if small == index or abs(small) * item_size > max(strike.area.size, _NEAR_BYTES):
+        return ""
+    how = "a negative index became unsigned" if small < 0 < index else "32-bit arithmetic overflowed"
+    return f"Modulo 2^32 the flat index is {small:,}, as if {how}."
 
 
 def _read_only(strike: Strike) -> Wording:
@@ -127,12 +140,14 @@ def _race(strike: Strike) -> Wording:
         cure = "An atomic of block scope does not hold between blocks: use the one without `_block`."
     elif strike.site == strike.other_site and strike.step.kind == code.Kind.STORE:
         cure = "Give each thread an element of its own, or use an atomic."
-    elif strike.other_block != strike.block:
-        cure = (
+    elif strike.detail == Cause.GRID_SYNC:
+        cure = "Threads of different blocks race here too. " * (strike.other_block == strike.block) + (
             "Blocks run in any order: use atomics for both, move one to a launch of its own, or publish the "
-            "data with __threadfence() and then an atomic."
+            f"data with {'' if strike.loaded.is_triton else '__threadfence() and then '}an atomic."
         )
-    elif strike.other_thread // 32 == strike.thread // 32:
+    elif strike.loaded.is_triton:
+        cure = "A program's elements are spread over its threads: put tl.debug_barrier() between the two."
+    elif strike.detail == Cause.WARP_SYNC:
         volatile = ", even on volatile memory" if any(step.flags & Flag.VOLATILE for step in steps) else ""
         cure = f"The lanes of a warp need not run in step{volatile}: put __syncwarp() between the two."
     else:
@@ -284,8 +299,7 @@ def _hang(strike: Strike) -> Wording:
 def _abort(strike: Strike) -> Wording:
     if strike.step.name:
         return Wording("crash", f"{_line(strike)} {strike.step.name}")
-    condition = string_at(reader(strike.loaded), strike.offset)
-    return Wording("assert", f"the assertion `{condition}` on {_line(strike)} fails")
+    return Wording("assert", f"the assertion `{strike.assertion}` on {_line(strike)} fails")
 
 
 WORDINGS: dict[FaultKind, Callable[[Strike], Wording]] = {

@@ -1,6 +1,10 @@
 """Names memory and variables as the user knows them."""
 
+import operator
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from kbench.core.findings import Dim3
 from kbench.core.job import Job, View
@@ -22,6 +26,8 @@ class Spot:
     bounds: str
     """Such as `b has shape (4, 8)`."""
     item_size: int
+    record: tuple[np.dtype[Any], int] | None = None
+    """In an argument, the element's dtype and the byte within it."""
 
 
 def coordinates(linear: int, extents: Dim3) -> Dim3:
@@ -71,13 +77,15 @@ def _in_view(view: View, offset: int) -> Spot:
     low, _ = _span(view)
     strides = [abs(stride) for stride in view.strides] or [view.dtype.itemsize]
     index = _index(offset - low, strides)
+    inside = offset - low - sum(map(operator.mul, index, strides))
     if view.shape:
         flipped = zip(index, view.shape, view.strides, strict=True)
         index = tuple(
             extent - 1 - position if stride < 0 else position for position, extent, stride in flipped
         )
     element = f"{view.name}[{', '.join(map(str, index))}]"
-    return Spot(view.name, element, f"{view.name} has shape {view.shape}", view.dtype.itemsize)
+    bounds = f"{view.name} has shape {view.shape}"
+    return Spot(view.name, element, bounds, view.dtype.itemsize, (view.dtype, inside))
 
 
 def _index(offset: int, strides: list[int]) -> tuple[int, ...]:

@@ -13,6 +13,7 @@ from kbench.emulator.findings.naming import Spot, spot
 from kbench.emulator.host.emulation import Emulation
 from kbench.emulator.host.launch import Area, LoadedLaunch
 from kbench.emulator.host.outputs import Undefined, blocks_of, last_stamps
+from kbench.emulator.host.printing import reader, string_at
 from kbench.emulator.host.sites import Sites
 from kbench.emulator.lowering.steps import Step
 from kbench.emulator.machine.code import Flag, Kind
@@ -44,6 +45,8 @@ class Strike:
     """For an undefined value that steered nothing, the first element of an output that it ended in."""
     also_unwritten: tuple[str, ...] = ()
     """Other arrays of which the same line reads what nothing has written."""
+    assertion: str = ""
+    """The text of one that failed, read while the memory that holds it is still there."""
 
     @property
     def loaded(self) -> LoadedLaunch:
@@ -69,7 +72,7 @@ def read_strikes(emulation: Emulation, undefined: list[Undefined]) -> list[Strik
     strikes = {}
     for slot in np.flatnonzero(faults["kind"]):
         kind, *fields = faults[slot].item()
-        strikes[int(slot)] = Strike(sites, FaultKind(kind), *fields)
+        strikes[int(slot)] = _with_assertion(Strike(sites, FaultKind(kind), *fields))
     for view, found in zip(emulation.job.outputs, undefined, strict=True):
         slots, firsts, counts = np.unique(
             found.origins >> ORIGIN_SLOT_SHIFT, return_index=True, return_counts=True
@@ -101,6 +104,12 @@ def read_strikes(emulation: Emulation, undefined: list[Undefined]) -> list[Strik
     return sorted(_with_hidden_operands(real, strikes.values()), key=lambda strike: strike.order)
 
 
+def _with_assertion(strike: Strike) -> Strike:
+    if strike.kind != FaultKind.ABORT:
+        return strike
+    return replace(strike, assertion=string_at(reader(strike.loaded), strike.offset))
+
+
 def _with_hidden_operands(real: list[Strike], records: Iterable[Strike]) -> Iterator[Strike]:
     """A value has one origin, so the first undefined operand of a computation hides the others."""
     arrays: dict[Origin, dict[str, None]] = defaultdict(dict)
@@ -118,6 +127,10 @@ def _confirmed(strike: Strike) -> Strike | None:
         other = strike.sites.step(strike.other_site)
         is_atomic = other.kind == Kind.ATOMIC or other.flags & Flag.STRONG
         return None if is_atomic else replace(strike, kind=FaultKind.RACE)
+    if strike.kind == FaultKind.RACE and strike.area and strike.loaded.is_compilers_own(strike.area):
+        # Each thread that holds a copy of an element may store it, and their sums may differ in the last bit.
+        are_copies = strike.step.kind == strike.sites.step(strike.other_site).kind == Kind.STORE
+        return None if are_copies else strike
     if strike.kind not in _SKIPS:
         return strike
     if not strike.loaded.program.is_debug_build:

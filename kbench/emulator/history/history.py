@@ -32,6 +32,8 @@ from kbench.emulator.watching.variables import is_in_library, text_at
 
 IN_MEMORY = (Role.INPUT, Role.STRAY, Role.LOADED, Role.STORED, Role.UNSET, Role.FORGOTTEN)
 CALCULATED = (Role.COMPUTED, Role.UPDATED)
+PART_OF = "part of "
+"""Goes before the name of a variable that holds several narrow floats."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,13 +119,28 @@ class History:
         """The variable or element that a node is, or "", and its value."""
         record, loaded = self.nodes[node], self.place(node).loaded
         name, declared, size = "", None, int(record["size"])
-        if area := self.area(node):
+        form = record["format"]
+        if (area := self.area(node)) and not loaded.is_compilers_own(area):
             name, declared = named_number(loaded, area, int(record["address"]) - area.start, size)
         elif variable := recipes_for(loaded.program).names[record["name"]]:
             scalar = scalar_of_type(variable.type)
             name, declared = variable.name, scalar[0] if scalar and scalar[1] == size else None
-        form = record["format"] if declared is None or record["format"] >= FIRST_FLOAT else declared
+            if scalar and scalar[1] > size and form >= FIRST_FLOAT:
+                name = PART_OF + name
+        if form < FIRST_FLOAT and declared is not None:
+            form = declared
+        elif form == Format.UNSIGNED:
+            form = self._used_as[self.sources[node]] if self.sizes[self.sources[node]] == size else form
         return name, decoded(int(record["bits"]), size, form)
+
+    @cached_property
+    def _used_as(self) -> NDArray[np.uint8]:
+        """For each maker, the float that others take it for. Optimised code moves floats as plain bits."""
+        forms, makers = self.operands["format"], self.sources[self.givers]
+        chosen = (forms >= FIRST_FLOAT) & (self.formats[makers] == Format.UNSIGNED) & self.is_whole
+        found = np.zeros(len(self.nodes), np.uint8)
+        found[makers[chosen]] = forms[chosen]
+        return found
 
     def operand_value(self, operand: int) -> Number:
         bits, _, size, form, _ = self.operands[operand].item()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from kbench.emulator.history.state import OWN_LANE
 from kbench.emulator.isa.fragments import Fragment
 from kbench.emulator.isa.semantics import WARP_SIZE, Flow, Semantics
-from kbench.emulator.lowering.steps import Reg, Routine, Step
+from kbench.emulator.lowering.steps import Reg, Routine, Step, literal_in
 from kbench.emulator.native import values
 from kbench.emulator.watching.numbers import FIRST_FLOAT, FLOATS, Format, Scalar
 
@@ -43,10 +43,6 @@ def scalars_in(opcode: str) -> list[Scalar]:
 
 def width_of(register: Reg) -> int:
     return 8 if register.wide else 4
-
-
-def literal_in(register: Reg) -> int | None:
-    return int(register.name) if register.pinned and register.name.isdigit() else None
 
 
 def constant_registers(routine: Routine) -> dict[Reg, int | None]:
@@ -104,6 +100,8 @@ def _picks(
     match name, literals:
         case "cvt", [_] if all(word[0] in "su" and word[1].isdigit() for word in words) and size <= sizes[1]:
             return field(0, 8 * size)
+        case "cvt", [_] if words == ["u32", "u16"]:  # How a half gets into a shuffle.
+            return field(0, 16)
         case "bfe", [_, int(start), int(length)] if words[0][0] == "u" or length >= 8 * width_of(
             step.results[0]
         ):

@@ -14,7 +14,6 @@ from kbench.emulator.history.parts import (
     Outputs,
     computed,
     constant_registers,
-    literal_in,
     mixed_in_warp,
     moved,
     scalars_in,
@@ -24,7 +23,7 @@ from kbench.emulator.history.state import Action, Part, Recipe
 from kbench.emulator.host.sites import user_lines
 from kbench.emulator.isa.semantics import Flow, Semantics
 from kbench.emulator.lowering.program import Program
-from kbench.emulator.lowering.steps import Reg, Routine, Step
+from kbench.emulator.lowering.steps import Reg, Routine, Step, literal_in
 from kbench.emulator.machine.code import SPACE_SHIFT, Kind, Space
 from kbench.emulator.watching.numbers import FIRST_FLOAT, Format, scalar_of_type
 from kbench.emulator.watching.variables import assigned, mentions, register_names, text_at

@@ -65,6 +65,11 @@ class Recomputation:
                 progress(start / len(active))
         moved = (forms == Format.ADDRESS) & np.isin(makers, list(self._integers))
         self.diverted = self.diverted or int(h.takers[moved][:1].sum())
+        # Such as the test for an infinity with which an inlined `logf` takes another way.
+        tested = (
+            uses_bits & h.is_maker[h.takers] & (np.isfinite(h.floats) != np.isfinite(self._exact))[makers]
+        )
+        self.diverted = self.diverted or int(h.takers[tested][:1].sum())
 
     def _recompute(self, nodes: Any) -> None:
         h, exact = self._history, self._exact

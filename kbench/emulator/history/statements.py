@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from kbench.emulator.history.history import History
+from kbench.emulator.history.history import PART_OF, History
 from kbench.emulator.history.nodes import Role
 from kbench.emulator.host.sites import routine_at
 from kbench.emulator.lowering.program import Program
@@ -33,9 +33,10 @@ class Statements:
         role = h.roles.item(node)
         if role == Role.STORED:
             is_shared = h.nodes["address"].item(node) >> SPACE_SHIFT == Space.SHARED
-            return not (is_shared and h.place(node).is_in_library)
+            return not (is_shared and (h.place(node).is_in_library or h.place(node).loaded.is_triton))
         if h.nodes["name"].item(node):
-            return role != Role.ASSIGNED or mentions(h.place(node).text, h.described(node)[0])
+            variable = h.described(node)[0].removeprefix(PART_OF)
+            return role != Role.ASSIGNED or mentions(h.place(node).text, variable)
         return role in _ALWAYS_SHOWN
 
     def _begins_another(self, node: int, head: int) -> bool:

@@ -72,7 +72,10 @@ class Narrator:
         h = self._history
         values = np.where(h.operand_floats != 0, h.operand_floats, h.floats[h.sources[h.givers]])
         results, is_bad, is_nan = h.floats[h.takers], ~np.isfinite(values), np.isnan(values)
-        is_like_result = is_bad & ((values == results) | (is_nan & np.isnan(results)))
+        # An integer `max` or a mask passes on the bits of a float, as in the usual float `atomicMax`.
+        keeps_bits = (h.formats[h.takers] < FIRST_FLOAT) & (h.operands["bits"] == h.nodes["bits"][h.takers])
+        is_bad |= keeps_bits & (h.givers != 0) & (h.operands["bits"] != 0)
+        is_like_result = is_bad & ((values == results) | (is_nan & np.isnan(results)) | keeps_bits)
         has_like = h.having(is_like_result)
         is_cause = np.where(has_like[h.takers], is_like_result, is_bad)
         reached = h.reached([root], is_cause | h.is_passed_on) & h.is_maker
@@ -139,13 +142,23 @@ class Narrator:
                 h.place(node).is_in_library and h.roles.item(node) != Role.INPUT
             ):
                 return f"`{name}`"
-            node = 0 if h.sources[node] == node else int(h.givers[h.span(node)[0]])
+            is_same = h.sources[node] != node or self._converts_exactly(node)
+            node = int(h.givers[h.span(node)[0]]) if is_same else 0
         return ""
+
+    def _converts_exactly(self, node: int) -> bool:
+        h = self._history
+        is_conversion = h.roles.item(node) in CALCULATED and h.place(node).operation.name == "cvt"
+        return is_conversion and h.operand_value(h.span(node)[0]) == h.described(node)[1]
 
     def _provenance(self, node: int) -> str:
         h = self._history
         if h.roles.item(node) in (Role.INPUT, Role.PARAMETER):
             return f"the input {h.described(node)[0] or 'parameter'}, read on {self.line(node)}"
+        if h.is_constant(node) and math.isinf(h.floats[node]) and h.place(node).operation.name == "cvt":
+            constant, dtype = h.operand_value(h.span(node)[0]), FLOATS[Format(h.formats.item(node))]
+            if math.isfinite(constant):
+                return f"the constant {brief(constant)} on {self.line(node)}, which overflows {dtype}"
         if h.is_constant(node) or (
             h.place(node).operation.name in _CHOICES and not all(h.givers[h.span(node)])
         ):
@@ -167,7 +180,9 @@ class Narrator:
 
     def _why_zero(self, subject: str, start: int) -> Iterator[str]:
         h = self._history
-        is_zero = (h.operand_floats == 0) & (h.operands["format"] >= FIRST_FLOAT)
+        is_float, makes_float = h.operands["format"] >= FIRST_FLOAT, h.formats[h.takers] >= FIRST_FLOAT
+        is_zero = np.where(is_float, h.operand_floats == 0, makes_float & (h.operands["bits"] == 0))
+        is_zero &= h.operands["format"] != Format.ADDRESS
         reached = h.reached([start], is_zero | h.is_passed_on) & h.is_maker
         # In `a * b + c`, a zero for `c` does not explain the product.
         is_factor = np.arange(len(is_zero)) - h.nodes["first_operand"][h.takers] < 2
@@ -200,7 +215,7 @@ class Narrator:
         place, values = h.place(node), h.operand_floats[h.span(node)]
         name = place.operation.name
         shrinks = name.lstrip("_").startswith(("ex", "mul", "div", "cvt", "pow", "fma"))
-        underflows = shrinks and np.isfinite(values).all() and not values[2:].any()
+        underflows = shrinks and np.isfinite(values).all() and values[:2].all() and not values[2:].any()
         return name, place.origin.line, "underflowed" if underflows else "gave 0"
 
     def constants_near(self, start: int) -> Iterator[str]:

@@ -42,13 +42,23 @@ _READ = Trait.VARIES | Trait.FROM_MEMORY
 @native
 def label(g: Graph, references: Array[Word], bits: int, size: int, role: int, name: int) -> None:
     """Pass on each number among some bytes. Part of a float stays as it is, so that it can be whole again."""
+    if size == 4 and references[0] | references[1] < 8 and _is_bfloat16(g, shifted(references, 2)):
+        # Two bytes of zeros make it a float32.
+        pass_on(g, references, bits, size, role, 0).name = name
+        return
     byte = 0
     while byte < size:
         piece = shifted(references, byte)
         length = piece_length(g, piece, size - byte, 8)
-        if not is_float(g, piece[0]) or is_whole(g, piece, length):
+        is_padding = length < size and piece[0] < 8
+        if not is_padding and (not is_float(g, piece[0]) or is_whole(g, piece, length)):
             pass_on(g, piece, bytes_of(bits, byte, length), length, role, 0).name = name
         byte += length
+
+
+@inlined
+def _is_bfloat16(g: Graph, references: Array[Word]) -> bool:
+    return g.nodes[references[0] >> 3].format == Format.BF16 and is_whole(g, references, 2)
 
 
 @native

@@ -50,6 +50,14 @@ class LoadedLaunch:
         self.areas = [area for space in Space for area in self._areas(space)]
         self._keeper = Keeper()
 
+    @property
+    def is_triton(self) -> bool:
+        return self.memory.job.kernel.language == "python"
+
+    def is_compilers_own(self, area: Area) -> bool:
+        """What passes through shared memory is Triton's choice, not its user's."""
+        return self.is_triton and area.space == Space.SHARED
+
     def install(self, machine: Machine) -> None:
         keeper, program = self._keeper, self.program
         rows = [

@@ -18,6 +18,7 @@ from kbench.emulator.lowering.fates import decide_fates
 from kbench.emulator.lowering.idioms import mark_first_guesses, mark_laps
 from kbench.emulator.lowering.instructions import lower_body
 from kbench.emulator.lowering.layout import Layout
+from kbench.emulator.lowering.replicas import mark_replicas
 from kbench.emulator.lowering.scope import CannotLowerError, Scope
 from kbench.emulator.lowering.steps import Routine, Step
 from kbench.emulator.lowering.uniforms import Uniforms
@@ -130,6 +131,7 @@ class _Lowering:
         lower_body(scope, lower_call, self.alignments)
         mark_laps(routine)
         mark_first_guesses(routine)
+        mark_replicas(routine)
         decide_fates(routine)
         return routine
 
@@ -166,7 +168,7 @@ def _encode(routines: list[Routine]) -> tuple[NDArray[Any], NDArray[np.uint32]]:
     for routine in routines:
         labels = routine.label_indices()
         for step in routine.steps:
-            width, target = step.width, 0
+            width, target = step.width, step.replica_bits
             if step.callee:
                 width, target = len(step.callee.steps), step.callee.start
             elif step.label:

@@ -18,6 +18,10 @@ class Reg:
     number: int = 0
 
 
+def literal_in(register: Reg) -> int | None:
+    return int(register.name) if register.pinned and register.name.isdigit() else None
+
+
 @dataclass(eq=False, slots=True)
 class Label:
     """Shared by a JOIN step and the branches to it."""
@@ -43,6 +47,8 @@ class Step:
     name: str = ""
     """The opcode behind `semantics`, or what is unsupported."""
     semantics: Semantics | None = None
+    replica_bits: int = 0
+    """A thread with any of these bits in its number drops what this step loads: see `replicas`."""
 
     @property
     def reads(self) -> tuple[Reg, ...]:

@@ -123,6 +123,7 @@ class Op(Struct):
     width: Word
     """Bytes in an element. For a call, the callee's number of ops."""
     target: Word
+    """The pc that a branch or a call goes to. For a load, `Step.replica_bits`."""
     offset: int
     handler: int
     spread: int

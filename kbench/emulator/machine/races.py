@@ -39,8 +39,12 @@ class Use(IntEnum):
 
 
 class Cause(IntEnum):
-    UNORDERED = 0
-    COPY_PENDING = 1
+    """What a race lacks. Of the strikes at one place, the threads that are farthest apart count."""
+
+    WARP_SYNC = 0
+    BLOCK_SYNC = 1
+    GRID_SYNC = 2
+    COPY_PENDING = 3
 
 
 @out_of_line
@@ -51,7 +55,13 @@ def _report(m: Machine, kind: int, granule: int, lane: int, other: int) -> None:
     if strike(m, fault, thread_of(m, lane), offset):
         fault.other_block = block_at(m, other >> TIME_SHIFT)
         fault.other_thread = stamp_thread(other)
-        fault.detail = Cause.COPY_PENDING if other >> TIME_SHIFT == PENDING else Cause.UNORDERED
+        fault.detail = Cause.COPY_PENDING if other >> TIME_SHIFT == PENDING else Cause.WARP_SYNC
+    if fault.detail < Cause.GRID_SYNC:
+        time = other >> TIME_SHIFT
+        if time < m.block.resumed_at and block_at(m, time) != m.block.index:
+            fault.detail = Cause.GRID_SYNC
+        elif stamp_thread(other) >> 5 != m.warp.index:
+            fault.detail = Cause.BLOCK_SYNC
 
 
 @inlined
@@ -61,11 +71,11 @@ def _is_unordered(m: Machine, other: int, lane: int, is_read: bool) -> bool:
 
 @native
 def _unordered_of(m: Machine, kind: int, granule: int, lane: int) -> int:
-    """The stamp of an access of this kind that is not ordered before `lane`, or 0."""
+    """The stamp of an access of this kind that is not ordered before `lane`, the farthest first, or 0."""
     arena = m.access.arena
     if (arena.kinds_seen >> kind) & 1:
-        for table in range(kind, kind + 2):
-            other = arena.accesses[table][granule]
+        for nearer in range(2):
+            other = arena.accesses[kind + 1 - nearer][granule]
             if not other & BENIGN and _is_unordered(m, other, lane, kind != Use.ATOMIC_WRITE):
                 return other
     return 0

@@ -4,6 +4,7 @@ from kbench.emulator.isa.atomics import PHASE
 from kbench.emulator.machine.cells import origin_in_memory, peek, poke, store_undefined, truncated
 from kbench.emulator.machine.code import Fate, Flag, Mode, Op
 from kbench.emulator.machine.copies import make_room_for_copies, note_copy
+from kbench.emulator.machine.faults import thread_of
 from kbench.emulator.machine.ordering import acquire, publish
 from kbench.emulator.machine.races import (
     check_atomic_read,
@@ -52,6 +53,8 @@ def load(m: Machine, op: Op, lanes: int, fate: int) -> None:
             _load_undefined(m, op, lanes, skip, register)
     if not arena.writes:
         return
+    if op.target:
+        lanes = _without_replicas(m, lanes, op.target)
     is_atomic = op.flags & Flag.STRONG or (op.flags & Flag.VOLATILE and fate == Fate.POLLED)
     for lane in set_bits(lanes if is_atomic else 0):
         acquire(m, granule_of(m, lane, 0), lane)
@@ -61,6 +64,15 @@ def load(m: Machine, op: Op, lanes: int, fate: int) -> None:
             continue
         for lane in set_bits(lanes):
             check_atomic_read(m, granule_of(m, lane, part), lane, fate)
+
+
+@out_of_line
+def _without_replicas(m: Machine, lanes: int, replica_bits: int) -> int:
+    kept = 0
+    for lane in set_bits(lanes):
+        if not thread_of(m, lane) & replica_bits:
+            kept |= 1 << lane
+    return kept
 
 
 @inlined

@@ -86,7 +86,7 @@ class Frames:
             register = self._loaded.program.steps[place].results[region]
             for variable in self._names[routine_at(self._loaded.program, place)][register.name]:
                 yield from self._in_register(variable, bits, size, is_undefined)
-        elif kind == Happening.STORE:
+        elif kind == Happening.STORE and not self._loaded.is_compilers_own(self._loaded.areas[region]):
             for byte in range(size):
                 memory[region, place + byte] = None if is_undefined else bits >> 8 * byte & 0xFF
             yield from self._in_memory(region, place, size, memory)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kbench.core.job import View
+from kbench.core.summary import element
 from kbench.emulator.findings.naming import spot
 from kbench.emulator.host.launch import Area, LoadedLaunch
 from kbench.loaders.parsing.symbols import Type
@@ -94,11 +95,26 @@ def named_number(loaded: LoadedLaunch, area: Area, offset: int, size: int) -> tu
     """What to call some bytes of memory, such as `tile[2].x`, and their format if they are one number."""
     kind = area.extent.type if area.extent else None
     if kind is None or not 0 <= offset < area.size:
-        scalar = scalar_of_area(loaded, area)
-        return spot(loaded, area, offset).element, scalar[0] if scalar and scalar[1] == size else None
+        found = spot(loaded, area, offset)
+        path, dtype = _field_at(*found.record, size) if found.record else ("", None)
+        scalar = scalar_of_dtype(dtype) if dtype is not None and path else scalar_of_area(loaded, area)
+        return found.element + path, scalar[0] if scalar and scalar[1] == size else None
     path, kind = member_at(kind, offset, size)
     scalar = scalar_of_type(kind)
     return spot(loaded, area, 0).array + path, scalar[0] if scalar and scalar[1] == size else None
+
+
+def _field_at(dtype: np.dtype[Any], offset: int, size: int) -> tuple[str, np.dtype[Any]]:
+    """Like `member_at`, for an element of an argument."""
+    if dtype.kind == "c" and 2 * size == dtype.itemsize:
+        return ".imag" if offset else ".real", dtype
+    for name, (member, start, *_) in (dtype.fields or {}).items():
+        position, inside = divmod(offset - start, member.base.itemsize or 1)
+        if 0 <= position < math.prod(member.shape) and inside + size <= member.base.itemsize:
+            rest, innermost = _field_at(member.base, inside, size)
+            index = tuple(map(int, np.unravel_index(position, member.shape)))
+            return f".{element(name, index)}{rest}", innermost
+    return "", dtype
 
 
 def member_at(kind: Type, offset: int, size: int) -> tuple[str, Type]:

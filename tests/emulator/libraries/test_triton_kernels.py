@@ -102,3 +102,52 @@ def test_scan_argmax_and_atomics(rng, backend):
     arguments = (x, like(x), kb.out(4, np.int32), kb.inout(np.zeros(50, np.float32)), 50)
     case = Case(arguments, (exact.cumsum(1), x.argmax(1), exact.sum(0)), {"grid": 4})
     check(kb.from_triton(row_statistics, defines={"BLOCK": 64}), case, backend=backend)
+
+
+@triton.jit
+def log_in_place(x, SHIFT: tl.constexpr):
+    offsets = tl.arange(0, 16)
+    values = tl.load(x + offsets)
+    tl.store(x + SHIFT + offsets, tl.log(values / tl.sum(values, 0)) + tl.load(x + 32))
+
+
+def test_threads_that_only_hold_copies_of_a_small_tensor_do_not_race():
+    x = np.arange(1, 34, dtype=np.float32)
+    run = kb.run(kb.from_triton(log_in_place, defines={"SHIFT": 0}), kb.inout(x), grid=1)
+    run.assert_ok()
+    (finding,) = kb.rerun(run, attrs={"SHIFT": 17}).findings
+    assert finding.kind == "race" and "tl.debug_barrier()" in finding.message
+
+
+@triton.jit
+def append(count, out):
+    start = tl.load(count)
+    tl.store(count, start + 128)
+    tl.store(out + start + tl.arange(0, 128), 1)
+
+
+def test_a_scalar_that_all_threads_use_races_with_its_update():
+    arrays = (kb.inout(np.zeros(size, np.int32)) for size in (1, 256))
+    assert [finding.kind for finding in kb.run(kb.from_triton(append), *arrays, grid=1).findings] == ["race"]
+
+
+@triton.jit
+def count_down(counts):
+    count = tl.load(counts + tl.program_id(0))
+    if count > 1:
+        tl.store(counts + tl.program_id(0), count - 1)
+
+
+def test_a_scalar_that_only_decides_its_own_update_does_not_race():
+    kb.run(kb.from_triton(count_down), kb.inout(np.arange(4)), grid=4).assert_ok()
+
+
+@triton.jit
+def small_product(a, x, y):
+    d = tl.arange(0, 8)
+    tl.store(y + d, tl.sum(tl.load(a + d[:, None] * 8 + d[None, :]) * tl.load(x + d)[None, :], 1))
+
+
+def test_copies_of_a_sum_that_differ_in_the_last_bit_do_not_race(rng):
+    (a, _), (x, _) = normal(rng, 8, 8), normal(rng, 8)
+    kb.run(kb.from_triton(small_product), a, x, like(x), grid=1, reference=np.matmul).assert_ok()
