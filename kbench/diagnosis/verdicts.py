@@ -10,6 +10,7 @@ from kbench.core.comparison import Comparison, Status, is_floating, widened
 from kbench.core.findings import Origin
 from kbench.core.job import Progress
 from kbench.core.summary import number
+from kbench.diagnosis.digits import told_apart
 from kbench.emulator.findings.causes import findings_from
 from kbench.emulator.findings.strikes import Strike
 from kbench.emulator.history.faults import faults_on
@@ -108,7 +109,8 @@ def _by_recomputing(history: History, element: Comparison, names_loss: bool, pro
     if exact is None:
         return Judgement("unknown", ("It is made from the bits of other numbers, so it was not recomputed.",))
     precision = "extended precision" if again.is_double else "float64"
-    said = f"Recomputed in {precision}, the same steps give {brief(exact)}"
+    lead = f"Recomputed in {precision}, the same steps give"
+    said = f"{lead} {brief(exact)}"
     if element.expected is None:
         return Judgement("unknown", ("There is no reference to judge it by.", f"{said}."), recomputed=exact)
     expected = element.expected.item()
@@ -122,7 +124,8 @@ def _by_recomputing(history: History, element: Comparison, names_loss: bool, pro
         node = again.drifting
         doubt = f"a number's bits are used, so its relative error of {again.drift:.1g} could not be taken out"
     else:
-        story = f"{said}, not {brief(expected)}, so more precision would not help: the logic is to blame."
+        given, wanted = told_apart(exact, expected, brief)
+        story = f"{lead} {given}, not {wanted}, so more precision would not help: the logic is to blame."
         return Judgement("logic", (story,), recomputed=exact)
     doubts = f"{said}. But on {Narrator(history).line(node)} {doubt}."
     return Judgement("unknown", (doubts,), (node,), history.place(node).origin, exact)
@@ -159,9 +162,8 @@ def _loss_in_words(history: History, again: Recomputation, loss: Loss) -> str:
     is_tf32 = ".tf32" in history.sites.step(history.nodes["site"].item(loss.worst)).name
     form = "TF32" if is_tf32 else FLOATS.get(Format(history.formats[loss.worst]), "an integer")
     name, value = history.name_given(loss.node), history.described(loss.node)[1]
-    exact = again.value(loss.node)
-    spell = repr if brief(value) == brief(exact or 0) else brief
-    outcome = f"{f'`{name}`' if name else 'the result'} is {spell(value)} instead of {spell(exact or 0)}"
+    got, exact = told_apart(value, again.value(loss.node) or 0, brief)
+    outcome = f"{f'`{name}`' if name else 'the result'} is {got} instead of {exact}"
     terms = np.abs(history.operand_floats[history.span(loss.worst)])
     cancels = operation in ("add", "sub", "fma") and error > _MARGIN * loss.before
     if cancels and loss.operations < 8 and abs(history.floats[loss.worst]) * 16 < terms[-1]:
@@ -169,9 +171,11 @@ def _loss_in_words(history: History, again: Recomputation, loss: Loss) -> str:
     if loss.operations >= 8:
         return f"Most is lost on {line}, over {loss.operations:,} operations in {form}: {outcome}."
     overflows = np.isinf(history.floats[loss.worst]) and np.isfinite(terms).all() and terms.all()
-    how = "overflows" if overflows else "is done in" if operation.endswith("mma") else "is rounded to"
+    how = f"{'overflows' if overflows else 'is done in' if 'mma' in operation else 'is rounded to'} {form}"
     spelled = narrator.spelled(loss.worst).removeprefix("converting ")
-    return f"Most is lost on {line}, where {spelled} {how} {form}: {outcome}."
+    if source := again.magnified(loss.worst):
+        how = f"magnifies the error from {narrator.line(source)}"
+    return f"Most is lost on {line}, where {spelled} {how}: {outcome}."
 
 
 def judge_unwritten(survey: Survey, element: Comparison) -> Judgement:

@@ -117,3 +117,9 @@ def test_what_a_stray_value_decides_folds_into_it():
 )
 def test_an_index_that_wrapped_round(index, words):
     assert words in only_finding(launch(f"y[t] = x[{index}]; // here"), "out-of-bounds").message
+
+
+def test_a_member_of_a_struct_is_named():
+    body = "__shared__ Tiles tiles; tiles.b[t] = x[t]; y[t] = tiles.b[63 - t]; // here"
+    finding = only_finding(launch(body, "struct Tiles { float a[64], b[64]; };"), "race")
+    assert "tiles.b[" in finding.message

@@ -98,6 +98,7 @@ def test_one_that_was_given_and_only_passed_on(first, words):
 
 STORIES = {
     "a count of zero": ("y[0] = x[0] / (n - 1 + int(x[0]));", "gave 0 (0 + 0)"),
+    "an argument just past the edge": ("y[0] = asinf(x[0] + 1.0000001f);", "as asinf(1.0000001"),
     "a maximum on the bits": (
         "y[0] = __int_as_float(max(max(__float_as_int(-1 / x[0]), INT_MIN), INT_MIN + n));",
         "as -1/0",
@@ -110,6 +111,6 @@ STORIES = {
 
 
 @pytest.mark.parametrize(("body", "words"), STORIES.values(), ids=STORIES)
-def test_a_story_goes_through_conversions(body, words):
+def test_a_story_gives_the_true_cause(body, words):
     run = run_body(body, np.float32([0]), 1, lambda x: x, before="#include <climits>\n")
     assert words in only_finding(run).message

@@ -253,3 +253,17 @@ def test_a_loss_in_the_last_digits_is_spelled_out():
 def test_a_failed_assertion_is_quoted():
     run = run_body("assert(n > 1); y[0] = x[0];", normal(1), 1, lambda x: x)
     assert "`n > 1`" in story(kb.explain(run, 0))
+
+
+def test_a_function_that_magnifies_an_error_is_not_said_to_make_it():
+    body = "float angle = x[0] / 3;  // divide\ny[0] = cosf(angle);"
+    run = run_body(body, np.float32([1e6]), 1, lambda x: np.cos(x / 3), rtol=1e-4, atol=0)
+    assert f"magnifies the error from line {line_of(run, 'divide')}" in story(kb.explain(run, 0))
+
+
+def test_numbers_that_differ_never_read_alike():
+    x, y = np.arange(1.0, 5) * 4 / 3, kb.out(4, np.float64)
+    run = run_body("y[i] = x[i] * 1.000000001;", x, y, lambda x: x, types=("double", "double"), block=4)
+    assert "a constant factor, 1 + 1e-09" in run.findings[0].message
+    assert "is 4.000000004, expected 4.0:" in str(kb.explain(run, 2))
+    assert "give 4.000000004, not 4.0," in story(kb.explain(run, 2))

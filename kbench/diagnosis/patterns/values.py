@@ -80,7 +80,9 @@ def _rearranged(sample: _Wrong) -> Iterator[str]:
 def _scaled(sample: _Wrong) -> Iterator[str]:
     factor = np.vdot(sample.want, sample.got) / np.vdot(sample.want, sample.want)
     if np.unique(sample.want).size > 1 and sample.agree(factor * sample.want, max(abs(factor), 1)).all():
-        yield f"They are the reference times a constant factor, {factor:.6g}."
+        near_one = f"1 {'-' if factor.real < 1 else '+'} {abs(factor - 1):.2g}"
+        spelled = near_one if f"{factor:.6g}" == "1" else f"{factor:.6g}"
+        yield f"They are the reference times a constant factor, {spelled}."
 
 
 def _offset(sample: _Wrong) -> Iterator[str]:

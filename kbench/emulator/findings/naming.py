@@ -14,6 +14,7 @@ from kbench.emulator.lowering.layout import DYNAMIC_SHARED
 from kbench.emulator.lowering.program import Program
 from kbench.emulator.machine.code import Kind, Space
 from kbench.loaders.naming import plain_name
+from kbench.loaders.parsing.symbols import Type
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +54,24 @@ def spot(loaded: LoadedLaunch, area: Area, offset: int) -> Spot:
         return Spot(name, name + _brackets(_index(offset, strides)), bounds, kind.element.size)
     whole = kind is not None and offset == 0 and area.size > 0
     return Spot(name, name if whole else f"byte {offset:,} of {name}", bounds, 0)
+
+
+def member_at(kind: Type, offset: int, size: int) -> tuple[str, Type]:
+    """The innermost element or member that holds some bytes, and the way to it."""
+    if kind.kind == "array" and kind.element and kind.element.size:
+        position, offset = divmod(offset, kind.element.size)
+        path = ""
+        for extent in reversed(kind.shape[1:]):
+            position, last = divmod(position, max(extent, 1))
+            path = f"[{last}]{path}"
+        rest, kind = member_at(kind.element, offset, size)
+        return f"[{position}]{path}{rest}", kind
+    is_one_number = kind.name.rpartition(" ")[2].startswith("__") and kind.size <= 2  # Such as `__half`.
+    for name, start, member in () if is_one_number else kind.members:
+        if start <= offset and offset + size <= start + member.size:
+            rest, kind = member_at(member, offset - start, size)
+            return f".{name}{rest}", kind
+    return "", kind
 
 
 def _brackets(index: tuple[int, ...]) -> str:

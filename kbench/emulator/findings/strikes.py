@@ -9,7 +9,7 @@ import numpy as np
 from kbench.core.findings import Origin
 from kbench.core.job import View
 from kbench.emulator.findings.flow import Pair
-from kbench.emulator.findings.naming import Spot, spot
+from kbench.emulator.findings.naming import Spot, member_at, spot
 from kbench.emulator.host.emulation import Emulation
 from kbench.emulator.host.launch import Area, LoadedLaunch
 from kbench.emulator.host.outputs import Undefined, blocks_of, last_stamps
@@ -63,7 +63,11 @@ class Strike:
     @property
     def spot(self) -> Spot:
         assert self.area is not None
-        return spot(self.loaded, self.area, self.offset)
+        found, kind = spot(self.loaded, self.area, self.offset), self.area.extent and self.area.extent.type
+        if kind and kind.kind == "struct" and 0 <= self.offset < self.area.size:
+            path, member = member_at(kind, self.offset, 1)
+            return replace(found, element=found.array + path, item_size=member.size) if path else found
+        return found
 
 
 def read_strikes(emulation: Emulation, undefined: list[Undefined]) -> list[Strike]:

@@ -159,6 +159,16 @@ class Recomputation:
         worst = max(lines.values(), key=lambda positions: gains[positions].sum())
         return Loss(path[worst[0]], len(worst), errors[worst[-1] + 1], path[worst[gains[worst].argmax()]])
 
+    def magnified(self, node: int) -> int:
+        """The operand's maker, if most of a node's error came in with it, not from its own rounding."""
+        h = self._history
+        rule = h.place(node).operation.rule
+        if rule is None or h.formats.item(node) < FIRST_FLOAT or h.roles.item(node) not in CALCULATED:
+            return 0
+        with np.errstate(all="ignore"):
+            own = relative_error(h.floats[node], rule(*map(self._as_recorded, h.span(node))))
+            return self._most_wrong_operand(node) if 2 * own < self.error(node) else 0
+
     def _most_wrong_operand(self, node: int) -> int:
         h = self._history
         rule, span = h.place(node).operation.rule, h.span(node)

@@ -15,6 +15,7 @@ from kbench.emulator.watching.numbers import (
     FIRST_FLOAT,
     FLOATS,
     Format,
+    Number,
     brief,
     region_in_words,
     touched_elements,
@@ -94,7 +95,7 @@ class Narrator:
 
     def spelled(self, node: int) -> str:
         h = self._history
-        operation, values = h.place(node).operation, [brief(h.operand_value(i)) for i in h.span(node)]
+        operation, values = h.place(node).operation, [_operand(h.operand_value(i)) for i in h.span(node)]
         if operation.name in ("add", "sub", "mul", "div", "fma", "mad"):
             values[1:] = [f"({value})" if value.startswith("-") else value for value in values[1:]]
         return operation.spelled(values)
@@ -255,6 +256,11 @@ class Narrator:
             touched[offsets] = 1
             if len(flat := touched_elements(view, touched)):
                 yield region_in_words(view.name, view.shape, flat)
+
+
+def _operand(value: Number) -> str:
+    """Several functions have their edge at 1, so a number just beside it must not read as 1."""
+    return str(value) if brief(value) in ("1", "-1") and abs(value) != 1 else brief(value)
 
 
 def _capital(subject: str) -> str:

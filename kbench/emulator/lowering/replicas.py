@@ -8,7 +8,7 @@ it cannot race with that store.
 from kbench.emulator.isa.semantics import WARP_SIZE
 from kbench.emulator.lowering.fates import Slicer
 from kbench.emulator.lowering.steps import Reg, Routine, Step, literal_in
-from kbench.emulator.machine.code import Flag, Kind
+from kbench.emulator.machine.code import Flag, Kind, Mode
 
 _THREAD_BITS = 1023
 _WITHOUT_EFFECT = (Kind.COMPUTE, Kind.LOAD, Kind.JOIN, Kind.BRANCH)
@@ -64,7 +64,7 @@ def _replica_bits(slicer: Slicer, load: int, idle: dict[int, int]) -> int:
     while pending and bits:
         step = slicer.steps[index := pending.pop()]
         if step.kind in (Kind.SHUFFLE, Kind.REDUCE):
-            bits &= -WARP_SIZE  # A lane may hand its value to one that does store.
+            bits &= ~_lane_bits_mixed(step)
         elif step.kind not in _WITHOUT_EFFECT:
             bits &= idle.get(index, 0)
         fresh = {reader for result in step.results for reader in slicer.readers.get(result, ())}
@@ -74,3 +74,9 @@ def _replica_bits(slicer: Slicer, load: int, idle: dict[int, int]) -> int:
         pending += fresh - seen
         seen |= fresh
     return bits
+
+
+def _lane_bits_mixed(step: Step) -> int:
+    """Lanes that differ only in these bits may hand each other their values."""
+    distance = literal_in(step.sources[1]) if step.mode == Mode.BFLY else None
+    return WARP_SIZE - 1 if distance is None else distance

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from kbench.emulator.findings.naming import spot
+from kbench.emulator.findings.naming import member_at, spot
 from kbench.emulator.host.launch import LoadedLaunch
 from kbench.emulator.host.sites import routine_at
 from kbench.emulator.lowering.steps import Routine
@@ -17,7 +17,6 @@ from kbench.emulator.watching.numbers import (
     Format,
     Number,
     decoded,
-    member_at,
     named_number,
     scalar_of_area,
     scalar_of_type,

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from kbench.core.job import View
 from kbench.core.summary import element
-from kbench.emulator.findings.naming import spot
+from kbench.emulator.findings.naming import member_at, spot
 from kbench.emulator.host.launch import Area, LoadedLaunch
 from kbench.loaders.parsing.symbols import Type
 
@@ -115,24 +115,6 @@ def _field_at(dtype: np.dtype[Any], offset: int, size: int) -> tuple[str, np.dty
             index = tuple(map(int, np.unravel_index(position, member.shape)))
             return f".{element(name, index)}{rest}", innermost
     return "", dtype
-
-
-def member_at(kind: Type, offset: int, size: int) -> tuple[str, Type]:
-    """The innermost element or member that holds some bytes, and the way to it."""
-    if kind.kind == "array" and kind.element and kind.element.size:
-        position, offset = divmod(offset, kind.element.size)
-        path = ""
-        for extent in reversed(kind.shape[1:]):
-            position, last = divmod(position, max(extent, 1))
-            path = f"[{last}]{path}"
-        rest, kind = member_at(kind.element, offset, size)
-        return f"[{position}]{path}{rest}", kind
-    is_one_number = kind.name.rpartition(" ")[2] in _WRAPPED and kind.size <= 2
-    for name, start, member in () if is_one_number else kind.members:
-        if start <= offset and offset + size <= start + member.size:
-            rest, kind = member_at(member, offset - start, size)
-            return f".{name}{rest}", kind
-    return "", kind
 
 
 def decoded(bits: int, size: int, form: int) -> Number:

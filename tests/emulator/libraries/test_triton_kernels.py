@@ -108,11 +108,12 @@ def test_scan_argmax_and_atomics(rng, backend):
 def log_in_place(x, SHIFT: tl.constexpr):
     offsets = tl.arange(0, 16)
     values = tl.load(x + offsets)
-    tl.store(x + SHIFT + offsets, tl.log(values / tl.sum(values, 0)) + tl.load(x + 32))
+    tl.store(x + SHIFT + offsets, tl.log(values) + tl.load(x + 32))
+    tl.store(x + 33, tl.sum(values, 0))
 
 
 def test_threads_that_only_hold_copies_of_a_small_tensor_do_not_race():
-    x = np.arange(1, 34, dtype=np.float32)
+    x = np.arange(1, 35, dtype=np.float32)
     run = kb.run(kb.from_triton(log_in_place, defines={"SHIFT": 0}), kb.inout(x), grid=1)
     run.assert_ok()
     (finding,) = kb.rerun(run, attrs={"SHIFT": 17}).findings
