@@ -159,8 +159,8 @@ def _agrees(element: Comparison, exact: Any) -> bool:
 def _loss_in_words(history: History, again: Recomputation, loss: Loss) -> str:
     narrator, operation = Narrator(history), history.place(loss.worst).operation.name
     line, error = narrator.line(loss.node), again.error(loss.node)
-    is_tf32 = ".tf32" in history.sites.step(history.nodes["site"].item(loss.worst)).name
-    form = "TF32" if is_tf32 else FLOATS.get(Format(history.formats[loss.worst]), "an integer")
+    opcode = history.sites.step(history.nodes["site"].item(loss.worst)).name
+    form = "TF32" if ".tf32" in opcode else FLOATS.get(Format(history.formats[loss.worst]), "an integer")
     name, value = history.name_given(loss.node), history.described(loss.node)[1]
     got, exact = told_apart(value, again.value(loss.node) or 0, brief)
     outcome = f"{f'`{name}`' if name else 'the result'} is {got} instead of {exact}"
@@ -171,7 +171,8 @@ def _loss_in_words(history: History, again: Recomputation, loss: Loss) -> str:
     if loss.operations >= 8:
         return f"Most is lost on {line}, over {loss.operations:,} operations in {form}: {outcome}."
     overflows = np.isinf(history.floats[loss.worst]) and np.isfinite(terms).all() and terms.all()
-    how = f"{'overflows' if overflows else 'is done in' if 'mma' in operation else 'is rounded to'} {form}"
+    is_inexact = "mma" in operation or ".approx" in opcode
+    how = f"{'overflows' if overflows else 'is approximated in' if is_inexact else 'is rounded to'} {form}"
     spelled = narrator.spelled(loss.worst).removeprefix("converting ")
     if source := again.magnified(loss.worst):
         how = f"magnifies the error from {narrator.line(source)}"

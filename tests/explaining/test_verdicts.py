@@ -234,9 +234,17 @@ def test_a_gpu_run_is_replayed():
     assert kb.explain(run_softmax(normal(2, 500), backend="cuda"), (1, 2)).verdict == "correct"
 
 
-def test_a_fast_power_of_a_negative_number_is_wrong_in_any_precision():
-    run = run_body("y[0] = __powf(x[0], 3);", np.float32([-2]), 1, lambda x: x**3)
-    assert kb.explain(run, 0).verdict == "logic"
+@pytest.mark.parametrize(
+    ("power", "options", "verdict"),
+    [("__powf", [], "logic"), ("powf", ["--use_fast_math"], "logic"), ("powf", [], "rounding")],
+)
+def test_a_fast_power_of_a_negative_number_is_wrong_in_any_precision(power, options, verdict):
+    source = f"__global__ void k(const float* x, float* y) {{ *y = {power}(x[0], x[1]) / x[2]; }}"
+    x, y = np.float32([-1e13, 3, 1e13]), kb.out(1, np.float32)
+    run = kb.run(
+        kb.from_cuda(source, options=options), x, y, grid=1, block=1, reference=lambda x: x[:1] ** 3 / x[2]
+    )
+    assert kb.explain(run, 0).verdict == verdict
 
 
 def test_an_overflow_that_inlined_code_tests_by_its_bits_is_not_called_logic():

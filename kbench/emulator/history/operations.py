@@ -59,7 +59,6 @@ _FUNCTIONS: dict[str, Rule] = {
     "lgamma": _guarded(math.lgamma, math.inf),
     "tgamma": _guarded(math.gamma, math.inf),
     "pow": np.power,
-    "__powf": lambda x, y: np.exp2(y * np.log2(x)),  # A NaN for a negative base, in any precision.
     "atan2": np.atan2,
     "hypot": np.hypot,
     "rhypot": lambda x, y: 1 / np.hypot(x, y),
@@ -128,11 +127,25 @@ _SPELLINGS = {
 }
 
 
+def _fast_power(x: Any, y: Any) -> Any:
+    """A NaN for a negative base, in any precision."""
+    return np.exp2(y * np.log2(x))
+
+
+def _is_fast(power: Routine) -> bool:
+    """`__powf`, or what `--use_fast_math` makes of `powf`: it has no case for a negative base."""
+    return not any(
+        step.name.startswith("setp") or (step.callee and not _is_fast(step.callee)) for step in power.steps
+    )
+
+
 def library_function(routine: Routine) -> Operation | None:
     """If it is one of CUDA's mathematical functions, under its C name."""
     name = routine.function.name
     stem = name.removeprefix("__nv_").removeprefix("__")
-    rule = _FUNCTIONS.get(name) or _FUNCTIONS.get(stem) or _FUNCTIONS.get(stem.removesuffix("f"))
+    rule = _FUNCTIONS.get(stem) or _FUNCTIONS.get(stem.removesuffix("f"))
+    if stem == "powf" and _is_fast(routine):
+        rule = _fast_power
     homes = (*routine.parameters, *routine.returns)
     is_plain = len(routine.returns) == 1 and all(isinstance(home, Reg) for home in homes)
     return Operation(name, rule) if rule and routine.is_library and is_plain else None

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,14 @@ from kbench.emulator.lowering.lifetimes import LoopLocal, loop_locals
 from kbench.emulator.lowering.steps import InMemory, Label, Reg, Routine, Step
 from kbench.emulator.lowering.subscripts import overrun_array
 from kbench.emulator.lowering.uniforms import SPECIAL_REGISTERS, Uniforms
-from kbench.emulator.machine.code import Flag, Kind, shortened
+from kbench.emulator.machine.code import (
+    REGIONS_PER_SPACE,
+    SHARED_REGIONS,
+    WINDOW_SHIFT,
+    Flag,
+    Kind,
+    shortened,
+)
 from kbench.emulator.native.values import PRED, U32, U64, Scalar
 from kbench.loaders.parsing.symbols import FunctionNames, Name
 from kbench.loaders.parsing.syntax import (
@@ -107,6 +115,12 @@ class Scope:
                 self._declare_parameter(variable, address_taken)
             elif variable.space == "local":
                 self._declare_local(variable)
+
+    @cached_property
+    def has_short_locals(self) -> bool:
+        """Whether pointers to local memory have 32 bits, as Triton's do."""
+        stacks = (function.registers.get("%SPL", "") for function in self.module.functions.values())
+        return any(declared.endswith("32") for declared in stacks)
 
     def _declare_parameter(self, variable: Variable, address_taken: set[str]) -> Reg | InMemory:
         home: Reg | InMemory
@@ -241,9 +255,11 @@ class Scope:
 
     def _symbol_value(self, symbol: Symbol, wide: bool) -> Reg:
         address, is_shared = self._symbol_address(symbol.name, symbol.offset)
-        if not (wide or is_shared):
+        fits = (address >> WINDOW_SHIFT) % REGIONS_PER_SPACE < SHARED_REGIONS
+        is_short = is_shared or (symbol.name in self._frames and self.has_short_locals and fits)
+        if not (wide or is_short):
             raise CannotLowerError(f"a 32-bit address of {symbol.name}")
-        return self.constant(shortened(address) if is_shared else address, wide)
+        return self.constant(shortened(address) if is_short else address, wide)
 
     def _symbol_address(self, name: str, offset: int) -> tuple[int, bool]:
         """Its generic address, and whether it is in shared memory."""

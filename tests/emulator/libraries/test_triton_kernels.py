@@ -152,3 +152,18 @@ def small_product(a, x, y):
 def test_copies_of_a_sum_that_differ_in_the_last_bit_do_not_race(rng):
     (a, _), (x, _) = normal(rng, 8, 8), normal(rng, 8)
     kb.run(kb.from_triton(small_product), a, x, like(x), grid=1, reference=np.matmul).assert_ok()
+
+
+@triton.jit
+def sines(x, y):
+    offsets = tl.arange(0, 32)
+    tl.device_print("program", tl.program_id(0) + 7)
+    tl.store(y + offsets, tl.sin(tl.load(x + offsets)))
+
+
+def test_local_memory_behind_pointers_of_32_bits():
+    # Both `printf` and the sine of a large number need a stack frame.
+    x = np.geomspace(1, 1e20, 32, dtype=np.float32)
+    run = kb.run(kb.from_triton(sines), x, like(x), grid=1, reference=np.sin, rtol=1e-6, atol=1e-6)
+    run.assert_ok()
+    assert "pid (0, 0, 0) idx () program: 7" in run.printed
