@@ -166,7 +166,7 @@ def endless(x):
         (lambda: kb.build(softmax, [1.0, 2.0]), "'x' is a list"),
         (lambda: kb.build(softmax, X.astype(complex)), "holds complex128"),
         (lambda: kb.build(lambda x: None, X), "returned None"),
-        (lambda: kb.build(lambda x: x.sum(where=True), X), "np.sum.*where"),
+        (lambda: kb.build(lambda x: x.sum(initial=1), X), "np.sum.*initial"),
         (lambda: kb.build(lambda x: x.cumsum(), X), "cumsum"),
         (lambda: kb.build(endless, X), "more than 5000 operations"),
         (lambda: kb.build(softmax, X, passes=[]), "lacks choose_precision"),

@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 
 import kbench as kb
 from kbench.compiler.tracing.elementwise import UFUNCS
@@ -193,6 +194,96 @@ def histogram(x, picks):
 )
 def test_shapes_views_and_gathers(function, inputs):
     like_numpy(function, *inputs)
+
+
+def products(x, c):
+    return (
+        np.tensordot(c, c, ((0, 2), (0, 2))),
+        np.tensordot(x, x.T, 1),
+        np.inner(x, x),
+        np.vecdot(x, x[0]),
+        np.dot(x[:2, :4], c),
+        np.cross(x[:, :3], x[0, 3:6]),
+        np.subtract.outer(x[0], x[:, 0]),
+        np.einsum("iji->ij", c[..., :3]),
+    )
+
+
+def rearranged(x, c):
+    return (
+        np.hstack([x[0], 1]),
+        np.vstack([x, x[0]]),
+        np.column_stack([x, x[:, 0]]),
+        *np.array_split(x, 4, 1),
+        np.tile(x, (2, 1, 3)),
+        x.repeat(2, 0),
+        np.diag(x[0], -2),
+        c.diagonal(1, 2, 0),
+        np.pad(x, 13, "reflect"),
+        np.pad(x, (14, 1), "symmetric"),
+        sliding_window_view(c, (2, 3), (0, -1)),
+        x.reshape(-1, order="C"),
+        x[:, TABLE > 2],
+    )
+
+
+def masked(x, c):
+    holes = x * TABLE
+    return (
+        np.nansum(holes[:, 2:], 1),
+        np.nanmean(holes, 0),
+        np.nanmax(holes, 0),
+        np.nan_to_num(holes),
+        np.average(x, 1, x[0] ** 2),
+        np.select([x > 1, x < 0], [x, 1], 0.5),
+        np.sqrt(x, out=np.ones_like(x), where=x > 0),
+        np.clip(c, 0, 1, out=c),
+        x.sum(1, where=x > 0),
+        np.linalg.norm(x, np.inf, 1),
+        np.mean((x * 9).astype("int32"), dtype="int32"),
+    )
+
+
+@pytest.mark.filterwarnings("ignore:Mean of empty slice", "ignore:All-NaN slice")
+@pytest.mark.parametrize("function", [products, rearranged, masked])
+def test_shorthands(function):
+    like_numpy(function, X, CUBE)
+
+
+def test_assignment_through_index_arrays():
+    def assign(x, labels):
+        y = x.copy()
+        y[np.arange(len(x)), labels] -= 1
+        y[:, [7, 2]] = x[:, :2]
+        y[labels[:2], 9] = 5
+        return y
+
+    def ambiguous(x, labels):
+        x[labels] = x
+        return x
+
+    labels = np.array([3, 3, -1, 0, 2, 5])
+    like_numpy(assign, X, labels)
+    with pytest.raises(kb.UnsupportedError, match="one element twice"):
+        kb.build(ambiguous, X, labels)
+
+
+def test_isinstance_sees_what_numpy_would_pass():
+    def inspecting(x, n, scale):
+        assert isinstance(x, np.ndarray) and isinstance(n, int) and isinstance(scale, np.float32 | np.float64)
+        return x * n if np.isscalar(n) and not np.isscalar(x) else x
+
+    like_numpy(inspecting, X, 3, np.float32(2))
+
+
+def test_the_reference_keeps_the_limits_of_the_kernels_type():
+    def epsilon(x):
+        return np.finfo(x.dtype).eps
+
+    def limited(x):
+        return x / np.sqrt(x * x + epsilon(x)), np.where(x > 0, x, np.finfo(x.dtype).min)
+
+    like_numpy(limited, normal(50, dtype="float16") / 20)
 
 
 @pytest.mark.parametrize("diagonal", [-3, 0, 1, 200])

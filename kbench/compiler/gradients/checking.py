@@ -1,7 +1,7 @@
 """Holds a kernel's gradient to finite differences: element by element, or along directions if it is large."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import astuple
 from typing import Any
 
@@ -29,8 +29,19 @@ LEAST_ROUNDOFF = 2.0**-28
 class Differences(Estimate):
     """The gradient for one input. Nothing is computed until it is compared, or turned into an array."""
 
-    def __init__(self, surface: Surface, position: int, limit: int, roundoff: float) -> None:
-        """`roundoff` is the least that the function itself asks for."""
+    def __init__(
+        self,
+        surface: Surface,
+        position: int,
+        limit: int,
+        roundoff: float,
+        rounding_errors: Callable[[float], Floats] | None,
+    ) -> None:
+        """`roundoff` is the least that the function itself asks for.
+
+        For a unit roundoff, `rounding_errors` gives the typical error of the kernel's formula.
+        """
+        self._rounding_errors = rounding_errors
         self._roundoff = max(roundoff, LEAST_ROUNDOFF)
         self._surface, self._position, self._limit = surface, position, limit
         self.shape, self.basis = np.shape(surface.inputs[position]), surface.height
@@ -61,7 +72,7 @@ class Differences(Estimate):
     def settle(self, name: str, output: NDArray[Any], roundoff: float, progress: Progress) -> Settled:
         got, size = output.astype(np.float64).ravel(), output.size
         expected, allowance = got.copy(), np.full(size, np.inf)
-        roundoff = max(roundoff, self._roundoff)
+        is_rounded, roundoff = roundoff > 0, max(roundoff, self._roundoff)
         with np.errstate(all="ignore"):
             if not self._surface.is_defined:
                 notes = [f"the values of {name}, since the function or a gradient given to it is NaN here."]
@@ -71,6 +82,13 @@ class Differences(Estimate):
             else:
                 notes = self._along_directions(name, output, expected, allowance, roundoff, progress)
             self._allow_for_conditioning(got, expected, allowance, roundoff, progress)
+            failing = _failing(self._slopes, got, expected, allowance)
+            if failing and is_rounded and self._rounding_errors:
+                allowance[failing] += DEVIATIONS * self._rounding_errors(roundoff)[failing]
+            self._allow_for_noise(got, expected, allowance, progress)
+            if excused := len(failing) - len(_failing(failing, got, expected, allowance)):
+                reason = "except roughly, as terms that cancel lose their digits to rounding"
+                notes.append(f"{counted(excused, 'element')} of {name}, {reason}.")
         return Settled(expected.reshape(self.shape), allowance.reshape(self.shape), tuple(notes))
 
     def _measure(self, indices: Iterable[int], progress: Progress) -> None:
@@ -79,18 +97,21 @@ class Differences(Estimate):
                 progress(1.0)
                 self._slopes[int(index)] = self._slope(self._surface, index)
 
-    def _slope(self, surface: Surface, index: int) -> Slope:
+    def _slope(self, surface: Surface, index: int, noise: float = 0.0) -> Slope:
+        return surface.slope(self._position, index, 1.0, self._steps_at(index), noise)
+
+    def _steps_at(self, index: int) -> list[float]:
         scale, size = self._scales[index], self._sizes[index]
         steps = [step * scale for step in self._steps]
         steps += [STEP * 2.0 ** round(math.log2(size))] if 0 < size < scale / 256 else []
-        return surface.slope(self._position, index, 1.0, steps)
+        return steps
 
     def _allow_for_conditioning(
         self, got: Floats, expected: Floats, allowance: Floats, roundoff: float, progress: Progress
     ) -> None:
         """Where an element fails, see how far it moves if all inputs are off by a rounding error."""
         excess = np.abs(got - expected) - allowance
-        failing = [index for index in self._slopes if 0 < excess[index] < math.inf]
+        failing = _failing(self._slopes, got, expected, allowance)
         try:
             surfaces = [self._surface.jittered(seed) for seed in range(JITTERS if failing else 0)]
         except OUTSIDE_DOMAIN:
@@ -107,6 +128,19 @@ class Differences(Estimate):
                 allowance[index] += added[-1]
             else:
                 allowance[index] += np.median(added)
+
+    def _allow_for_noise(self, got: Floats, expected: Floats, allowance: Floats, progress: Progress) -> None:
+        """Where an element fails, measure the function's own rounding, and then the slope again."""
+        confirmed = 0
+        for index in _failing(self._slopes, got, expected, allowance):
+            progress(1.0)
+            noise = self._surface.noise(self._position, index, self._steps_at(index))
+            slope = self._slope(self._surface, index, noise)
+            allowed = allowance[index] - self._slopes[index].doubt + slope.doubt
+            if abs(got[index] - slope.value) <= allowed < math.inf:
+                expected[index], allowance[index] = slope.value, allowed
+            elif (confirmed := confirmed + 1) == ENOUGH_FAILURES:
+                return
 
     def _fill(self, name: str, expected: Floats, allowance: Floats, roundoff: float) -> list[str]:
         """Put in the elements that were measured. `expected` starts as the kernel's output."""
@@ -195,6 +229,12 @@ class Differences(Estimate):
             f"{outcome}. Pass limit={size} to check each.",
             *notes,
         ]
+
+
+def _failing(indices: Iterable[int], got: Floats, expected: Floats, allowance: Floats) -> list[int]:
+    """Those of these elements that are off by too much, but by a finite amount."""
+    excess = np.abs(got - expected) - allowance
+    return [index for index in indices if 0 < excess[index] < math.inf]
 
 
 def _rms(values: Floats) -> float:

@@ -9,9 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from kbench.compiler.dtypes import FLOAT64, DType
 from kbench.compiler.front_end import definition, function_name
+from kbench.compiler.gradients.cancellation import rounding_errors
 from kbench.compiler.gradients.checking import Differences
 from kbench.compiler.gradients.slopes import Surface
+from kbench.compiler.graph.nodes import Graph
 from kbench.compiler.loops.decorator import LoopFunction
 from kbench.compiler.loops.plain import Widener
 from kbench.core.comparison import Floats, float_info, is_floating
@@ -79,13 +82,18 @@ class FiniteDifferences:
     limit: int | None
     inputs: int | None = None
     """How many of the arguments are the function's own, where that is known."""
+    original: DType = FLOAT64
+    """The floating type of the kernel's arguments."""
+    built: Graph | None = None
+    """The gradient that the kernel was built from. It tells only how much rounding to expect."""
 
     def __call__(self, *arguments: Any) -> Differences | tuple[Differences, ...]:
         bound = partial(self.function)
         plain = (
             bound.func.reference or bound.func.loops if isinstance(bound.func, LoopFunction) else bound.func
         )
-        widener = Widener(casts_too=True)
+        sources = bound.func.sources if isinstance(bound.func, LoopFunction) else {}
+        widener = Widener(self.original, sources, casts_too=True)
         forward = widener.value(partial(plain, *bound.args, **bound.keywords))
         values = list(map(_widened, arguments))
         for count in input_counts(self.function, len(values)) if self.inputs is None else [self.inputs]:
@@ -105,10 +113,16 @@ class FiniteDifferences:
         )
         # A type that the function asks for rounds a few values, rather than each step.
         roundoff = max((float(float_info(each).eps) / 16 for each in widener.avoided), default=0.0)
+        floating = [at for at, value in enumerate(inputs) if is_floating(np.asarray(value).dtype)]
         results = tuple(
-            Differences(surface, position, limit, roundoff)
-            for position, value in enumerate(inputs)
-            if is_floating(np.asarray(value).dtype)
+            Differences(
+                surface,
+                at,
+                limit,
+                roundoff,
+                partial(rounding_errors, self.built, values, output) if self.built else None,
+            )
+            for output, at in enumerate(floating)
         )
         return results[0] if len(results) == 1 else results
 

@@ -25,6 +25,7 @@ from kbench.compiler.graph.text import graph_listing
 from kbench.compiler.loops.atomics import drop_needless_atomics
 from kbench.compiler.loops.decorator import program_stage
 from kbench.compiler.names import Names
+from kbench.compiler.rebinding import float_type
 from kbench.compiler.tracing.trace import enter
 from kbench.core.errors import Error, UnsupportedError
 from kbench.core.kernel import Stage
@@ -83,7 +84,9 @@ class Gradient:
                 backward,
                 program_stage("drop_needless_atomics", lambda: drop_needless_atomics(backward.ir)),
             ]
-        return Entry(tuple(stages), FiniteDifferences(function, self._limit, count))
+        built = stages[-1].ir if isinstance(ir, Graph) else None
+        reference = FiniteDifferences(function, self._limit, count, float_type(arguments[:count]), built)
+        return Entry(tuple(stages), reference)
 
 
 def _enter_forward(

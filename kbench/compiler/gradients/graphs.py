@@ -83,9 +83,30 @@ def _shares(node: Node, g: Node, varied: set[Node], is_partly_unused: bool) -> I
                 for var, each in nodes.items()
             )
             share = rule(gradient, *values)
+            if node.op == "sqrt" and _is_sum_of_squares(operand):
+                # A length has a kink at 0, as `abs` and `hypot` do, and not an infinite slope.
+                share = where(call("equal", values[0], 0), Const(0, share.dtype), share)
             if is_partly_unused and node.op not in SELECTIONS and variables(share) - {gradient}:
                 share = where(call("equal", gradient, 0), Const(0, share.dtype), share)  # As 0 * inf is NaN.
             yield operand, broadcast(_as_node(share, nodes), node.shape)
+
+
+def _is_sum_of_squares(node: Node) -> bool:
+    pending, seen = [node], set()
+    while pending:
+        term = pending.pop().viewed()
+        if term in seen:
+            continue
+        seen.add(term)
+        varying = [arg for arg in term.args if arg.op != "constant"]
+        if term.op in ("sum", "add", "cast") or (term.op == "divide" and varying == [term.args[0]]):
+            pending += varying
+        elif not (
+            (term.op == "multiply" and term.args[0] is term.args[1])
+            or (term.op == "power" and term.args[1].op == "constant" and term.args[1].detail == 2)
+        ):
+            return False
+    return True
 
 
 def _as_node(expr: Expr, nodes: dict[Var, Node]) -> Node:

@@ -14,6 +14,10 @@ STEP = 2.0**-20
 STEPS = (STEP, 2.0**-26, 2.0**-13)
 GOOD_ENOUGH = 2.0**-15
 JITTER = 2.0**-20
+MOST_NOISE = 2.0**-36
+"""Relative to an output, or to 1. What is rougher than this is taken for the shape of the function."""
+_UNEVEN = np.log([1.2, 1.5, 1.9, 2.3, 3.1, 4.1, 5.3, 7.0])
+"""In steps. At round distances, the rounding errors could lie on a line."""
 OUTSIDE_DOMAIN = (ArithmeticError, LookupError, ValueError)
 """What the function may raise after a step, although it ran well before."""
 
@@ -57,23 +61,45 @@ class Surface:
         ]
         return Surface(self._function, inputs, self._all_weights)
 
-    def slope(self, position: int, index: Any, direction: Any, steps: Sequence[float]) -> Slope:
+    def slope(
+        self, position: int, index: Any, direction: Any, steps: Sequence[float], noise: float = 0.0
+    ) -> Slope:
         """As the elements at the flat `index` of one input move along `direction`.
 
         The first step mostly does. A smaller one clears a kink, and a larger one clears rounding.
+        `noise` is the rounding error of the function's value, where that has been measured.
         """
-        best = Slope()
+        best, rounding = Slope(), max(self._rounding, noise)
         for step in steps:
-            if best.doubt <= max(GOOD_ENOUGH * best.spread, 2 * self._rounding / step):
+            if best.doubt <= max(GOOD_ENOUGH * best.spread, 2 * rounding / step):
                 continue
-            found = self._measure(position, index, step, direction)
+            found = self._measure(position, index, step, direction, rounding)
             # A large step may pass over a narrow peak and see nothing.
             is_credible = step <= steps[0] or abs(found.value - best.value) <= found.doubt + best.doubt
             if found.doubt < best.doubt and is_credible:
                 best = found
         return best
 
-    def _measure(self, position: int, index: Any, step: float, direction: Any) -> Slope:
+    def noise(self, position: int, index: int, steps: Sequence[float]) -> float:
+        """The rounding error of the function's value, as one element moves.
+
+        It far exceeds the last bit where terms cancel, as in 1 - cos(x). A kink looks like noise too, but
+        only on one side.
+        """
+        return max(min(self._roughness(position, index, side * step) for side in (-1, 1)) for step in steps)
+
+    def _roughness(self, position: int, index: int, step: float) -> float:
+        """How far the outputs stray from cubic curves."""
+        try:
+            changes = np.stack([self._moved(position, index, n * step) - self.height for n in _UNEVEN])
+        except OUTSIDE_DOMAIN:
+            return 0.0
+        powers = np.vander(_UNEVEN, 4)
+        strays = np.abs(changes - powers @ np.linalg.pinv(powers) @ changes).max(axis=0)
+        is_noise = strays < MOST_NOISE * np.maximum(np.abs(self.height), 1)
+        return 4 * norm(strays[is_noise] * self._weights[is_noise])
+
+    def _measure(self, position: int, index: Any, step: float, direction: Any, rounding: float) -> Slope:
         try:
             behind, ahead, further = (self._moved(position, index, n * step * direction) for n in (-1, 1, 2))
         except OUTSIDE_DOMAIN:
@@ -86,7 +112,7 @@ class Surface:
         central, bend = (left + right) / 2, np.abs(right - left)
         # The third difference shows a jump or noise that the two sides happen to agree on.
         doubt = np.maximum(bend / 2, np.abs(beyond - 2 * right + left) - bend).sum()
-        doubt += self._rounding / step
+        doubt += rounding / step
         if not np.isfinite(doubt):
             return Slope()
         bending = np.nan_to_num(np.minimum(bend / step / np.abs(central), 1))

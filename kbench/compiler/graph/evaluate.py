@@ -1,7 +1,7 @@
 """What a graph means, said in NumPy."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,15 +10,20 @@ from kbench.compiler.dtypes import FLOAT64, FLOATS
 from kbench.compiler.graph.nodes import Graph, Node, window
 
 
-def evaluate(graph: Graph, arguments: Sequence[Any]) -> tuple[Any, ...]:
-    """The graph's outputs. Floats are computed in float64, and rounded only by casts and at the end."""
+def evaluate(
+    graph: Graph, arguments: Sequence[Any], change: Callable[[Node, Any], Any] = lambda _, value: value
+) -> tuple[Any, ...]:
+    """The graph's outputs. Floats are computed in float64, and rounded only by casts and at the end.
+
+    Each node's value goes through `change`.
+    """
     values: dict[Node, Any] = {}
     with np.errstate(all="ignore"):
         for node in graph.nodes:
             value = (
                 arguments[node.detail]
                 if node in graph.inputs
-                else _apply(node, [values[a] for a in node.args])
+                else change(node, _apply(node, [values[a] for a in node.args]))
             )
             precise = FLOAT64 if node.dtype in FLOATS else node.dtype
             values[node] = np.broadcast_to(np.asarray(value).astype(precise, copy=False), node.shape)

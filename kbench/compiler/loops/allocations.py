@@ -53,7 +53,7 @@ def allocation(
         raise refusal(call, "a kernel cannot allocate with these arguments", f"Write {usage}") from None
     if function is np.full and dtype is None:
         dtype = ast.Constant(np.asarray(_known(contents, scope, "type")).dtype.name)
-    is_zero = contents == 0 or (isinstance(contents, ast.Constant) and contents.value == 0)
+    is_zero = contents == 0 or (isinstance(contents, ast.Constant) and bool(contents.value == 0))
     array = _describe(call, scope, like, shape, dtype, is_zero)
     is_free = wanted in scope.taken and wanted not in scope.arrays and wanted not in scope.arguments
     name = wanted if is_free and wanted != "result" else scope.taken.fresh(wanted)

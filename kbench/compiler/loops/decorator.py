@@ -27,6 +27,7 @@ from kbench.compiler.loops.source import Source, source_listing, tree_listing
 from kbench.compiler.loops.syntax import check_syntax
 from kbench.compiler.loops.trees import assign, load, loads, names, stores
 from kbench.compiler.names import Names
+from kbench.compiler.rebinding import float_type, with_limits
 from kbench.core.errors import Error, UnsupportedError
 from kbench.core.kernel import Stage
 
@@ -63,9 +64,9 @@ class LoopFunction:
     def __init__(self, loops: FunctionType, reference: Callable[..., Any] | None) -> None:
         functools.update_wrapper(self, loops)
         self.loops, self.reference = loops, reference
-        self._sources: dict[FunctionType, Source] = {}
+        self.sources: dict[FunctionType, Source] = {}
         with contextlib.suppress(OSError):  # Plain Python needs no source, so only a build complains.
-            self._sources[loops] = Source.of(loops)
+            self.sources[loops] = Source.of(loops)
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         return self.loops(*args, **keywords)
@@ -74,12 +75,12 @@ class LoopFunction:
         return f"<kb.kernel {self.loops.__name__}{inspect.signature(self.loops)}>"
 
     def enter(self, arguments: Sequence[Argument], options: Options, /, *args: Any, **keywords: Any) -> Entry:
-        if not self._sources:
+        if not self.sources:
             raise UnsupportedError(
                 f"{definition(self.loops)}: Python kept no source for {self.loops.__name__}. "
                 "Define it in a file or a notebook cell."
             )
-        scope = Scope({each.name: each for each in arguments}, self._sources)
+        scope = Scope({each.name: each for each in arguments}, self.sources)
         tree = scope.read(self.loops)
         check_syntax(tree, is_kernel=True)
         bound = inspect.signature(self.loops, follow_wrapped=False).bind(*args, *arguments, **keywords)
@@ -88,7 +89,13 @@ class LoopFunction:
         steps = list(_steps(tree, body, scope, options))
         python = source_listing(scope.used).stage("python", 0.0, "python")
         function = functools.partial(self.reference or self.loops, *args, **keywords)
-        return Entry((python, *steps), function if self.reference else PlainPython(function))
+        original = float_type(arguments)
+        reference = (
+            with_limits(function, original)
+            if self.reference
+            else PlainPython(function, original, self.sources)
+        )
+        return Entry((python, *steps), reference)
 
     def _bind(self, tree: ast.FunctionDef, scope: Scope, given: dict[str, Any]) -> list[ast.stmt]:
         """Fill `scope`. A parameter that was bound beforehand starts as a constant."""

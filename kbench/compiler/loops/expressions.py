@@ -25,6 +25,7 @@ from kbench.compiler.loops.values import (
     position,
     select,
     special,
+    typed_integer,
 )
 from kbench.compiler.tracing.elementwise import MAX_TABLE, UFUNCS
 
@@ -52,12 +53,25 @@ OPERATORS: dict[type[ast.AST], np.ufunc] = {
     ast.NotEq: np.not_equal,
 }
 _SEE_DOCS = "docs/loop-kernels.md lists what it can"
-_MATH = """sqrt cbrt hypot exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan atan2 sinh cosh tanh
-    asinh acosh atanh pow fmod fabs copysign isnan isinf isfinite radians degrees"""
+_MATH = """sqrt cbrt exp exp2 expm1 log2 log10 log1p sin cos tan asin acos atan atan2 sinh cosh tanh
+    asinh acosh atanh pow fmod fabs copysign radians degrees"""
 
 
 def _on_floats(ufunc: np.ufunc, *values: Value) -> Value:
     return apply(ufunc, *map(as_float, values))
+
+
+def _classified(ufunc: np.ufunc, value: Value) -> Value:
+    return Value(_on_floats(ufunc, value).expr, True)
+
+
+def _log(value: Value, base: Value | None = None) -> Value:
+    logarithm = _on_floats(np.log, value)
+    return logarithm if base is None else apply(np.divide, logarithm, _on_floats(np.log, base))
+
+
+def _hypot(first: Value, second: Value, *others: Value) -> Value:
+    return reduce(partial(_on_floats, np.hypot), (second, *others), first)
 
 
 def _rounded(ufunc: np.ufunc, value: Value) -> Value:
@@ -73,6 +87,13 @@ _FUNCTIONS: dict[Any, Callable[..., Value]] = {
     **{getattr(math, name): partial(_rounded, getattr(np, name)) for name in ("floor", "ceil", "trunc")},
     **{getattr(math, name): partial(special, name) for name in ("erf", "erfc")},
     **{getattr(np, name): partial(apply, getattr(np, name)) for name in UFUNCS if hasattr(np, name)},
+    **{
+        getattr(math, name): partial(_classified, getattr(np, name))
+        for name in ("isnan", "isinf", "isfinite")
+    },
+    math.log: _log,
+    math.hypot: _hypot,
+    np.round: lambda value: apply(np.rint, value) if value.dtype.kind == "f" else value,
     round: partial(_rounded, np.rint),
     abs: partial(apply, np.absolute),
     pow: partial(apply, np.power),
@@ -100,6 +121,8 @@ class Expressions:
         match node:
             case ast.Constant(bool() | int() | float() as literal):
                 return number(literal)
+            case ast.Constant(np.integer() as typed):
+                return typed_integer(typed)
             case ast.Name(name) if name in self.buffers and not self.buffers[name].shape:
                 return element(Load(self.buffers[name], ()))
             case ast.Name(name) if name in self.buffers or isinstance(self.scope.resolve(node), np.ndarray):

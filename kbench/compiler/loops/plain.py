@@ -1,18 +1,20 @@
 """Runs a user's function as a reference: in float64 throughout, and without printing."""
 
-import contextlib
 import functools
 import inspect
 import traceback
-from collections.abc import Callable
-from dataclasses import dataclass
-from types import CellType, FunctionType, ModuleType
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
 
 from kbench.compiler.dtypes import FLOAT32, FLOAT64, FLOATS, HALVES, DType
 from kbench.compiler.front_end import definition, function_name
+from kbench.compiler.loops.endless import TURNS, guarded, turns
+from kbench.compiler.loops.source import Source
+from kbench.compiler.rebinding import Rebinder
 from kbench.compiler.tracing.recorder import is_library
 from kbench.core.errors import Error
 from kbench.core.findings import Origin
@@ -20,15 +22,7 @@ from kbench.core.python_files import file_name
 
 _ALLOCATORS = "empty zeros ones full empty_like zeros_like ones_like full_like".split()  # noqa: SIM905
 _NARROW = (*HALVES, FLOAT32)
-_LIBRARIES = ("numpy", "kbench", "scipy", "torch", "jax")
-
-
-def helper_function(value: Any) -> FunctionType | None:
-    """The user's own Python function behind `value`, if there is one. Another kernel counts."""
-    function = getattr(value, "loops", None) if type(value).__module__.startswith("kbench.") else value
-    if not isinstance(function, FunctionType) or str(function.__module__).split(".")[0] in _LIBRARIES:
-        return None
-    return function
+_NARROW_NAMES = (*map(str, _NARROW), "f2", "f4", "<f2", "<f4")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,76 +30,70 @@ class PlainPython:
     """A loop kernel's own reference."""
 
     function: Callable[..., Any]
+    original: DType
+    """The floating type of the kernel's arguments."""
+    sources: Mapping[FunctionType, Source] = field(compare=False, repr=False)
     narrowest: DType = FLOAT64
 
     def __call__(self, *args: Any) -> Any:
         # As plain arrays: simulated rounding error cannot follow scalars, and only slows them down.
         plain = [np.asarray(each) if isinstance(each, np.ndarray) else each for each in args]
         try:
-            return Widener(casts_too=False, narrowest=self.narrowest).value(self.function)(*plain)
+            widener = Widener(self.original, self.sources, casts_too=False, narrowest=self.narrowest)
+            return widener.value(self.function)(*plain)
         except Exception as error:
             frames = [each for each in traceback.walk_tb(error.__traceback__) if not is_library(each[0])]
             frame, line = frames[-1] if frames else (None, 0)
             place = Origin(file_name(frame.f_code.co_filename), line) if frame else definition(self.function)
             raise Error(
                 f"{place}: {function_name(self.function)} raised {type(error).__name__} as plain Python: "
-                f"{error}. That is its reference, so repair the line or pass reference=."
+                f"{error}. That is its reference, where floats are float64, so "
+                "repair the line or pass reference=."
             ) from error
 
 
-class Widener:
-    """Copies a function and its helpers, so that they see other values behind `print` and NumPy's names.
+class Widener(Rebinder):
+    """Its copies allocate wide arrays, and see another `print`.
 
     Redirecting the standard output instead would also silence other threads.
     """
 
-    def __init__(self, *, casts_too: bool, narrowest: DType = FLOAT64) -> None:
+    def __init__(
+        self,
+        original: DType,
+        sources: Mapping[FunctionType, Source],
+        *,
+        casts_too: bool,
+        narrowest: DType = FLOAT64,
+    ) -> None:
         """`casts_too` keeps the function from rounding on purpose, which would make it a staircase."""
-        self._casts_too, self._narrowest = casts_too, narrowest
-        self._copies: dict[FunctionType, FunctionType] = {}
+        super().__init__(original)
+        self._sources, self._casts_too, self._narrowest = sources, casts_too, narrowest
         self.avoided: set[DType] = set()
         """The narrow types that the function has asked for so far."""
 
     def value(self, value: Any) -> Any:
-        if value is np:
-            return _Numpy(self.value)
-        if isinstance(value, functools.partial):
-            keywords = {name: self.value(each) for name, each in value.keywords.items()}
-            return functools.partial(self.value(value.func), *map(self.value, value.args), **keywords)
-        if callable(value) and (helper := helper_function(value)):
-            return self._copies.get(helper) or self._copy(helper)
         if any(value is getattr(np, name) for name in _ALLOCATORS):
             return functools.partial(
                 _allocate, self._narrowest, getattr(np, value.__name__.replace("empty", "zeros"))
             )
-        if self._casts_too and value is np.finfo:
-            return lambda dtype: np.finfo(getattr(dtype, "original", dtype))
         if self._casts_too and any(value is each.type for each in _NARROW):
             self.avoided.add(np.dtype(value))
             return _WideType(value)
-        if self._casts_too and isinstance(value, str | np.dtype) and str(value) in map(str, _NARROW):
+        if self._casts_too and isinstance(value, str | np.dtype) and str(value) in _NARROW_NAMES:
             self.avoided.add(np.dtype(value))
-            return "float64"
+            return _WideName(value)
         if self._casts_too and inspect.iscode(value):
             return value.replace(co_consts=tuple(map(self.value, value.co_consts)))
-        return value
+        return super().value(value)
 
-    def _copy(self, function: FunctionType) -> FunctionType:
-        names = {"print": lambda *values, **options: None, **function.__globals__}
-        cells = tuple(CellType() for _ in function.__closure__ or ())
-        copy = self._copies[function] = FunctionType(self.value(function.__code__), names, closure=cells)
-        copy.__defaults__ = tuple(map(self.value, function.__defaults__ or ()))
-        copy.__kwdefaults__ = {name: self.value(v) for name, v in (function.__kwdefaults__ or {}).items()}
-        for name in _names_in(function.__code__) & function.__globals__.keys():
-            names[name] = self.value(names[name])
-        for cell, original in zip(cells, function.__closure__ or (), strict=True):
-            with contextlib.suppress(ValueError):  # The variable has no value yet.
-                cell.cell_contents = self.value(original.cell_contents)
-        return copy
+    def _limits(self, dtype: Any) -> Any:
+        return super()._limits(getattr(dtype, "original", dtype))
 
-
-def _names_in(code: Any) -> set[str]:
-    return set(code.co_names).union(*(_names_in(each) for each in code.co_consts if inspect.iscode(each)))
+    def _code_and_globals(self, function: FunctionType) -> tuple[CodeType, dict[str, Any]]:
+        code, names = super()._code_and_globals(function)
+        code = guarded(code, self._sources[function]) if function in self._sources else code
+        return self.value(code), {"print": lambda *values, **options: None, TURNS: turns, **names}
 
 
 class _WideType:
@@ -120,14 +108,15 @@ class _WideType:
         return np.float64(value)
 
 
-class _Numpy(ModuleType):
-    def __init__(self, change: Callable[[Any], Any]) -> None:
-        super().__init__("numpy")
-        self._change = change
+class _WideName(str):
+    """Stands for the name of a type, such as "float32"."""
 
-    def __getattr__(self, name: str) -> Any:
-        value = vars(self)[name] = self._change(getattr(np, name))
-        return value
+    original: Any
+
+    def __new__(cls, original: Any) -> "_WideName":
+        name = super().__new__(cls, "float64")
+        name.original = original
+        return name
 
 
 def _allocate(narrowest: DType, allocator: Callable[..., Any], *args: Any, **options: Any) -> Any:

@@ -8,10 +8,12 @@ from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
 
+import numpy as np
+
 from kbench.compiler.dtypes import DType
 from kbench.compiler.front_end import Argument
 from kbench.compiler.loops.source import Source, refusal
-from kbench.compiler.loops.trees import names
+from kbench.compiler.loops.trees import names, with_children
 from kbench.compiler.names import Names
 
 
@@ -58,8 +60,18 @@ class Scope:
 
     def evaluate(self, node: ast.expr) -> Any:
         """The value of an expression that `is_known`."""
-        code = compile(ast.fix_missing_locations(ast.Expression(node)), "<kernel>", "eval")
-        return eval(code, self.outside | self.arrays)
+        values = self.outside | self.arrays
+
+        def named(part: ast.expr) -> ast.expr:
+            """Python compiles only constants of its own types."""
+            if isinstance(part, ast.Constant) and isinstance(part.value, np.generic):
+                values[repr(part.value)] = part.value
+                return ast.Name(repr(part.value), ast.Load())
+            return with_children(part, named)
+
+        return eval(
+            compile(ast.fix_missing_locations(ast.Expression(named(node))), "<kernel>", "eval"), values
+        )
 
     def resolve(self, node: ast.expr) -> Any:
         """What a dotted name such as `np.sqrt` stands for, or None if it is anything else."""

@@ -14,7 +14,7 @@ from kbench.compiler.loops.ranges import ndrange
 from kbench.compiler.loops.source import Block, origin_of, refusal
 from kbench.compiler.loops.syntax import exits
 from kbench.compiler.loops.trees import changed, stores, walk
-from kbench.compiler.loops.values import Value, number
+from kbench.compiler.loops.values import Value, apply, as_int, number
 from kbench.compiler.names import Names
 
 
@@ -24,6 +24,15 @@ class Range:
     start: Value
     stop: Value
     step: int
+
+
+def _reversed(forward: Range) -> Range:
+    """An empty range stays empty, as its last index then lies before its start."""
+    step, sign = number(forward.step), number(1 if forward.step > 0 else -1)
+    start, last = as_int(forward.start), apply(np.subtract, as_int(forward.stop), sign)
+    if abs(forward.step) > 1:
+        last = apply(np.subtract, last, apply(np.remainder, apply(np.subtract, last, start), step))
+    return Range(forward.index, last, apply(np.subtract, start, sign), -forward.step)
 
 
 @dataclass(slots=True)
@@ -124,6 +133,11 @@ class Statements:
 
     def ranges(self, loop: ast.For) -> list[Range]:
         read, ranges = self.expressions, loop.iter
+        match ranges:
+            case ast.Call(outer, [ast.Call(inner) as forward], []) if (
+                read.scope.resolve(outer) is reversed and read.scope.resolve(inner) is range
+            ):
+                return list(map(_reversed, self.ranges(changed(loop, iter=forward))))
         function = read.scope.resolve(ranges.func) if isinstance(ranges, ast.Call) else None
         if not isinstance(ranges, ast.Call) or (function is not range and function is not ndrange):
             cause = "a kernel can loop only over range, kb.ndrange, kb.grouped or a tuple of constants"

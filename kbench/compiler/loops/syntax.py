@@ -11,7 +11,6 @@ _LOOP = "Write a `for` loop over scalars"
 _REFUSED: dict[tuple[type[ast.AST], ...], tuple[str, str]] = {
     (ast.Try, ast.TryStar): ("`try`", "Test the condition with `if`"),
     (ast.Raise,): ("`raise`", "Write an error code into an output, or `print`"),
-    (ast.Assert,): ("`assert`", "Check before kb.build, or `print` under an `if`"),
     (ast.With,): ("`with`", "Move it around the call of the kernel"),
     (ast.Match,): ("`match`", "Use `if` and `elif`"),
     (ast.Import, ast.ImportFrom): ("`import`", "Import it above the function"),
@@ -46,7 +45,7 @@ def _mark_parallel(body: Block) -> None:
     for statement in body:
         if isinstance(statement, ast.If):
             _mark_parallel(statement.body + statement.orelse)
-        elif isinstance(statement, ast.For):
+        elif isinstance(statement, ast.For) and not isinstance(statement.iter, ast.Tuple | ast.List):
             set_parallel(statement, True)
             for leaving in exits(statement.body, ast.Break) + exits(statement.body, ast.Return):
                 cause = "a parallel loop cannot be left early, as its iterations run at the same time"

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -62,6 +63,12 @@ def number(value: Scalar) -> Value:
     return Value(Const(value, np.asarray(value).dtype if value < 2**64 else FLOAT64), True)
 
 
+def typed_integer(value: np.integer[Any]) -> Value:
+    if value.dtype == INT64:
+        return replace(number(int(value)), weak=False)
+    return Value(Const(int(value), value.dtype))
+
+
 def element(expr: Expr, *, weak: bool = False) -> Value:
     return Value(cast(expr, widened(expr.dtype)), weak)
 
@@ -81,7 +88,11 @@ def common_type(values: Sequence[Value]) -> tuple[DType, bool]:
 def select(condition: Expr, chosen: Value, otherwise: Value) -> Value:
     if chosen.is_small and otherwise.is_small:
         ends = chosen.bounds + otherwise.bounds
-        return Value(where(condition, chosen.expr, otherwise.expr), True, (min(ends), max(ends)))
+        return Value(
+            where(condition, chosen.expr, otherwise.expr),
+            chosen.weak and otherwise.weak,
+            (min(ends), max(ends)),
+        )
     dtype, weak = common_type([chosen, otherwise])
     return Value(where(condition, chosen.to(dtype), otherwise.to(dtype)), weak)
 
@@ -99,14 +110,14 @@ def as_float(value: Value) -> Value:
 
 
 def as_int(value: Value) -> Value:
-    return value if value.is_small else Value(value.to(INT64), True)
+    return replace(value, weak=True) if value.is_small else Value(value.to(INT64), True)
 
 
 def apply(ufunc: np.ufunc, *operands: Value) -> Value:
     op = ufunc.__name__
     weak = all(each.weak for each in operands)
     if all(each.is_small for each in operands) and (result := _on_indices(op, operands)):
-        return result
+        return replace(result, weak=weak)
     if weak and not op.startswith(("bitwise", "logical")):
         operands = tuple(as_int(each) if each.dtype == BOOL else each for each in operands)
     if op == "power" and isinstance(exponent := operands[1].expr, Const):
@@ -115,7 +126,16 @@ def apply(ufunc: np.ufunc, *operands: Value) -> Value:
             return apply(np.multiply, base, base)
         if exponent.value < 0:
             operands = as_float(operands[0]), operands[1]
+    elif op == "power" and weak and _may_be_negative(operands[1]):
+        operands = as_float(operands[0]), operands[1]
     return Value(_promoted(ufunc, operands), weak)
+
+
+def _may_be_negative(exponent: Value) -> bool:
+    """Then Python's power of integers is a float. Where nothing shows the sign, it stays an integer."""
+    if exponent.is_small:
+        return exponent.bounds[0] < 0
+    return isinstance(exponent.expr, Call) and exponent.expr.op == "negative"
 
 
 def _on_indices(op: str, operands: Sequence[Value]) -> Value | None:

@@ -1,5 +1,6 @@
 """Views, slices and gathers."""
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from kbench.compiler.dtypes import BOOL, INT64
 from kbench.compiler.graph.nodes import Node
-from kbench.compiler.tracing.elementwise import cast, constant, embed, where
+from kbench.compiler.tracing.elementwise import apply_ufunc, cast, constant, embed, iota, where
 from kbench.compiler.tracing.recorder import record, refusal
 
 
@@ -48,6 +49,7 @@ def take_item(node: Node, key: Sequence[Any]) -> Node:
         whole = extents == node.shape and all(step > 0 for _, step in detail)
         sliced = node if whole else record("slice", node.dtype, extents, node, detail=detail)
         return reshape(sliced, stand_in(node)[tuple(key)].shape)
+    key = _without_masks(node, key)
     items = _spell_out(node, key)
     picked = [axis for axis, item in enumerate(items) if not isinstance(item, slice | None)]
     base = take_item(node, [slice(None) if axis in picked else item for axis, item in enumerate(items)])
@@ -75,15 +77,59 @@ def with_item(node: Node, key: Sequence[Any], value: Node) -> Node:
             mask = reshape(mask, mask.shape + (1,) * (len(node.shape) - len(mask.shape)))
             return where(mask, (value, False), (node, False))
     if not is_basic(key):
-        raise refusal(
-            "kbench cannot assign through an index array", "Use np.where, np.add.at or a @kb.kernel"
-        )
+        return _scattered(node, _without_masks(node, key), value)
     detail, extents = _window(node, key)
     shape = stand_in(node)[tuple(key)].shape
     while len(value.shape) > len(shape) and value.shape[0] == 1:
         value = reshape(value, value.shape[1:])
     value = reshape(broadcast(value, shape), extents)
     return record("place", node.dtype, node.shape, node, value, detail=detail) if value.size else node
+
+
+def _scattered(node: Node, key: Sequence[Any], value: Node) -> Node:
+    """`node` after an assignment through index arrays. Each element looks up which value is meant for it."""
+    targets = take_item(reshape(iota(node.size), node.shape), key)
+    if not targets.size:
+        return node
+    if value.size > 1 and _may_repeat(node, key):
+        raise refusal(
+            "these indices may name one element twice, and a kernel's writes have no order",
+            "Use np.where, np.add.at or a @kb.kernel",
+        )
+    zero, one = (constant(0, INT64), False), (constant(1, INT64), False)
+    numbers = apply_ufunc(np.add, (iota(targets.size), False), one)
+    marks = record("scatter_add", INT64, (node.size,), numbers, reshape(targets, numbers.shape))
+    marks = reshape(marks, node.shape)
+    if value.size > 1:
+        source = apply_ufunc(np.maximum, (apply_ufunc(np.subtract, (marks, False), one), False), zero)
+        value = take_item(reshape(broadcast(value, targets.shape), numbers.shape), [source])
+    else:
+        value = reshape(value, ())
+    return where(marks, (value, False), (node, False))
+
+
+def _may_repeat(node: Node, key: Sequence[Any]) -> bool:
+    """False where the index arrays that are known already tell all the picked elements apart."""
+    items = [item for item in _spell_out(node, key) if item is not None]
+    picked = [(item, n) for item, n in zip(items, node.shape, strict=True) if not isinstance(item, slice)]
+    shape = np.broadcast_shapes(*(np.shape(item) for item, _ in picked))
+    places = np.zeros(shape, INT64)
+    for item, extent in picked:
+        if not isinstance(item, Node):
+            places = places * extent + np.asarray(item, INT64) % extent
+    return len(np.unique(places)) < math.prod(shape)
+
+
+def _without_masks(node: Node, key: Sequence[Any]) -> list[Any]:
+    """`key` with index arrays for the boolean masks that do not depend on the data."""
+
+    def is_mask(item: Any) -> bool:
+        return isinstance(item, np.ndarray | list) and np.asarray(item).dtype == BOOL and np.ndim(item) > 0
+
+    if any(map(is_mask, key)) and not any(isinstance(item, Node) for item in key):
+        stand_in(node)[tuple(key)]
+        return [index for item in key for index in (np.nonzero(item) if is_mask(item) else [item])]
+    return list(key)
 
 
 def index_arrays(items: Sequence[Any], extents: Sequence[int]) -> list[Node]:

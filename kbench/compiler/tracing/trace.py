@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import kbench.compiler.tracing.functions  # noqa: F401  (It fills the table of NumPy functions.)
+import kbench.compiler.tracing.shorthands  # noqa: F401  (It completes the table of NumPy functions.)
 from kbench.compiler.attributes import Options
 from kbench.compiler.front_end import (
     Argument,
@@ -21,6 +21,7 @@ from kbench.compiler.front_end import (
 )
 from kbench.compiler.graph.nodes import Graph, Node
 from kbench.compiler.graph.text import graph_listing
+from kbench.compiler.rebinding import float_type, with_limits
 from kbench.compiler.tracing.recorder import RECORDER, Recorder, is_library
 from kbench.compiler.tracing.traced import Traced, last_node, node_of
 from kbench.core.errors import Error
@@ -64,7 +65,8 @@ def trace(function: Callable[..., Any], arguments: Sequence[Argument], options: 
     names = iter([recorder.names.get(node) for node in graph.nodes[len(inputs) :]])
     graph = graph.rewritten(lambda node: replace(node, name=next(names)))
     traced = graph_listing(graph).stage("trace", time.perf_counter() - started, "ir", graph)
-    return Entry((python_listing(recorder.functions).stage("python", 0.0, "python"), traced), function)
+    reference = with_limits(function, float_type(arguments))
+    return Entry((python_listing(recorder.functions).stage("python", 0.0, "python"), traced), reference)
 
 
 def _call(function: Callable[..., Any], stand_ins: list[Traced], recorder: Recorder) -> tuple[Node, ...]:

@@ -3,24 +3,26 @@
 import inspect
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from kbench.compiler.dtypes import DType
+from kbench.compiler.dtypes import BOOL, DType, as_scalar
 from kbench.compiler.graph.nodes import Node
-from kbench.compiler.tracing.elementwise import Operand, apply_ufunc, cast, embed
+from kbench.compiler.tracing.elementwise import Operand, apply_ufunc, cast, embed, where
 from kbench.compiler.tracing.indexing import broadcast, index_arrays, is_basic, take_item, with_item
 from kbench.compiler.tracing.recorder import record, refusal
 from kbench.compiler.tracing.reductions import matmul, reduce
 
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
-"""For a NumPy function, what traces it. `kbench.compiler.tracing.functions` fills it."""
+"""For a NumPy function, what traces it. The modules `functions` and `shorthands` fill it."""
 
-_METHODS = (
-    "sum prod max min mean var std argmax argmin any all clip round dot take swapaxes squeeze ravel copy"
-)
+_METHODS = """
+    sum prod max min mean var std argmax argmin any all clip round dot take swapaxes squeeze ravel copy
+    repeat diagonal trace conj conjugate
+"""
 _UFUNC_REDUCTIONS = {
     np.add: "sum",
     np.multiply: "prod",
@@ -29,7 +31,7 @@ _UFUNC_REDUCTIONS = {
     np.logical_or: "any",
     np.logical_and: "all",
 }
-_SEE_DOCS = "docs/builder.md lists what it can"
+_SEE_DOCS = "docs/builder.md lists what it can, and the rest can be written as loops in a @kb.kernel"
 
 
 class Traced(NDArrayOperatorsMixin):
@@ -37,6 +39,13 @@ class Traced(NDArrayOperatorsMixin):
         self._node = node
         self.weak = weak
         """It stands for a Python number."""
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """What `isinstance` sees, so that the function takes the branches that it takes in NumPy."""
+        if self.weak:
+            return type(as_scalar(0, self.dtype))
+        return np.ndarray if self.shape or self._node.op == "input" else self.dtype.type
 
     @property
     def node(self) -> Node:
@@ -75,20 +84,29 @@ class Traced(NDArrayOperatorsMixin):
             self, axes[0] if len(axes) == 1 and not np.isscalar(axes[0]) else axes or None
         )
 
-    def reshape(self, *shape: Any) -> Any:
-        return FUNCTIONS[np.reshape](self, shape[0] if len(shape) == 1 else shape)
+    def reshape(self, *shape: Any, **options: Any) -> Any:
+        return self.__array_function__(
+            np.reshape, (), (self, shape[0] if len(shape) == 1 else shape), options
+        )
 
-    def flatten(self) -> Any:
-        return self.ravel().copy()
+    def flatten(self, order: str = "C") -> Any:
+        return self.ravel(order=order).copy()
 
-    def astype(self, dtype: Any, *, copy: bool = True) -> "Traced":
+    def fill(self, value: Any) -> None:
+        self[...] = value
+
+    def astype(self, dtype: Any, *, copy: bool = True, **options: Any) -> "Traced":
+        np.zeros(0, self.dtype).astype(dtype, **options)
         return self if not copy and self.dtype == dtype else Traced(cast(self.node, np.dtype(dtype)))
 
     def __getattr__(self, name: str) -> Any:
         if name in _METHODS.split():
-            return lambda *args, **kwargs: self.__array_function__(
-                getattr(np, name), (), (self, *args), kwargs
-            )
+            function = getattr(np, name)
+            if isinstance(function, np.ufunc):
+                return partial(function, self)
+            return lambda *args, **kwargs: self.__array_function__(function, (), (self, *args), kwargs)
+        if name == "real":
+            return self
         if not name.startswith("_") and hasattr(np.ndarray, name):
             raise refusal(f"kbench cannot build an array's .{name}", _SEE_DOCS)
         raise AttributeError(f"an array has no attribute {name!r}")
@@ -115,16 +133,29 @@ class Traced(NDArrayOperatorsMixin):
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function not in FUNCTIONS:
             raise refusal(f"kbench cannot build np.{function.__name__}", _SEE_DOCS)
+        out = kwargs.pop("out", None)
+        if kwargs.get("order") == "C":
+            del kwargs["order"]
         try:
             inspect.signature(FUNCTIONS[function]).bind(*args, **kwargs)
         except TypeError as error:
             raise refusal(f"kbench cannot build this np.{function.__name__}: {error}", _SEE_DOCS) from None
-        return FUNCTIONS[function](*args, **kwargs)
+        result = FUNCTIONS[function](*args, **kwargs)
+        return result if out is None else _written(out, result.node)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
         (out,) = kwargs.pop("out", [None])[:1]
         if method == "at" and ufunc is np.add and isinstance(inputs[0], Traced):
             return inputs[0].add_at(*inputs[1:])
+        if method == "outer":
+            first, second = (Traced(node_of(each)) for each in inputs)
+            return ufunc(first[(..., *[None] * second.ndim)], second, out=out, **kwargs)
+        if method == "__call__" and out is not None and "where" in kwargs:
+            mask = cast(node_of(kwargs.pop("where")), BOOL)
+            result = _fitted(ufunc(*inputs, **kwargs).node, out)
+            return _written(out, where(mask, (result, False), operand(out)))
+        if ufunc is np.divmod and out is None and not kwargs:
+            return inputs[0] // inputs[1], inputs[0] % inputs[1]
         if method == "reduce" and ufunc in _UFUNC_REDUCTIONS and kwargs.keys() <= {"axis", "keepdims"}:
             axis, keepdims = kwargs.get("axis", 0), kwargs.get("keepdims", False)
             result = reduce(_UFUNC_REDUCTIONS[ufunc], node_of(inputs[0]), axis, keepdims)
@@ -135,16 +166,14 @@ class Traced(NDArrayOperatorsMixin):
             raise refusal(f"kbench cannot build {what}", _SEE_DOCS)
         elif ufunc is np.matmul:
             result = matmul(*map(node_of, inputs))
+        elif ufunc is np.vecdot:
+            rows, columns = (Traced(node_of(each)) for each in inputs)
+            result = (rows[..., None, :] @ columns[..., None])[..., 0, 0].node
         else:
             result = apply_ufunc(ufunc, *map(operand, inputs))
         if out is None or (isinstance(out, Traced) and not out.shape):  # `total += x` rebinds a scalar.
             return Traced(result, _stays_python(inputs))
-        if not isinstance(out, Traced):
-            raise refusal("a traced value cannot be written into an ordinary array", _MAKE_IT_TRACED)
-        if not np.can_cast(result.dtype, out.dtype, "same_kind"):
-            raise TypeError(f"cannot write {result.dtype} into an array of {out.dtype}")
-        out.overwrite(broadcast(cast(result, out.dtype), out.shape))
-        return out
+        return _written(out, result)
 
     def add_at(self, key: Any, values: Any) -> None:
         items = _key(key)
@@ -173,9 +202,13 @@ class Traced(NDArrayOperatorsMixin):
 
     __int__ = __float__ = __complex__ = __index__
 
+    def __round__(self, digits: int | None = None) -> NoReturn:
+        raise refusal("kbench cannot build Python's round", "Use np.round")
+
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
         raise refusal(
-            "a traced value cannot become, index or be written into an ordinary array", _MAKE_IT_TRACED
+            "a traced value cannot become, index or be written into an ordinary array",
+            f"{_MAKE_IT_TRACED}. Convert with .astype, and join a list with np.stack",
         )
 
     def __repr__(self) -> str:
@@ -200,15 +233,33 @@ class View(Traced):
     def node(self) -> Node:
         if self._base.node is not self._seen:
             if self._update is None:
-                raise refusal("this array was reshaped from one that has changed since", "Reshape a .copy()")
+                raise refusal("this array is a view of one that has changed since", "Make it from a .copy()")
             self._seen = self._base.node
             self._node = self._derive(self._seen)
         return self._node
 
     def overwrite(self, node: Node) -> None:
         if self._update is None:
-            raise refusal("kbench cannot write through a reshaped or broadcast array", "Write to a .copy()")
+            raise refusal("kbench can write only through slices and transposes", "Write to a .copy()")
         self._base.overwrite(self._update(self._base.node, node))
+
+
+def read_only(base: Traced, view: Traced) -> View:
+    """`view`, which in NumPy shares its elements with `base`. Writes that would show that are refused."""
+    return View(base, lambda _: view.node, None)
+
+
+def _fitted(result: Node, out: Any) -> Node:
+    if not np.can_cast(result.dtype, out.dtype, "same_kind"):
+        raise TypeError(f"cannot write {result.dtype} into an array of {out.dtype}")
+    return broadcast(cast(result, out.dtype), out.shape)
+
+
+def _written(out: Any, result: Node) -> Traced:
+    if not isinstance(out, Traced):
+        raise refusal("a traced value cannot be written into an ordinary array", _MAKE_IT_TRACED)
+    out.overwrite(_fitted(result, out))
+    return out
 
 
 def operand(value: Any) -> Operand:

@@ -60,6 +60,7 @@ AT_KINKS = np.float32([0, 1e-9, -1e-9, 1e-6, -1e-6, 1, -1, 2])
         (lambda x: np.sin(50 * x), "50 * cosf(50 * x)", normal(200)),
         (np.exp, "expf(x)", normal(200) * 10),
         (np.tanh, "1 - y * y", normal(20_000)),
+        (lambda x: 1 - np.cos(x), "sinf(x)", normal(100) * 1e-4),
     ],
 )
 def test_passes_a_right_gradient(function, slope, x):
@@ -78,6 +79,8 @@ def test_passes_a_right_gradient(function, slope, x):
         (np.square, "2.002f * x", normal(100) * 1e6),
         (np.log, "1.001f / x", np.float32([1e-7, 1, 1e3])),
         (np.sin, "0", normal(100)),
+        (lambda x: 1 - np.cos(x), "1.01f * sinf(x)", normal(100) * 1e-4),
+        (lambda x: 1 / x, "-1.001f / x / x", np.float32([1e-7, 1, 1])),
         (np.exp, "1.001f", normal(100) * 1e-12),
         (lambda x: x + 1e6, "1.001f", normal(50)),
         (np.sin, "i == 777 ? x / 0 * 0 : cosf(x)", normal(10_000)),
@@ -125,6 +128,13 @@ def test_as_plain_python_it_gives_arrays():
 def test_passes_gradients_that_cancel(function, inputs):
     checked(kb.grad(function), *inputs, normal(*inputs[0].shape, seed=1))
     checked(kb.grad(function), *inputs, np.ones_like(inputs[0]))
+
+
+def test_names_a_gradient_that_cancels_entirely():
+    x, dy = normal(40) * 1e-4, normal(40, seed=1)
+    run = checked(kb.grad(lambda x: x - np.tanh(x)), x, dy)
+    assert any("terms that cancel" in sentence for sentence in run.unchecked)
+    assert not kb.rerun(run, source=run.kernel.source.replace("coshf(", "1.00001f * coshf(")).ok
 
 
 @pytest.mark.parametrize("shape", [(1, 1001), (16, 1001)])

@@ -3,6 +3,7 @@
 import functools
 import math
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -226,3 +227,18 @@ def test_bad_requests(function, arguments, words):
 @pytest.mark.parametrize("seed", range(10))
 def test_random_functions(seed, write, tmp_path):
     check(seed, write, tmp_path)
+
+
+def test_a_length_has_the_slope_zero_at_zero():
+    def distances(points):
+        return np.linalg.norm(points[:, None] - points, axis=-1)
+
+    assert np.isfinite(checked_gradient(distances, normal(5, 3)).outputs[0]).all()
+
+
+def test_the_reference_follows_the_types_that_the_function_names():
+    def mixed(x):
+        scaled = x.astype("f4") / np.sqrt(x * x + np.finfo(x.dtype).eps) * np.finfo("float16").eps
+        return scaled.astype("f2"), x.astype(ml_dtypes.bfloat16).astype(x.dtype)
+
+    checked_gradient(mixed, normal(20, dtype="float16") / 20)

@@ -327,3 +327,65 @@ def test_ranges_in_plain_python():
     assert (I + (1, 0), (1, 0) - I, np.int64(2) * I, -I // 2) == ((3, 5), (-1, -5), (4, 10), (-1, -3))
     with pytest.raises(kb.Error, match="count or a pair"):
         kb.ndrange((1, 2, 3))
+
+
+def test_numpy_integers_from_outside_keep_their_type():
+    weights, golden = np.array([100, 3]), np.uint32(2654435761)
+
+    @kb.kernel
+    def mixed(pixels):
+        y = np.full((len(pixels), weights[1]), weights[0])
+        for i in range(len(pixels)):
+            y[i, 0] = pixels[i] * weights[0]
+            y[i, 1] = golden * 3 * i >> 16
+        return y
+
+    checked(mixed, np.arange(200, 208, dtype=np.uint8))
+
+
+def test_python_idioms():
+    @kb.kernel
+    def idioms(x):
+        assert np.ndim(x) == 1, "one axis"
+        y = np.zeros((len(x), 6), x.dtype)
+        for i in range(len(x)):
+            y[i, 0], y[i, 1] = divmod(i - 3, 2)
+            y[i, 2] = 2**-i + 10 ** (i - 3) + (i in (1, 4)) + math.log(i + 1, 2)
+            y[i, 3] = max((x[i], 0)) + sum((x[i], 1)) + np.finfo(x.dtype).eps * 1e6
+            y[i, 4] = math.isfinite(x[i]) + math.isfinite(x[i])
+            for k in reversed(range(i - 2, 5, 3)):
+                y[i, 5] = y[i, 5] * 7 + k
+        return y
+
+    checked(idioms, normal(9))
+    with pytest.raises(kb.UnsupportedError, match="assertion fails"):
+        kb.build(idioms, normal(2, 2))
+
+
+def test_a_loop_over_a_tuple_may_carry_variables():
+    @kb.kernel
+    def horner(x):
+        total = 0.0
+        for coefficient in (2, -1, 3):
+            total = total * x[0] + coefficient
+        return total
+
+    checked(horner, normal(1))
+
+
+def test_an_endless_loop_does_not_hang_the_reference(monkeypatch):
+    monkeypatch.setattr("kbench.compiler.loops.endless.MAX_SECONDS", 0.05)
+    goal = 100
+
+    @kb.kernel
+    def halving(x):
+        value = x[0]
+        while value != goal:
+            value /= 2
+        return value
+
+    reference = kb.build(halving, normal(1)).plan.reference
+    assert reference(np.array([400.0])) == goal
+    line = halving.loops.__code__.co_firstlineno + 3
+    with pytest.raises(kb.Error, match=rf"test_kernels.py:{line}: .*`while` on line {line} has not ended"):
+        reference(np.ones(1))

@@ -1,7 +1,10 @@
 import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
+
+import numpy as np
 
 from kbench.compiler.loops.ranges import grouped, ndrange
 from kbench.compiler.loops.scope import Scope
@@ -123,13 +126,22 @@ class _Expander:
         match node:
             case ast.Tuple(members) | ast.List(members):
                 return _tuple(_unpacked(members), node, is_vector=_is_vector(node))
-            case ast.Call(function, [ast.Tuple(members)]) if self.scope.resolve(function) is len:
+            case ast.Call(function, [ast.Tuple(members)]) if self._is(function, len):
                 return located(ast.Constant(len(members)), node)
-            case ast.Call(function, [ast.Tuple(members)]) if self.scope.resolve(function) is tuple:
+            case ast.Call(function, [ast.Tuple(members)]) if self._is(function, tuple):
                 return _tuple(members, node, is_vector=False)
+            case ast.Call(function, [ast.Tuple([_, _, *_] as members)]) if self._is(function, min, max):
+                return changed(node, args=members)
+            case ast.Call(function, [ast.Tuple(members)], []) if self._is(function, sum):
+                zero: ast.expr = ast.Constant(0)
+                return located(reduce(lambda a, b: ast.BinOp(a, ast.Add(), b), members, zero), node)
+            case ast.Call(function, [a, b], []) if self._is(function, divmod):
+                return _tuple(
+                    [ast.BinOp(a, ast.FloorDiv(), b), ast.BinOp(a, ast.Mod(), b)], node, is_vector=False
+                )
             case ast.Call(_, args):
                 return changed(node, args=_unpacked(args))
-            case ast.Subscript(ast.Tuple(members), ast.Constant(int() as at)):
+            case ast.Subscript(ast.Tuple(members), ast.Constant(int() | np.integer() as at)):
                 if not -len(members) <= at < len(members):
                     raise refusal(node, f"this tuple has {len(members)} members", "Use a smaller index")
                 return members[at]
@@ -156,7 +168,15 @@ class _Expander:
             case ast.Compare(ast.Tuple() as left, [ast.Eq() | ast.NotEq() as op], [ast.Tuple() as right]):
                 tests = [changed(node, left=a, comparators=[b]) for a, b in _aligned(left, right, node)]
                 return located(ast.BoolOp(ast.And() if isinstance(op, ast.Eq) else ast.Or(), [*tests]), node)
+            case ast.Compare(item, [ast.In() | ast.NotIn() as op], [ast.Tuple([_, *_] as members)]):
+                equal = [located(ast.Compare(item, [ast.Eq()], [each]), node) for each in members]
+                found = reduce(lambda a, b: ast.BoolOp(ast.Or(), [a, b]), map(self._expand, equal))
+                missing = ast.UnaryOp(ast.Not(), found)
+                return located(ast.UnaryOp(ast.Not(), missing) if isinstance(op, ast.In) else missing, node)
         return node
+
+    def _is(self, function: ast.expr, *candidates: Any) -> bool:
+        return any(self.scope.resolve(function) is each for each in candidates)
 
 
 def _members(node: ast.expr) -> list[ast.expr]:

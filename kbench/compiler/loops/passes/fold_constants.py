@@ -2,7 +2,7 @@ import ast
 import math
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,8 +13,9 @@ from kbench.compiler.loops.syntax import exits
 from kbench.compiler.loops.trees import assign, changed, load, loads, stores, walk, with_blocks, with_children
 
 MAX_UNROLLED = 2000
+_MEASURING = (len, np.shape, np.size, np.ndim)
 _PURE = (
-    len,
+    *_MEASURING,
     min,
     max,
     abs,
@@ -67,6 +68,13 @@ class _Folder:
                     return self._assignment(statement, statement.target, total, outermost)
             case ast.Return(ast.expr() as value) if outermost:
                 return self._return(statement, value)
+            case ast.Assert(test):
+                if not isinstance(holds := self._fold(test), ast.Constant):
+                    cause = "a kernel cannot hold `assert` on what is not known when it is built"
+                    raise refusal(statement, cause, "Check before kb.build, or `print` under an `if`")
+                if not holds.value:
+                    raise refusal(test, "this assertion fails", "Build it for arguments that meet it")
+                return []
             case ast.If(test, body, orelse) if isinstance(decided := self._fold(test), ast.Constant):
                 return self.block(body if decided.value else orelse, outermost=outermost)
             case ast.For(_, items) if isinstance(folded := self._fold(items), ast.Tuple | ast.List):
@@ -178,7 +186,9 @@ class _Folder:
         measured += [
             each.args[0]
             for each in ast.walk(node)
-            if isinstance(each, ast.Call) and each.args and self.scope.resolve(each.func) is len
+            if isinstance(each, ast.Call)
+            and each.args
+            and any(self.scope.resolve(each.func) is f for f in _MEASURING)
         ]
         if any(name.id in self.scope.arrays and name not in measured for name in loads([node])):
             return False
@@ -192,8 +202,13 @@ class _Folder:
 
 
 def _literal(value: Any) -> ast.expr | None:
-    """NumPy's scalars become Python's, so that np.sqrt(2) does not drag float32 into float64."""
-    if isinstance(value, np.generic) and value.dtype.kind in "biuf":
+    """NumPy's floats become Python's, so that np.sqrt(2) does not drag float32 into float64.
+
+    Its integers keep their type, which decides where arithmetic wraps around.
+    """
+    if isinstance(value, np.integer):
+        return ast.Constant(cast(Any, value))
+    if isinstance(value, np.generic) and value.dtype.kind in "bf":
         value = value.item()
     if isinstance(value, tuple | list):
         members = [member for each in value if (member := _literal(each))]

@@ -8,11 +8,11 @@ from kbench.compiler.loops.exits import ExitRemover, always_leaves
 from kbench.compiler.loops.hoisting import Hoister
 from kbench.compiler.loops.passes.remove_continue import remove_continue
 from kbench.compiler.loops.passes.simplify_statements import simplify_statements
-from kbench.compiler.loops.plain import helper_function
 from kbench.compiler.loops.scope import Scope, look_up
 from kbench.compiler.loops.source import Block, located, place_of, refusal
 from kbench.compiler.loops.syntax import check_syntax, exits
 from kbench.compiler.loops.trees import assign, load, loads, stores, substituted, walk
+from kbench.compiler.rebinding import helper_function
 
 MAX_CALLS = 500
 
