@@ -12,7 +12,9 @@ _WORDS = ("s32", "u32", "s64", "u64")
 _PACKED = {"s16x2": S16, "u16x2": U16}
 
 
-def _elementwise(opcode: Opcode, operation: Callable[[Value, Value], Value]) -> Semantics:
+def _elementwise(
+    opcode: Opcode, operation: Callable[[Value, Value], Value], flow: Flow = Flow.ALL
+) -> Semantics:
     if packed := opcode.maybe(*_PACKED):
         half = _PACKED[packed]
         return Semantics(
@@ -22,7 +24,7 @@ def _elementwise(opcode: Opcode, operation: Callable[[Value, Value], Value]) -> 
             Flow.HALVES,
         )
     word = opcode.type(*INTEGERS)
-    return Semantics((word,), (word, word), operation)
+    return Semantics((word,), (word, word), operation, flow)
 
 
 def _sum(opcode: Opcode) -> Semantics:
@@ -32,7 +34,7 @@ def _sum(opcode: Opcode) -> Semantics:
     if opcode.flag("sat"):
         opcode.take("s32")
         return Semantics((S32,), (S32, S32), lambda a, b: saturate(operation(a.to(S64), b.to(S64)), S32))
-    return _elementwise(opcode, operation)
+    return _elementwise(opcode, operation, Flow.UPWARDS)
 
 
 def _chained(

@@ -27,6 +27,8 @@ class Flow(IntEnum):
     """The first source makes the upper half of the result, and the second the lower."""
     WARP = 5
     """Those that `Semantics.spread` gives."""
+    UPWARDS = 6
+    """The lowest of them and all above it, as a carry would."""
 
 
 Compute = Callable[..., Value | tuple[Value, ...]]

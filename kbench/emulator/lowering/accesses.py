@@ -87,9 +87,9 @@ def _emit(
 ) -> None:
     base, offset, flags = scope.address(address, how.space == "shared")
     flags |= how.flags
-    if how.space == "local" and not base.wide:
+    if how.space in ("local", "param") and not base.wide:
         wide = scope.compute("cvt.u64.u32", Reg("address", True), base)
-        base = _lengthen_local(scope, Reg("address", True), wide)
+        base = _lengthen(scope, Reg("address", True), wide, Space[how.space.upper()])
     if flags & Flag.VOLATILE and scope.routine.is_library:
         # Libraries from before the memory model spell a relaxed atomic this way.
         flags |= Flag.STRONG
@@ -188,24 +188,24 @@ _TO_GENERIC = Semantics((U64,), (U64,), lengthened)  # type: ignore[arg-type]
 _TO_SHARED = Semantics((U64,), (U64,), shortened)  # type: ignore[arg-type]
 
 
-def _lengthen_local(scope: Scope, result: Reg, short: Reg) -> Reg:
-    """A 32-bit local address is laid out as a shared one is."""
+def _lengthen(scope: Scope, result: Reg, short: Reg, space: Space) -> Reg:
+    """A 32-bit address in any space is laid out as a shared one is."""
     as_shared = Reg("address", True)
     scope.apply("cvta.shared.u64", _TO_GENERIC, (as_shared,), (short,))
-    distance = scope.constant(Space.LOCAL - Space.SHARED << SPACE_SHIFT, True)
+    distance = scope.constant((space - Space.SHARED) << SPACE_SHIFT, True)
     return scope.compute("add.u64", result, as_shared, distance)
 
 
 def convert_address(scope: Scope, instruction: Instruction) -> None:
-    """`cvta`. Only shared memory, and in some modules local, has addresses other than its generic ones."""
+    """`cvta`. Only spaces with 32-bit pointers have addresses other than their generic ones."""
     words = instruction.opcode.split(".")
     if len(instruction.operands) != 2 or words[-1] != "u64" or words[-2] not in _SPACES:
         raise CannotLowerError
     result, source = scope.result(instruction.operands[0], U64), scope.source(instruction.operands[1], U64)
-    is_short_local = words[-2] == "local" and scope.has_short_locals
-    if is_short_local and "to" not in words:
-        _lengthen_local(scope, result, source)
-    elif is_short_local or words[-2].startswith("shared"):
+    space = Space[words[-2].partition("::")[0].upper()]
+    if space in scope.short_spaces and "to" not in words:
+        _lengthen(scope, result, source, space)
+    elif space in scope.short_spaces or space == Space.SHARED:
         scope.apply(instruction.opcode, _TO_SHARED if "to" in words else _TO_GENERIC, (result,), (source,))
     else:
         scope.move(result, source)

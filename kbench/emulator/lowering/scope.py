@@ -17,9 +17,11 @@ from kbench.emulator.lowering.uniforms import SPECIAL_REGISTERS, Uniforms
 from kbench.emulator.machine.code import (
     REGIONS_PER_SPACE,
     SHARED_REGIONS,
+    SPACE_SHIFT,
     WINDOW_SHIFT,
     Flag,
     Kind,
+    Space,
     shortened,
 )
 from kbench.emulator.native.values import PRED, U32, U64, Scalar
@@ -117,10 +119,10 @@ class Scope:
                 self._declare_local(variable)
 
     @cached_property
-    def has_short_locals(self) -> bool:
-        """Whether pointers to local memory have 32 bits, as Triton's do."""
+    def short_spaces(self) -> set[Space]:
+        """Those whose pointers have 32 bits, as in Triton's code, besides the shared one."""
         stacks = (function.registers.get("%SPL", "") for function in self.module.functions.values())
-        return any(declared.endswith("32") for declared in stacks)
+        return {Space.LOCAL} if any(declared.endswith("32") for declared in stacks) else set()
 
     def _declare_parameter(self, variable: Variable, address_taken: set[str]) -> Reg | InMemory:
         home: Reg | InMemory
@@ -256,7 +258,9 @@ class Scope:
     def _symbol_value(self, symbol: Symbol, wide: bool) -> Reg:
         address, is_shared = self._symbol_address(symbol.name, symbol.offset)
         fits = (address >> WINDOW_SHIFT) % REGIONS_PER_SPACE < SHARED_REGIONS
-        is_short = is_shared or (symbol.name in self._frames and self.has_short_locals and fits)
+        if not wide and address >> SPACE_SHIFT == Space.PARAM:
+            self.short_spaces.add(Space.PARAM)
+        is_short = is_shared or (fits and address >> SPACE_SHIFT in self.short_spaces)
         if not (wide or is_short):
             raise CannotLowerError(f"a 32-bit address of {symbol.name}")
         return self.constant(shortened(address) if is_short else address, wide)

@@ -162,6 +162,8 @@ def _by_rule(m: Machine, op: Op, lanes: int, site: int) -> None:
                     spoiled = ((1 << half) - 1) << (half if index == 0 else 0)
                 elif op.flow == Flow.HALVES:
                     spoiled = low | high if op.results == 1 else -((high if result else low) != 0)
+                elif op.flow == Flow.UPWARDS:
+                    spoiled = bits | -bits
                 _spoil(m, result, lane, spoiled, source, lane, site)
 
 

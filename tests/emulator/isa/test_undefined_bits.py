@@ -43,6 +43,7 @@ CASES = {
     "choice": ("setp.lt.u32 %p, %lane, 32;", "selp.b32 %r, 1, %bad, %p;", "selp.b32 %r, %bad, 1, %p;"),
     "chooser": ("setp.eq.u32 %p, %bad, 5;", "mov.b32 %r, 1;", "selp.b32 %r, 1, 2, %p;"),
     "exclusive or": ("ld.shared.b32 %t, [never_written+4];", "mov.b32 %r, 1;", "xor.b32 %r, %bad, %t;"),
+    "carry": ("mov.b32 %t, {%h, %bad16}; add.u32 %t, %t, %lane;", LOWER, UPPER),
     "packed arithmetic": ("fma.rn.f16x2 %t, %low_bad, %low_bad, %low_bad;", UPPER, LOWER),
     "packed comparison": (
         "setp.gt.f16x2 %p|%q, %low_bad, %lane;",

@@ -167,3 +167,14 @@ def test_local_memory_behind_pointers_of_32_bits():
     run = kb.run(kb.from_triton(sines), x, like(x), grid=1, reference=np.sin, rtol=1e-6, atol=1e-6)
     run.assert_ok()
     assert "pid (0, 0, 0) idx () program: 7" in run.printed
+
+
+@triton.jit
+def stack(a, b, out):
+    row, offsets = tl.program_id(0), tl.arange(0, 32)
+    tl.store(out + 32 * row + offsets, tl.load(tl.where(row == 0, a, b) + offsets))
+
+
+def test_a_choice_between_parameters(rng):
+    (a, b), exact = normal(rng, 2, 32)
+    check(kb.from_triton(stack), Case((a, b, kb.out((2, 32), a.dtype)), (exact,), {"grid": 2}))
