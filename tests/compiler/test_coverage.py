@@ -104,6 +104,13 @@ def test_scalar_arguments_are_not_baked_in():
     kb.run(kernel, X, -4.0, np.float32(7), 11, True).assert_ok()
 
 
+def test_python_numbers_compute_as_in_python():
+    def scaled(x, _1, flag):
+        return np.where(_1 > 0, x, -x), x * 2**-_1 * _1**-1, x * (flag + flag - (_1 == 2))
+
+    like_numpy(scaled, X, 3, True)
+
+
 @pytest.mark.parametrize("axis", [None, 0, 1, -1, (0, 2)])
 def test_reductions(axis):
     def floating(x):

@@ -23,6 +23,7 @@ RESERVED = frozenset([*_KEYWORDS.split(), *FUNCTIONS, *_FUNCTIONS, *(f"{name}f" 
 def identifier(name: str) -> str:
     letters = (c if c.isascii() else unicodedata.name(c, "u").split()[-1].lower() for c in name)
     plain = re.sub(r"[\W_]+", "_", "".join(letters), flags=re.ASCII).strip("_") or "unnamed"
+    plain = f"n{plain}" if plain[0].isdigit() else plain
     # Headers define macros in capitals, types such as float4, and OpenCL's extensions and functions.
     risky = plain in RESERVED or re.fullmatch(
         r"[A-Z][A-Z0-9_]{2,}|u?(char|short|int|long|half|float|double)\d+|(cl|native)_\w+|v(load|store)\w+"

@@ -106,7 +106,11 @@ def apply_ufunc(ufunc: np.ufunc, *operands: Operand) -> Node:
     op = ufunc.__name__
     if op not in UFUNCS:
         raise refusal(f"kbench cannot build np.{op}", "docs/builder.md lists what it can")
-    kinds = [type(as_scalar(0, n.dtype)) if weak and n.dtype != BOOL else n.dtype for n, weak in operands]
+    adapts = not all(weak for _, weak in operands)
+    kinds = [
+        type(as_scalar(0, n.dtype)) if weak and adapts and n.dtype != BOOL else n.dtype
+        for n, weak in operands
+    ]
     *inputs, result = ufunc.resolve_dtypes((*kinds, None))
     common = BOOL if op.startswith("logical") else np.result_type(*inputs)
     for node, weak in operands:
@@ -125,6 +129,16 @@ def apply_ufunc(ufunc: np.ufunc, *operands: Operand) -> Node:
     _warn_of_float64(common, operands)
     args = [cast(node, common) for node, _ in operands]
     return _primitive(op, result, np.broadcast_shapes(*(arg.shape for arg in args)), args)
+
+
+def apply_operator(ufunc: np.ufunc, *nodes: Node) -> Node:
+    """Between Python numbers, whose bools count as integers and whose negative powers are floats."""
+    args = list(nodes)
+    if not ufunc.__name__.startswith("bitwise"):
+        args = [cast(node, INT64) if node.dtype == BOOL else node for node in args]
+    if ufunc is np.power and (args[1].op == "negative" or (args[1].op == "constant" and args[1].detail < 0)):
+        args = [cast(node, FLOAT64) for node in args]
+    return apply_ufunc(ufunc, *((node, True) for node in args))
 
 
 def _is_argument(operand: Operand) -> bool:

@@ -11,7 +11,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from kbench.compiler.dtypes import BOOL, DType, as_scalar
 from kbench.compiler.graph.nodes import Node
-from kbench.compiler.tracing.elementwise import Operand, apply_ufunc, cast, embed, where
+from kbench.compiler.tracing.elementwise import Operand, apply_operator, apply_ufunc, cast, embed, where
 from kbench.compiler.tracing.indexing import broadcast, index_arrays, is_basic, take_item, with_item
 from kbench.compiler.tracing.recorder import record, refusal
 from kbench.compiler.tracing.reductions import matmul, reduce
@@ -169,10 +169,12 @@ class Traced(NDArrayOperatorsMixin):
         elif ufunc is np.vecdot:
             rows, columns = (Traced(node_of(each)) for each in inputs)
             result = (rows[..., None, :] @ columns[..., None])[..., 0, 0].node
+        elif _stays_python(inputs):
+            return Traced(apply_operator(ufunc, *map(node_of, inputs)), weak=True)
         else:
             result = apply_ufunc(ufunc, *map(operand, inputs))
         if out is None or (isinstance(out, Traced) and not out.shape):  # `total += x` rebinds a scalar.
-            return Traced(result, _stays_python(inputs))
+            return Traced(result)
         return _written(out, result)
 
     def add_at(self, key: Any, values: Any) -> None:
