@@ -260,3 +260,11 @@ def test_a_lane_that_has_exited_is_not_ordered_by_a_mask_that_leaves_it_out():
     if (t < 16) return;
     __syncwarp(0xffff0000); y[t] = s; // here"""
     only_finding(launch(body, block=32), "race")
+
+
+@pytest.mark.parametrize("fence", ["__threadfence();", ""])
+def test_a_ticket_that_is_shuffled_orders_the_whole_warp(fence):
+    body = f"""int ticket = 0;
+        if (!t) {{ y[blockIdx.x] = 1; {fence} ticket = atomicAdd(z, 1); }}
+        if (__shfl_sync(~0u, ticket, 0) == 2 && t < 3 && t != blockIdx.x) y[8 + t] = y[t];"""
+    assert launch(body, grid=3, block=32).ok == bool(fence)

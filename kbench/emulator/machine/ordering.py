@@ -180,6 +180,11 @@ def sync_lanes(m: Machine, warp: Warp, lanes: int) -> None:
 @native
 def meet_lanes(m: Machine, warp: Warp, lanes: int) -> None:
     now = tick(m)
+    if m.block.has_knowledge:
+        # One lane takes a ticket and shuffles it to the others, as cooperative groups do across warps.
+        acquired = pooled(m, 0, warp.knows, lanes)
+        for lane in set_bits(lanes):
+            warp.knows[lane] = acquired
     if lanes == warp.threads:
         warp.met_at = now
         return
