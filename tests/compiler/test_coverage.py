@@ -104,6 +104,11 @@ def test_scalar_arguments_are_not_baked_in():
     kb.run(kernel, X, -4.0, np.float32(7), 11, True).assert_ok()
 
 
+def test_a_hint_says_where_the_reference_is_only_float16():
+    (hint,) = kb.build(lambda pixels, x: np.sqrt(pixels) * x, np.ones(10, "uint8"), X).hints
+    assert "np.sqrt of 8-bit values in float16" in hint.message
+
+
 def test_python_numbers_compute_as_in_python():
     def scaled(x, _1, flag):
         return np.where(_1 > 0, x, -x), x * 2**-_1 * _1**-1, x * (flag + flag - (_1 == 2))

@@ -3,7 +3,7 @@
 import ast
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
 
@@ -201,7 +201,10 @@ class Expressions:
             raise refusal(node.func, f"a kernel cannot call {ast.unparse(node.func)}", _SEE_DOCS)
         if node.keywords:
             raise refusal(node.keywords[0], "a kernel cannot pass this by keyword", "Pass it by position")
-        return _checked(node, _FUNCTIONS[function], [self.value(each) for each in node.args])
+        result = _checked(node, _FUNCTIONS[function], [self.value(each) for each in node.args])
+        # NumPy gives integers of its own even for Python's, and those do not adapt to narrower ones.
+        is_numpys = function is getattr(np, getattr(function, "__name__", ""), None)
+        return replace(result, weak=False) if is_numpys and result.dtype.kind != "f" else result
 
 
 def _either(is_and: bool, first: Value, second: Value) -> Value:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from kbench.compiler.dtypes import BOOL, FLOAT64, FLOATS, INT64, DType, as_scalar, extremes
+from kbench.compiler.dtypes import BOOL, FLOAT16, FLOAT64, FLOATS, INT64, DType, as_scalar, extremes
 from kbench.compiler.graph.nodes import Node
 from kbench.compiler.ir.expressions import COMPARISONS
 from kbench.compiler.tracing.recorder import RECORDER, record, refusal
@@ -127,6 +127,11 @@ def apply_ufunc(ufunc: np.ufunc, *operands: Operand) -> Node:
     ):
         common = INT64  # NumPy compares with a Python integer exactly, however large.
     _warn_of_float64(common, operands)
+    if common == FLOAT16 and not any(node.dtype in FLOATS for node, _ in operands):
+        _hint(
+            f"NumPy computes np.{op} of 8-bit values in float16, so the reference has only three digits "
+            "from here on. Convert them with astype(np.float32) first."
+        )
     args = [cast(node, common) for node, _ in operands]
     return _primitive(op, result, np.broadcast_shapes(*(arg.shape for arg in args)), args)
 
@@ -169,10 +174,13 @@ def _primitive(op: str, result: DType, shape: tuple[int, ...], args: list[Node])
 def _warn_of_float64(common: DType, operands: tuple[Operand, ...]) -> None:
     narrow = [node.dtype for node, _ in operands if node.dtype in FLOATS and node.dtype != FLOAT64]
     if common == FLOAT64 and narrow and any(n.op == "constant" and n.dtype == FLOAT64 for n, _ in operands):
-        recorder = RECORDER.get()
-        origin = recorder.look()
-        message = (
+        _hint(
             f"A NumPy float64 constant turns {narrow[0]} into float64 here, as it does in NumPy, "
             "and that is slow on a GPU. Wrap the constant in float()."
         )
-        recorder.hints[Hint(message, origin.file, origin.line)] = None
+
+
+def _hint(message: str) -> None:
+    recorder = RECORDER.get()
+    origin = recorder.look()
+    recorder.hints[Hint(message, origin.file, origin.line)] = None

@@ -336,7 +336,7 @@ def test_numpy_integers_from_outside_keep_their_type():
     def mixed(pixels):
         y = np.full((len(pixels), weights[1]), weights[0])
         for i in range(len(pixels)):
-            y[i, 0] = pixels[i] * weights[0]
+            y[i, 0] = pixels[i] * weights[0] + np.minimum(i, 2) * pixels[i]
             y[i, 1] = golden * 3 * i >> 16
         return y
 
