@@ -1,7 +1,7 @@
 """A run as plain text, for a terminal or a CI log."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,6 +30,13 @@ def number(value: Any) -> str:
         return f"({', '.join(map(number, members(np.asarray(value))))})"
     plain = np.asarray(value).item()
     return f"{plain:.8g}" if isinstance(plain, float | complex) else str(plain)
+
+
+def told_apart(one: Any, other: Any, spell: Callable[[Any], str] = number) -> tuple[str, str]:
+    """Two numbers, with all their digits where `spell` would make different ones look alike."""
+    if spell(one) != spell(other) or np.asarray(one).dtype.names or one == other:
+        return spell(one), spell(other)
+    return str(np.asarray(one).item()), str(np.asarray(other).item())
 
 
 def extents(dim: Dim3) -> str:
@@ -87,12 +94,11 @@ def _output(comparison: Comparison) -> Iterator[str]:
         yield f"{title}: {output.size:,} of {output.size:,} match"
     if comparison.expected is None or worst is None:
         return
-    got = "unwritten" if comparison.unwritten[worst] else number(output[worst])
+    pair = output[worst], comparison.expected[worst]
+    got, wanted = told_apart(*pair) if comparison.status[worst] else map(number, pair)
+    got = "unwritten" if comparison.unwritten[worst] else got
     allowed = float(comparison[worst].allowed)
-    yield (
-        f"    worst: {element(comparison.name, worst)} is {got}, "
-        f"expected {number(comparison.expected[worst])} +/- {allowed:.2g}"
-    )
+    yield f"    worst: {element(comparison.name, worst)} is {got}, expected {wanted} +/- {allowed:.2g}"
     if is_floating(output.dtype):
         parts = (comparison[region] for region in regions(output.shape))
         peaks = [[_largest(part.absolute), _largest(part.relative), _largest(part.ulp)] for part in parts]

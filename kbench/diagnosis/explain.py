@@ -10,8 +10,7 @@ import numpy as np
 from kbench.core.findings import Dim3, Origin
 from kbench.core.job import Progress
 from kbench.core.run import Run
-from kbench.core.summary import number
-from kbench.diagnosis.digits import told_apart
+from kbench.core.summary import number, told_apart
 from kbench.diagnosis.elements import Element, checked_index, element_at
 from kbench.diagnosis.neighbours import Neighbour, neighbours_of
 from kbench.diagnosis.progress import reporting
@@ -62,7 +61,7 @@ class Explanation:
     def _lines(self) -> Iterator[str]:
         value, wanted = number(self.value), number(self.expected)
         if self.verdict != "correct":
-            value, wanted = told_apart(self.value, self.expected, number)
+            value, wanted = told_apart(self.value, self.expected)
         value = "unwritten" if self.value is None else value
         expected = "" if self.expected is None else f", expected {wanted}"
         yield f"{self.element} is {value}{expected}: {self.verdict}"

@@ -11,8 +11,7 @@ from kbench.core.comparison import Comparison, Status, is_floating, members
 from kbench.core.findings import Finding, Hint
 from kbench.core.job import Launch, Progress, View
 from kbench.core.run import Run
-from kbench.core.summary import counted, element, number
-from kbench.diagnosis.digits import told_apart
+from kbench.core.summary import counted, element, number, told_apart
 from kbench.diagnosis.patterns.places import likely_tiles, place_pattern
 from kbench.diagnosis.patterns.threads import thread_pattern
 from kbench.diagnosis.patterns.values import value_pattern
@@ -99,7 +98,7 @@ def _mismatch(run: Run, output: int, wrong: Mask, progress: Progress) -> Finding
     comparison, worst = run.comparisons[output], run.comparisons[output].worst_of(wrong)
     assert worst is not None and comparison.expected is not None
     count = int(wrong.sum())
-    got, wanted = told_apart(comparison.output[worst], comparison.expected[worst], number)
+    got, wanted = told_apart(comparison.output[worst], comparison.expected[worst])
     message = _with(
         f"{_share(comparison, wrong)} {'is' if count == 1 else 'are'} wrong; "
         f"{element(comparison.name, worst)} is {got}, expected {wanted}.",

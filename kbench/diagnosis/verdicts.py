@@ -9,8 +9,7 @@ import numpy as np
 from kbench.core.comparison import Comparison, Status, is_floating, widened
 from kbench.core.findings import Origin
 from kbench.core.job import Progress
-from kbench.core.summary import number
-from kbench.diagnosis.digits import told_apart
+from kbench.core.summary import number, told_apart
 from kbench.emulator.findings.causes import findings_from
 from kbench.emulator.findings.strikes import Strike
 from kbench.emulator.history.faults import faults_on

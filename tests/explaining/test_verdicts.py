@@ -273,5 +273,6 @@ def test_numbers_that_differ_never_read_alike():
     x, y = np.arange(1.0, 5) * 4 / 3, kb.out(4, np.float64)
     run = run_body("y[i] = x[i] * 1.000000001;", x, y, lambda x: x, types=("double", "double"), block=4)
     assert "a constant factor, 1 + 1e-09" in run.findings[0].message
+    assert "worst: y[3] is 5.333333338666667, expected 5.333333333333333 " in str(run)
     assert "is 4.000000004, expected 4.0:" in str(kb.explain(run, 2))
     assert "give 4.000000004, not 4.0," in story(kb.explain(run, 2))
