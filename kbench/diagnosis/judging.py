@@ -16,9 +16,12 @@ from kbench.diagnosis.patterns.places import likely_tiles, place_pattern
 from kbench.diagnosis.patterns.threads import thread_pattern
 from kbench.diagnosis.patterns.values import value_pattern
 from kbench.diagnosis.writers import coordinates, writers
+from kbench.execution.reference import values_in_float32
 from kbench.execution.tolerance import looseness
 
 Mask = NDArray[np.bool_]
+
+_TIPPED_SHARE = 0.01
 
 
 def judge(run: Run, damaged: Sequence[Mask], progress: Progress) -> Run:
@@ -104,6 +107,7 @@ def _mismatch(run: Run, output: int, wrong: Mask, progress: Progress) -> Finding
         f"{element(comparison.name, worst)} is {got}, expected {wanted}.",
         value_pattern(comparison, wrong, _before(run, run.job.outputs[output])),
         place_pattern(wrong, likely_tiles(run.job)),
+        _tipped(run, output, wrong),
     )
     if run.settings.backend != "emulator":  # What is quick on a device may take hours to replay.
         return Finding("mismatch", message, count=count)
@@ -115,6 +119,18 @@ def _mismatch(run: Run, output: int, wrong: Mask, progress: Progress) -> Finding
     file = who.files.get(line)
     block, thread = coordinates(who.block[worst], launch.grid), coordinates(who.thread[worst], launch.block)
     return Finding("mismatch", message, file, line if file else None, block, thread, count)
+
+
+def _tipped(run: Run, output: int, wrong: Mask) -> str | None:
+    """A few elements of a correct quantiser or argmax land on the other side of a threshold."""
+    comparison, settings = run.comparisons[output], run.settings
+    is_rare = np.count_nonzero(wrong) <= max(wrong.size * _TIPPED_SHARE, 1)
+    if not is_rare or settings.reference is None or settings.atol is not None or comparison.is_estimated:
+        return None
+    narrow = values_in_float32(settings.reference, run.arguments, run.job.outputs)
+    if narrow is None or not np.array_equal(narrow[output][wrong], comparison.output[wrong]):
+        return None
+    return "In float32 the reference gives the same, so rounding may have tipped a threshold."
 
 
 def _infinities(comparison: Comparison) -> Iterator[Hint]:

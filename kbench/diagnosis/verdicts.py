@@ -174,7 +174,8 @@ def _loss_in_words(history: History, again: Recomputation, loss: Loss) -> str:
     how = f"{'overflows' if overflows else 'is approximated in' if is_inexact else 'is rounded to'} {form}"
     spelled = narrator.spelled(loss.worst).removeprefix("converting ")
     if source := again.magnified(loss.worst):
-        how = f"magnifies the error from {narrator.line(source)}"
+        earlier = narrator.line(source)
+        how = "magnifies an earlier error" if earlier == line else f"magnifies the error from {earlier}"
     return f"Most is lost on {line}, where {spelled} {how}: {outcome}."
 
 

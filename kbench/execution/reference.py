@@ -36,6 +36,18 @@ def call_reference(reference: Callable[..., Any], arguments: Arguments) -> Any:
         ) from error
 
 
+def values_in_float32(
+    reference: Callable[..., Any], arguments: Arguments, outputs: Sequence[View]
+) -> Arrays | None:
+    """What the reference gives in the precision that most kernels compute in, if it runs so."""
+    inputs = reference_inputs(arguments, lambda array: array.astype("F" if array.dtype.kind == "c" else "f"))
+    try:
+        with np.errstate(all="ignore"):
+            return fit_to_outputs(reference(*inputs), outputs)
+    except Exception:  # The user's code, which was promised float64.
+        return None
+
+
 def reference_inputs(arguments: Arguments, prepare: Callable[[Any], Any] = lambda array: array) -> list[Any]:
     """Copies, which the reference is free to change. `prepare` is applied to each floating array."""
 

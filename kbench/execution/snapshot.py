@@ -94,6 +94,8 @@ def _convert(value: Any, place: str, found: list[_Source | Out], depth: int = 0)
             return Array("out", View("", len(found) - 1, 0, dtype, shape, packed_strides(shape, dtype)))
     role: Literal["in", "inout"] = "inout" if isinstance(value, InOut) else "in"
     array = value.array if isinstance(value, InOut) else value
+    if isinstance(array, np.ma.MaskedArray) and np.ma.is_masked(array):
+        raise Error(f"{place} has masked elements, but a kernel sees no mask. Pass its .filled(value).")
     source = _describe(array)
     if source is None:
         others = "" if role == "inout" else ", a number, None, or a tuple or dict for a struct"

@@ -279,3 +279,9 @@ def test_values_that_are_no_arguments():
         with pytest.raises(kb.Error):
             kb.out(shape, dtype)
     assert kb.out(3, "bfloat16").dtype == ml_dtypes.bfloat16
+
+
+def test_a_mask_is_not_dropped_in_silence():
+    x = np.ma.masked_less(np.arange(4.0), 2)
+    with pytest.raises(kb.Error, match="Argument 1 has masked elements"):
+        kb.run(kb.build(np.negative, x), x)

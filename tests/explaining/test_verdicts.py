@@ -276,3 +276,23 @@ def test_numbers_that_differ_never_read_alike():
     assert "worst: y[3] is 5.333333338666667, expected 5.333333333333333 " in str(run)
     assert "is 4.000000004, expected 4.0:" in str(kb.explain(run, 2))
     assert "give 4.000000004, not 4.0," in story(kb.explain(run, 2))
+
+
+@pytest.mark.parametrize("optimized", [False, True])
+@pytest.mark.parametrize(
+    ("dtype", "name"), [(np.int8, "signed char"), (np.int16, "short"), (np.int32, "int")]
+)
+@pytest.mark.parametrize(("offset", "verdict"), [(0, "rounding"), (-2, "logic")])
+def test_a_quantiser_that_rounding_tips(dtype, name, offset, verdict, optimized):
+    body = f"""__shared__ {name} q[1];
+        q[0] = (int)ceilf(x[0] * 100) + {offset};
+        __syncthreads();
+        y[0] = q[0] + 1;"""
+    run = run_body(
+        body, np.float32([-0.11]), kb.out(1, dtype), lambda x: np.ceil(x * 100) + 1,
+        types=("float", name), optimized=optimized,
+    )  # fmt: skip
+    found = kb.explain(run, 0)
+    assert (found.verdict, found.recomputed) == (verdict, offset - 9)
+    assert ("tipped a threshold" in run.findings[0].message) == (verdict == "rounding")
+    assert ("ceil(-11) magnifies an earlier error" in story(found)) == (verdict == "rounding")

@@ -138,6 +138,11 @@ def _race(strike: Strike) -> Wording:
         cure = "The asynchronous copy may still be under way: wait for its group, then synchronise."
     elif all(step.kind == code.Kind.ATOMIC for step in steps):
         cure = "An atomic of block scope does not hold between blocks: use the one without `_block`."
+    elif strike.loaded.is_loop_kernel and strike.area and strike.area.space == Space.GLOBAL:
+        cure = (
+            "The iterations of an outermost loop run at once. Add with `+=`, which is atomic, move one of "
+            "the two to a later loop, or make the loop serial by putting it inside `for _ in range(1):`."
+        )
     elif strike.site == strike.other_site and strike.step.kind == code.Kind.STORE:
         cure = "Give each thread an element of its own, or use an atomic."
     elif strike.detail == Cause.GRID_SYNC:

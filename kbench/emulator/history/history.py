@@ -117,6 +117,11 @@ class History:
 
     def described(self, node: int) -> tuple[str, Number]:
         """The variable or element that a node is, or "", and its value."""
+        name, form = self.declared(node)
+        return name, decoded(self.nodes["bits"].item(node), self.sizes.item(node), form)
+
+    def declared(self, node: int) -> tuple[str, int]:
+        """The name of a node, and its format as the source has it. A store does not know its sign."""
         record, loaded = self.nodes[node], self.place(node).loaded
         name, declared, size = "", None, int(record["size"])
         form = record["format"]
@@ -131,7 +136,7 @@ class History:
             form = declared
         elif form == Format.UNSIGNED:
             form = self._used_as[self.sources[node]] if self.sizes[self.sources[node]] == size else form
-        return name, decoded(int(record["bits"]), size, form)
+        return name, form
 
     @cached_property
     def _used_as(self) -> NDArray[np.uint8]:

@@ -112,7 +112,7 @@ _RELATIONS: dict[str, Rule] = {
     "num": lambda a, b: a == a and b == b,
     "nan": lambda a, b: a != a or b != b,
 }
-_TO_WHOLE: dict[str, Rule] = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
+_TO_WHOLE = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
 _SPELLINGS = {
     "add": "{} + {}",
     "sub": "{} - {}",
@@ -159,8 +159,10 @@ def instruction(opcode: str) -> Operation:
     floats = [word for word in words if word.startswith(("f", "bf", "tf", "e4", "e5")) and word[-1].isdigit()]
     if name in ("setp", "set"):
         return Operation(name, _comparison(name, words))
+    rule: Rule
     if name == "cvt":
-        rule = next((_TO_WHOLE[word] for word in words if word in _TO_WHOLE), operator.pos)
+        whole = next((_TO_WHOLE[word] for word in words if word in _TO_WHOLE), None)
+        name, rule = (whole.__name__, whole) if whole else (name, operator.pos)
     elif not floats:
         return Operation(name, None if {"hi", "cc", "sat", "popc"} & {*words} else _ARITHMETIC.get(name))
     elif name not in _FLOATING or "xorsign" in words:
@@ -169,7 +171,7 @@ def instruction(opcode: str) -> Operation:
         rule = getattr(np, f"{name}imum") if "NaN" in words else _FLOATING[name]
     if "relu" in words:
         return Operation(name, lambda *x: np.maximum(rule(*x), 0))
-    if "sat" in words and (name != "cvt" or words[-2] in floats):
+    if "sat" in words and (not opcode.startswith("cvt") or words[-2] in floats):
         return Operation(name, lambda *x: np.fmin(np.fmax(rule(*x), 0), 1))
     return Operation(name, rule)
 

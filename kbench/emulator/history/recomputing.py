@@ -43,6 +43,7 @@ class Recomputation:
         self._exact, self._recorded = h.floats.astype(wide), h.operand_floats.astype(wide)
         self._integers: dict[int, int] = {}
         """Only those that come out differently."""
+        self._integer_errors: dict[int, float] = {}
         self._makers = makers = h.sources[h.givers]
         forms = h.operands["format"]
         from_float = h.formats[makers] >= FIRST_FLOAT
@@ -56,8 +57,9 @@ class Recomputation:
         """The largest relative error that a pinned or unknown operation keeps, and its node."""
         self.diverted = 0
         """The first comparison, address or integer that would have been different, and was not followed."""
+        takes_part = (h.roles >= Role.ASSIGNED) & (h.formats < FIRST_FLOAT)  # As a store of one byte does.
         active = np.flatnonzero(
-            h.is_maker & (h.nodes["operand_count"] > 0) & (calculated | (h.roles == Role.MIXED))
+            h.is_maker & (h.nodes["operand_count"] > 0) & (calculated | takes_part | (h.roles == Role.MIXED))
         )
         with np.errstate(all="ignore"):
             for start in range(0, len(active), _CHUNK):
@@ -86,6 +88,8 @@ class Recomputation:
             rule = h.place_of(site).operation.rule
             if h.roles.item(node) == Role.MIXED:
                 rule = int if count == 1 and h.operands["bits"][first] == h.nodes["bits"][node] else None
+            elif h.roles.item(node) >= Role.ASSIGNED:
+                rule, values = int, values[:1]
             if rule is None:
                 self._keep_recorded(node)
             elif form < FIRST_FLOAT:
@@ -100,8 +104,10 @@ class Recomputation:
 
     def _uncarried(self, operand: int) -> Any:
         if (maker := self._makers.item(operand)) in self._integers:
-            if not self._is_float[operand] and self._history.operands["reference"][operand] & 7 == 0:
-                return self._integers[maker]
+            record = self._history.operands[operand]
+            if not self._is_float[operand] and record["reference"] & 7 == 0:
+                size = min(int(record["size"]), self._history.sizes.item(maker))
+                return decoded(self._integers[maker], size, record["format"])
             self.diverted = self.diverted or maker
         return self._as_recorded(operand)
 
@@ -123,23 +129,27 @@ class Recomputation:
             lowest = -(1 << 8 * size - 1) if form == Format.SIGNED else 0
             value = int(np.clip(np.nan_to_num(np.longdouble(value)), lowest, lowest + (1 << 8 * size) - 1))
         value = decoded(value, size, form)
-        if value == decoded(h.nodes["bits"].item(node), size, form):
+        recorded = decoded(h.nodes["bits"].item(node), size, form)
+        if value == recorded:
             return
         if form == Format.TRUTH:
             self.diverted = self.diverted or node
         else:
             self._integers[node] = value
+            # Arithmetic on integers loses nothing, so it only hands on the error of the conversion.
+            given = [self._integer_errors.get(self._makers.item(i), 0.0) for i in h.span(node)]
+            self._integer_errors[node] = max(given) or relative_error(recorded, value)
 
     def value(self, node: int) -> Number | None:
         """None where it is as recorded."""
-        maker = int(self._history.sources[node])
-        if self._history.formats[maker] < FIRST_FLOAT:
-            return self._integers.get(maker)
+        h, maker = self._history, int(self._history.sources[node])
+        if maker in self._integers:
+            return decoded(self._integers[maker], h.sizes.item(node), h.declared(node)[1])
         return float(self._exact[maker]) if self.error(maker) else None
 
     def error(self, node: int) -> float:
         if node in self._integers:
-            return relative_error(self._history.described(node)[1], self._integers[node])
+            return self._integer_errors[node]
         return relative_error(self._history.floats[node], self._exact[node])
 
     def greatest_loss(self) -> Loss | None:
@@ -175,7 +185,8 @@ class Recomputation:
         makers = self._makers[span.start : span.stop].tolist()
         wrong = [position for position, maker in enumerate(makers) if self.error(maker)]
         if not wrong or self._pinned[node] or rule is None or h.roles.item(node) not in CALCULATED:
-            return makers[wrong[0]] if wrong and h.roles.item(node) == Role.MIXED else 0
+            passes_on = h.roles.item(node) == Role.MIXED or h.roles.item(node) >= Role.ASSIGNED
+            return makers[wrong[0]] if wrong and passes_on else 0
         exact = [
             self._exact[makers[i - span.start]] if self._is_carried[i] else self._uncarried(i) for i in span
         ]

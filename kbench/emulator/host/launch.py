@@ -54,6 +54,11 @@ class LoadedLaunch:
     def is_triton(self) -> bool:
         return self.memory.job.kernel.language == "python"
 
+    @property
+    def is_loop_kernel(self) -> bool:
+        kernel = self.memory.job.kernel
+        return any(stage.name == "lower_to_ir" for stage in kernel.stages)
+
     def is_compilers_own(self, area: Area) -> bool:
         """What passes through shared memory is Triton's choice, not its user's."""
         return self.is_triton and area.space == Space.SHARED

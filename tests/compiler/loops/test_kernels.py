@@ -389,3 +389,9 @@ def test_an_endless_loop_does_not_hang_the_reference(monkeypatch):
     line = halving.loops.__code__.co_firstlineno + 3
     with pytest.raises(kb.Error, match=rf"test_kernels.py:{line}: .*`while` on line {line} has not ended"):
         reference(np.ones(1))
+
+
+def test_a_race_gets_a_cure_in_python():
+    x = normal(64)
+    message = kb.run(kb.build(racing, x), x).findings[0].message
+    assert "for _ in range(1):" in message and "__sync" not in message
