@@ -49,7 +49,7 @@ def as_dtype(dtype: Any) -> np.dtype[Any]:
     name = str(dtype)
     try:
         return np.dtype(name.removeprefix("torch.") if name.startswith("torch.") else dtype)
-    except TypeError:
+    except (TypeError, ValueError, SyntaxError):
         raise Error(f"{dtype!r} is not a dtype. Pass one such as np.float32 or 'bfloat16'.") from None
 
 

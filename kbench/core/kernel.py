@@ -82,5 +82,8 @@ class Kernel(ABC):
     def revised(self, *, attrs: Mapping[str, Any] | None = None, source: str | None = None) -> "Kernel":
         """This kernel with `attrs` merged in (None removes one), or with `source` in place of its own."""
 
+    def __deepcopy__(self, memo: object) -> "Kernel":
+        return self
+
     def __repr__(self) -> str:
         return f"<Kernel {self.name}: {self.language}, {len(self.stages)} stages>"

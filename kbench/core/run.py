@@ -8,9 +8,11 @@ from numpy.typing import NDArray
 
 from kbench.core.arguments import Arguments
 from kbench.core.comparison import Comparison
+from kbench.core.errors import Error
 from kbench.core.findings import Finding, Hint
 from kbench.core.job import Job
 from kbench.core.kernel import Kernel
+from kbench.core.misuse import type_of
 from kbench.core.summary import summarize, verdict
 
 Backend: TypeAlias = Literal["emulator", "cuda", "opencl"]
@@ -70,6 +72,9 @@ class Run:
         if not self.ok:
             raise AssertionError(str(self))
 
+    def __deepcopy__(self, memo: object) -> "Run":
+        return self
+
     def __str__(self) -> str:
         return summarize(self)
 
@@ -78,3 +83,8 @@ class Run:
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(str(self))
+
+
+def require_run(run: object, function: str) -> None:
+    if not isinstance(run, Run):
+        raise Error(f"kb.{function} takes a Run, not {type_of(run)}. Make one with kb.run.")

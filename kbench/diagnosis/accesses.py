@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from kbench.core.errors import Error
 from kbench.core.job import Progress
-from kbench.core.run import Run
+from kbench.core.run import Run, require_run
 from kbench.diagnosis.progress import reporting
-from kbench.diagnosis.replays import launch_number, linear_id, position, require_run
+from kbench.diagnosis.replays import launch_number, linear_id, position
 from kbench.emulator.watching.footprints import Footprints
 from kbench.emulator.watching.numbers import region_in_words, touched_elements
 from kbench.execution.replay import emulated

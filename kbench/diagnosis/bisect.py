@@ -15,7 +15,7 @@ from kbench.core.comparison import Status
 from kbench.core.errors import CompileError, Error, UnsupportedError
 from kbench.core.job import Progress
 from kbench.core.kernel import Stage
-from kbench.core.run import Run
+from kbench.core.run import Run, require_run
 from kbench.core.summary import counted, element, number
 from kbench.diagnosis.explain import explain
 from kbench.diagnosis.progress import reporting
@@ -62,6 +62,7 @@ def bisect(run: Run, *, progress: Progress | None = None) -> Culprit | None:
 
     Graphs are evaluated in NumPy and loops on the checking emulator, with the run's inputs and tolerance.
     """
+    require_run(run, "bisect")
     kernel = run.kernel
     if not isinstance(kernel, BuiltKernel):
         raise UnsupportedError(

@@ -7,7 +7,7 @@ import numpy as np
 from kbench.core.comparison import Comparison, Tolerance
 from kbench.core.errors import Error
 from kbench.core.findings import Finding
-from kbench.core.run import Run
+from kbench.core.run import Run, require_run
 from kbench.diagnosis.judging import judge
 from kbench.diagnosis.running import NOT_COMPARED, check_settings
 from kbench.execution.precision import precision_of
@@ -19,6 +19,8 @@ _OF_THE_COMPARISON = ("unwritten", "nonfinite", "mismatch")
 
 def compare(run: Run, other: Run, *, rtol: float | None = None, atol: float | None = None) -> Run:
     """`run`, with the outputs of `other` as its expected values. The backends and kernels may differ."""
+    require_run(run, "compare")
+    require_run(other, "compare")
     ours, theirs = (
         [f"{output.dtype}{list(output.shape)}" for output in each.outputs] for each in (run, other)
     )
@@ -54,7 +56,7 @@ def compare(run: Run, other: Run, *, rtol: float | None = None, atol: float | No
     )
     is_lost = bool(_faults(run))
     damaged = [
-        np.asarray(yours.unwritten | (mine.unwritten & is_lost))
+        np.where(mine.unwritten, is_lost, yours.unwritten)
         for mine, yours in zip(run.comparisons, other.comparisons, strict=True)
     ]
     return judge(raw, damaged, lambda share: None)

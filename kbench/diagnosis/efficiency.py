@@ -8,9 +8,8 @@ import numpy as np
 
 from kbench.core.findings import Origin
 from kbench.core.job import Progress
-from kbench.core.run import Run
+from kbench.core.run import Run, require_run
 from kbench.diagnosis.progress import reporting
-from kbench.diagnosis.replays import require_run
 from kbench.emulator.host.emulation import run_job
 from kbench.emulator.watching.counting import SiteCounter
 from kbench.emulator.watching.variables import text_at

@@ -9,12 +9,12 @@ import numpy as np
 
 from kbench.core.findings import Dim3, Origin
 from kbench.core.job import Progress
-from kbench.core.run import Run
+from kbench.core.run import Run, require_run
 from kbench.core.summary import number, told_apart
 from kbench.diagnosis.elements import Element, checked_index, element_at
 from kbench.diagnosis.neighbours import Neighbour, neighbours_of
 from kbench.diagnosis.progress import reporting
-from kbench.diagnosis.replays import position, require_run, stretch, surveyed
+from kbench.diagnosis.replays import position, stretch, surveyed
 from kbench.diagnosis.steps import Step, StepMaker
 from kbench.diagnosis.verdicts import Judgement, Verdict, beside_device, judge, judge_unwritten
 from kbench.emulator.history.recording import record_history

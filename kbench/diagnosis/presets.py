@@ -74,7 +74,7 @@ def with_preset(
     arguments: Arguments, name: str, seed: int = 0, only: Collection[Array] | None = None
 ) -> Arguments:
     """`arguments` with other floating inputs, in the same places in memory."""
-    if name not in PRESETS:
+    if not isinstance(name, str) or name not in PRESETS:
         raise Error(f"There is no preset {name!r}. Choose from {', '.join(map(repr, PRESETS))}.")
     rng, buffers = np.random.default_rng(seed), list(arguments.buffers)
     for array in changeable(arguments) if only is None else only:

@@ -14,7 +14,7 @@ from kbench.core.errors import Error
 from kbench.core.findings import Hint
 from kbench.core.job import Progress
 from kbench.core.kernel import Kernel
-from kbench.core.run import Run
+from kbench.core.run import Run, require_run
 from kbench.diagnosis.presets import PRESETS, changeable, with_preset
 from kbench.diagnosis.progress import reporting
 from kbench.diagnosis.reshaping import awkward_changes, rebuilt, resized, shapes_of, smaller_changes
@@ -35,6 +35,9 @@ NARROW_PRESETS = ("negative", "very negative")
 
 def probe(run: Run, *, seed: int = 0, progress: Progress | None = None) -> list[Run]:
     """The runs that fail on hostile inputs, simplest first. The first hint of each says what was tried."""
+    require_run(run, "probe")
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise Error(f"seed is {seed!r}. Pass an integer from 0 up.")
     if run.settings.reference is None:
         raise Error(
             "Probing needs a reference, to tell a fault from an input that has no finite answer. "

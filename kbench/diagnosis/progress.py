@@ -2,11 +2,12 @@
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from kbench.core.job import Progress
+from kbench.core.misuse import require
 
 DELAY = 1.5
 
@@ -15,6 +16,7 @@ DELAY = 1.5
 def reporting(label: str, progress: Progress | None) -> Iterator[Progress]:
     """The caller's own callback, or else a bar. A log file gets none, as it would keep every frame."""
     if progress is not None:
+        require("progress", progress, Callable, "a function of the share that is done")
         yield progress
         return
     started = time.monotonic()

@@ -2,9 +2,10 @@
 
 import math
 import operator
-from collections.abc import Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
+
+import numpy as np
 
 from kbench.core.errors import Error
 from kbench.core.findings import Dim3
@@ -27,16 +28,13 @@ def stretch(progress: Progress, start: float, end: float) -> Progress:
     return lambda share: progress(start + share * (end - start))
 
 
-def require_run(run: object, function: str) -> None:
-    if not isinstance(run, Run):
-        raise Error(f"kb.{function} takes a Run, not a {type(run).__name__}. Make one with kb.run.")
-
-
 def position(given: Any, count: int, owner: str, noun: str) -> int:
     """As in a list, -1 is the last."""
-    if not hasattr(given, "__index__") or not -count <= given < count:
-        raise Error(f"{owner} has no {noun} {given!r}. Give a whole number from 0 to {count - 1:,}.")
-    return operator.index(given) % count
+    try:
+        return range(count)[operator.index(given)]
+    except (TypeError, IndexError):
+        cure = f"Give a whole number from 0 to {count - 1:,}." if count else "It has none."
+        raise Error(f"{owner} has no {noun} {given!r}. {cure}") from None
 
 
 def launch_number(job: Job, given: Any) -> tuple[int, Launch]:
@@ -44,11 +42,12 @@ def launch_number(job: Job, given: Any) -> tuple[int, Launch]:
     return number, job.launches[number]
 
 
-def linear_id(given: int | Sequence[int], extents: Dim3, noun: str) -> int:
+def linear_id(given: Any, extents: Dim3, noun: str) -> int:
     """Of a block or thread that is given by its linear id, or as (x, y, z)."""
-    if not isinstance(given, Sequence):
+    if not np.iterable(given):
         return position(given, math.prod(extents), "the grid" if noun == "block" else "a block", noun)
-    x, y, z, *surplus = (*given, 0, 0, 0)[: max(len(given), 3)]
+    axes = tuple(given)
+    x, y, z, *surplus = (*axes, 0, 0, 0)[: max(len(axes), 3)]
     inside = all(
         hasattr(i, "__index__") and 0 <= i < extent for i, extent in zip((x, y, z), extents, strict=True)
     )

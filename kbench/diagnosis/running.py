@@ -2,7 +2,7 @@
 
 import difflib
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields, replace
 from numbers import Integral, Real
 from typing import Any
@@ -15,7 +15,8 @@ from kbench.core.errors import Error
 from kbench.core.findings import Finding
 from kbench.core.job import Progress
 from kbench.core.kernel import Kernel
-from kbench.core.run import Backend, Extents, Run, Settings
+from kbench.core.misuse import require, type_of
+from kbench.core.run import Backend, Extents, Run, Settings, require_run
 from kbench.diagnosis.judging import judge
 from kbench.diagnosis.presets import with_preset
 from kbench.diagnosis.progress import reporting
@@ -25,6 +26,7 @@ from kbench.execution.snapshot import snapshot
 from kbench.execution.tolerance import fully_measured
 
 NOT_COMPARED = "the values of the outputs, since there is no reference. Pass reference= to compare them."
+SYMBOLS = "a dict from the names of variables to their contents"
 
 
 def run(
@@ -56,9 +58,10 @@ def run(
     """
     if not isinstance(kernel, Kernel):
         raise Error(
-            f"kb.run takes a Kernel, not a {type(kernel).__name__}. Make one with kb.build, "
+            f"kb.run takes a Kernel, not {type_of(kernel)}. Make one with kb.build, "
             "kb.from_cuda, kb.from_ptx, kb.from_cupy, kb.from_triton or kb.from_opencl."
         )
+    require("symbols", symbols, Mapping | None, SYMBOLS)
     settings = Settings(
         grid=grid,
         block=block,
@@ -90,6 +93,10 @@ def rerun(
 
     `preset` names one of the hostile kinds of input that `kb.probe` tries.
     """
+    require_run(run, "rerun")
+    require("attrs", attrs, Mapping | None, "a dict of attributes or defines")
+    require("arguments", arguments, Iterable | None, "a tuple of all the kernel's arguments")
+    require("symbols", symbols, Mapping | None, SYMBOLS)
     known = [field.name for field in fields(Settings)]
     for name in options.keys() - known:
         nearest = difflib.get_close_matches(name, [*known, "attrs", "source", "arguments", "symbols"], 1)
@@ -188,6 +195,6 @@ def check_settings(settings: Settings) -> None:
         raise Error(f"budget is {settings.budget!r}. Pass a positive integer, such as 10**9.")
     if not (isinstance(settings.timeout, Real) and settings.timeout > 0):
         raise Error(f"timeout is {settings.timeout!r}. Pass a positive number of seconds.")
-    if settings.reference is not None and not callable(settings.reference):
-        kind = type(settings.reference).__name__
-        raise Error(f"reference is a {kind}. Pass a function; for fixed values, `lambda *inputs: values`.")
+    if settings.reference is not None:
+        wanted = "a function; for fixed values, `lambda *inputs: values`"
+        require("reference", settings.reference, Callable, wanted)

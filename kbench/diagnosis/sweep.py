@@ -12,7 +12,8 @@ import cloudpickle
 
 from kbench.core.errors import Error
 from kbench.core.job import Progress
-from kbench.core.run import Run
+from kbench.core.misuse import require
+from kbench.core.run import Run, require_run
 from kbench.diagnosis.efficiency import efficiency
 from kbench.diagnosis.progress import reporting
 from kbench.diagnosis.running import rerun
@@ -33,6 +34,7 @@ def sweep(
 
     `space` may hold "grid", "block" and "shared" too. An interrupt ends the sweep with the results so far.
     """
+    require_run(run, "sweep")
     combinations = _combinations(space)
     trials: dict[int, Trial] = {}
     with reporting(f"sweeping {run.kernel.name}", progress) as report:
@@ -76,6 +78,7 @@ def _combinations(space: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:
         )
     choices = {}
     for name, values in space.items():
+        require("A key of the space", name, str, "the name of an attribute or define")
         listed = (
             []
             if isinstance(values, str) or not isinstance(values, Iterable)
@@ -114,11 +117,7 @@ def _in_turn(
 def _spread(
     run: Run, combinations: list[dict[str, Any]], executor: Executor, advance: Progress
 ) -> Generator[tuple[int, Trial], None, None]:
-    if not isinstance(executor, Executor):
-        kind = type(executor).__name__
-        raise Error(
-            f"executor is a {kind}, not a concurrent.futures.Executor. For Dask, pass client.get_executor()."
-        )
+    require("executor", executor, Executor, "a concurrent.futures.Executor; for Dask, client.get_executor()")
     try:
         # Unlike an executor's own pickle, this takes functions that were defined in a notebook.
         packed = cloudpickle.dumps(run)
@@ -156,7 +155,7 @@ def _trial(run: Run, attrs: dict[str, Any], progress: Progress) -> Trial:
             counts = efficiency(result, progress=lambda share: progress((1 + share) / 2)).totals
     except Error as error:
         return Trial(attrs, "refused", str(error))
-    except Exception as error:  # The user's own passes and launch functions run here.
+    except Exception as error:  # The user's own passes run here.
         return Trial(attrs, "crashed", repr(error))
     if result.ok:
         return Trial(attrs, "ok", seconds=result.seconds, counts=counts)

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from kbench.core.findings import Origin
 from kbench.core.job import Progress
-from kbench.core.run import Run
+from kbench.core.run import Run, require_run
 from kbench.core.summary import counted
 from kbench.diagnosis.progress import reporting
-from kbench.diagnosis.replays import launch_number, linear_id, require_run
+from kbench.diagnosis.replays import launch_number, linear_id
 from kbench.diagnosis.steps import python_origin
 from kbench.emulator.host.launch import LoadedLaunch
 from kbench.emulator.host.sites import Sites, routine_at

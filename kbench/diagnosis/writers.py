@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from kbench.core.errors import Error
 from kbench.core.findings import Dim3
 from kbench.core.job import Progress
-from kbench.core.run import Run
+from kbench.core.run import Run, require_run
 from kbench.core.summary import counted
 from kbench.execution.replay import emulated
 
@@ -30,6 +30,7 @@ def writers(run: Run, output: int = 0, *, progress: Progress | None = None) -> W
     """The last writer of each element. A run on a real device is replayed on the emulator."""
     from kbench.emulator.emulate import find_writers  # Loads LLVM.
 
+    require_run(run, "writers")
     count = len(run.comparisons)
     if not isinstance(output, int | np.integer) or not -count <= output < count:
         raise Error(

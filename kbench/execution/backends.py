@@ -23,7 +23,7 @@ BACKENDS: dict[str, Callable[[Kernel, Settings, tuple[str, ...]], Program]] = {
 
 
 def prepare(kernel: Kernel, arguments: Arguments, settings: Settings) -> tuple[Program, Job]:
-    if settings.backend not in BACKENDS:
+    if not isinstance(settings.backend, str) or settings.backend not in BACKENDS:
         raise Error(
             f"There is no backend {settings.backend!r}. Choose from {', '.join(map(repr, BACKENDS))}."
         )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -165,10 +166,10 @@ def _planned_input(kernel: str, slot: Slot, argument: Argument, arguments: Argum
         if argument.role == "in" and (argument.view.shape, argument.view.dtype) == (slot.shape, slot.dtype):
             return np.asarray(arguments.contents(argument), order="C")
     elif isinstance(argument, int | float | np.generic) and not slot.shape:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), suppress(OverflowError):
             converted = np.asarray(argument).astype(slot.dtype)
-        if slot.dtype.kind not in "biu" or converted == argument:
-            return converted
+            if slot.dtype.kind not in "biu" or converted == argument:
+                return converted
     raise Error(
         f"{kernel} was built for '{slot.name}' as an input of {slot.dtype} with shape {slot.shape}, "
         f"but got {described(argument)}. Pass such a value, or build the kernel again for this one."

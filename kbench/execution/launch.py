@@ -40,6 +40,15 @@ def resolve_shared(given: Any, defines: Mapping[str, Any]) -> int:
 def _evaluated(what: str, given: Any, defines: Mapping[str, Any]) -> Any:
     if not callable(given):
         return given
+    try:
+        return given(**_by_name(what, given, defines))
+    except Error:
+        raise
+    except Exception as error:
+        raise Error(f"The function for {what} raised {type(error).__name__}: {error}.") from error
+
+
+def _by_name(what: str, given: Any, defines: Mapping[str, Any]) -> dict[str, Any]:
     chosen: dict[str, Any] = {}
     for name, parameter in inspect.signature(given).parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
@@ -54,7 +63,7 @@ def _evaluated(what: str, given: Any, defines: Mapping[str, Any]) -> Any:
                 f"{what} is a function of '{name}', which the kernel does not define: {known}. "
                 f"Add '{name}' to its defines."
             )
-    return given(**chosen)
+    return chosen
 
 
 def check_launch(kernel: str, launch: Launch, signature: Signature) -> None:

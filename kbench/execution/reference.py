@@ -11,6 +11,7 @@ from kbench.core.arguments import Argument, Arguments, Array, Local, arrays_in, 
 from kbench.core.comparison import is_floating, widened
 from kbench.core.errors import Error
 from kbench.core.job import View
+from kbench.core.misuse import type_of
 from kbench.core.summary import counted
 from kbench.execution.snapshot import to_numpy
 
@@ -86,7 +87,7 @@ def fit_to_outputs(result: Any, outputs: Sequence[View]) -> Arrays:
 def one_for_each(result: Any, outputs: Sequence[View]) -> list[Any]:
     """What a reference returned, as a list. Estimates stay as they are."""
     is_several = isinstance(result, tuple) or (
-        isinstance(result, list) and (len(outputs) != 1 or (len(result) == 1 and np.ndim(result[0]) > 0))
+        isinstance(result, list) and (len(outputs) != 1 or (len(result) == 1 and np.iterable(result[0])))
     )
     results = list(result) if is_several else [result]
     if len(results) != len(outputs):
@@ -107,7 +108,13 @@ def _layout(dtype: np.dtype[Any]) -> list[Any]:
 
 
 def _fit(value: Any, view: View) -> NDArray[Any]:
-    array = to_numpy(value)
+    try:
+        array = to_numpy(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise Error(
+            f"The reference returned {type_of(value)} for '{view.name}' that makes no array ({error}). "
+            "Return an array of numbers."
+        ) from error
     if view.dtype.names:
         if _layout(array.dtype) != _layout(view.dtype):
             raise Error(
@@ -115,8 +122,8 @@ def _fit(value: Any, view: View) -> NDArray[Any]:
                 "Return a structured array with the same members."
             )
     elif array.dtype.kind not in "biu" and not is_floating(array.dtype):
-        kind = type(value).__name__
-        raise Error(f"The reference returned a {kind} for '{view.name}'. Return an array of numbers.")
+        kind = f"an array of {array.dtype}" if array.ndim else type_of(value)
+        raise Error(f"The reference returned {kind} for '{view.name}'. Return an array of a numeric dtype.")
     ours, theirs = ([extent for extent in shape if extent != 1] for shape in (view.shape, array.shape))
     is_transposed = ours != theirs and sorted(ours) == sorted(theirs)
     if array.size != np.prod(view.shape) or is_transposed:

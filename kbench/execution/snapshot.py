@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from kbench.core.arguments import Argument, Arguments, Array, InOut, Local, Out, as_dtype, map_arrays
 from kbench.core.errors import Error
 from kbench.core.job import ALLOCATION_ALIGNMENT, Buffer, Bytes, View
+from kbench.core.misuse import type_of
 
 MAX_NESTING = 32
 
@@ -40,7 +41,7 @@ class _Source:
 def snapshot(values: Sequence[Any], symbols: Mapping[str, Any] | None = None) -> Arguments:
     found: list[_Source | Out] = []
     positional = [_convert(value, f"Argument {place}", found) for place, value in enumerate(values, 1)]
-    named = {name: _convert(value, f"Symbol '{name}'", found) for name, value in (symbols or {}).items()}
+    named = {str(name): _convert(value, f"Symbol '{name}'", found) for name, value in (symbols or {}).items()}
     buffers, places = _allocate(found)
 
     def placed(array: Array) -> Array:
@@ -99,7 +100,7 @@ def _convert(value: Any, place: str, found: list[_Source | Out], depth: int = 0)
     source = _describe(array)
     if source is None:
         others = "" if role == "inout" else ", a number, None, or a tuple or dict for a struct"
-        raise Error(f"{place} is a {type(array).__name__}. Pass a NumPy, CuPy or PyTorch array{others}.")
+        raise Error(f"{place} is {type_of(array)}. Pass a NumPy, CuPy or PyTorch array{others}.")
     _require_plain(source.dtype, place)
     found.append(source)
     return Array(role, View("", len(found) - 1, 0, source.dtype, source.shape, source.strides))

@@ -1,7 +1,6 @@
 """Loads CUDA C++."""
 
 import os
-import shlex
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,9 +13,9 @@ from kbench.core.ptx import Ptx
 from kbench.loaders.compilation import compile_program, warnings
 from kbench.loaders.file_table import file_table
 from kbench.loaders.listing import ptx_stage, source_origins
-from kbench.loaders.loaded import LoadedKernel, merged
+from kbench.loaders.loaded import LoadedKernel, checked_name, merged
 from kbench.loaders.naming import find_entry, find_variable, plain_name
-from kbench.loaders.options import compiler_options, define_option
+from kbench.loaders.options import compiler_options, define_option, listed_options
 from kbench.loaders.program import Program, gather_program
 from kbench.loaders.source import read_source
 
@@ -51,8 +50,9 @@ def from_cuda(
     `defines` become macros, and the kernel's attrs. `options` are those of NVRTC or nvcc.
     """
     text, file = read_source(source, "kernel.cu")
-    listed = shlex.split(options) if isinstance(options, str) else [str(option) for option in options]
-    return _load(text, file, name, merged({}, defines), tuple(listed), Path.cwd())
+    return _load(
+        text, file, checked_name(name), merged({}, defines), tuple(listed_options(options)), Path.cwd()
+    )
 
 
 def _load(

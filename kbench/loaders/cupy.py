@@ -8,6 +8,7 @@ from typing import Any
 from kbench.core.errors import Error
 from kbench.core.kernel import Kernel
 from kbench.loaders.cuda import from_cuda
+from kbench.loaders.loaded import checked_name
 from kbench.loaders.toolchain import compile_ptx
 
 
@@ -23,7 +24,7 @@ def from_cupy(kernel: Any, name: str | None = None, *, defines: Mapping[str, Any
     options.append("-ftz=true")  # CuPy always does, so tiny values must vanish here too.
     if (package := find_spec("cupy")) and package.origin:
         options.append(f"-isystem={Path(package.origin).parent / '_core' / 'include'}")
-    name = name or getattr(kernel, "name", None)
+    name = checked_name(name) or getattr(kernel, "name", None)
     if name and name.startswith("_Z"):
         # A template from RawModule.get_function has only its mangled name, which cannot instantiate it.
         for expression in kernel.__getstate__().get("name_expressions") or ():

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,8 +10,8 @@ from typing import Any
 from kbench.core.errors import Error
 from kbench.core.kernel import Kernel, Stage
 from kbench.loaders.listing import source_origins
-from kbench.loaders.loaded import merged
-from kbench.loaders.options import define_option
+from kbench.loaders.loaded import checked_name, merged
+from kbench.loaders.options import define_option, listed_options
 from kbench.loaders.source import read_source
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
@@ -43,11 +42,11 @@ def from_opencl(
     `options` are those of clBuildProgram.
     """
     text, file = read_source(source, "kernel.cl")
-    listed = shlex.split(options) if isinstance(options, str) else [str(option) for option in options]
+    listed = listed_options(options)
     if isinstance(source, os.PathLike) and re.search(r"^[ \t]*#[ \t]*include", text, re.MULTILINE):
         listed += ["-I", str(Path(source).resolve().parent)]
     return OpenCLKernel(
-        name=name or _only_kernel(text, file),
+        name=checked_name(name) or _only_kernel(text, file),
         source=text,
         language="opencl",
         file=file,

@@ -1,12 +1,14 @@
 """Turns the options that people pass to nvcc or NVRTC into those of one compilation."""
 
 import re
-from collections.abc import Sequence
+import shlex
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from kbench.core.errors import Error
+from kbench.core.misuse import require
 
 DEFAULT_ARCHITECTURE = "90"
 
@@ -26,6 +28,15 @@ _DROPPED = re.compile(
     r"|(?:-arch|--gpu-architecture|-gencode|--generate-code|-code|--gpu-code"
     r"|-Xcompiler|--compiler-options|-Xptxas|--ptxas-options)=.*"
 )
+
+
+def listed_options(options: Sequence[str]) -> list[str]:
+    """One string is split as a shell would split it."""
+    require("options", options, Iterable, 'a list, such as ["-I", "include"]')
+    try:
+        return shlex.split(options) if isinstance(options, str) else [str(option) for option in options]
+    except ValueError as error:
+        raise Error(f"Cannot split the options {options!r}: {error}. Pass them as a list.") from None
 
 
 def compiler_options(options: Sequence[str], optimized: bool, device: int | None = None) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ from kbench.core.ptx import Ptx
 from kbench.loaders.file_table import file_table
 from kbench.loaders.inline_asm import with_statement_lines
 from kbench.loaders.listing import ptx_stage, source_origins
-from kbench.loaders.loaded import LoadedKernel, merged
+from kbench.loaders.loaded import LoadedKernel, checked_name, merged
 from kbench.loaders.naming import find_entry, find_variable, plain_name
 from kbench.loaders.parsing.parser import parse
 from kbench.loaders.source import read_source
@@ -49,7 +49,7 @@ def from_ptx(source: str | os.PathLike[str], name: str | None = None) -> Kernel:
     `name` picks the entry, by its name in the PTX or in C++, and may be left out where there is only one.
     Findings point at the source that `.loc` directives name, and at the PTX itself where there are none.
     """
-    return _load(*read_source(source, "kernel.ptx"), name)
+    return _load(*read_source(source, "kernel.ptx"), checked_name(name))
 
 
 def with_symbols(ptx: Ptx, symbols: Sequence[str]) -> Ptx:

@@ -10,7 +10,7 @@ from typing import Any
 
 from kbench.core.errors import CompileError, Error
 from kbench.core.job import Progress
-from kbench.core.run import Run
+from kbench.core.run import Run, require_run
 from kbench.diagnosis.running import rerun
 from kbench.ui.controls import Control, controls_for, rerun_options
 from kbench.ui.history import Entry, History
@@ -36,8 +36,7 @@ class Controller:
     """Its methods may be called from any thread, and return at once. Of several changes, the latest wins."""
 
     def __init__(self, run: Run) -> None:
-        if not isinstance(run, Run):
-            raise Error(f"A workbench takes what kb.run returns, not a {type(run).__name__}.")
+        require_run(run, "Workbench")
         self.history = History(run)
         self.selection = opening_selection(run)
         self.state: dict[str, str] = {}

@@ -7,7 +7,8 @@ import os
 from pathlib import Path
 
 from kbench.core.errors import Error
-from kbench.core.run import Run
+from kbench.core.misuse import as_path
+from kbench.core.run import Run, require_run
 from kbench.core.summary import verdict
 from kbench.ui.assets import asset
 from kbench.ui.snapshot import take_snapshot
@@ -42,8 +43,7 @@ _PAGE = """<!doctype html>
 
 def report(run: Run, path: str | os.PathLike[str]) -> Path:
     """Write the workbench's read-only views of `run` to one HTML file, and return its path."""
-    if not isinstance(run, Run):
-        raise Error(f"kb.report takes what kb.run returns, not a {type(run).__name__}.")
+    require_run(run, "report")
     script = asset("views.js") + _START
     page = _PAGE.format(
         digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -53,7 +53,7 @@ def report(run: Run, path: str | os.PathLike[str]) -> Path:
         snapshot=base64.b64encode(take_snapshot(run)).decode(),
         script=script,
     )
-    target = Path(path)
+    target = as_path(path)
     try:
         target.write_text(page, encoding="utf-8", newline="\n")
     except OSError as error:

@@ -28,6 +28,8 @@ def test_a_fault_of_either_run_is_kept():
     assert [each.kind for each in kb.compare(sums(rows=60), sums()).findings] == ["unwritten"]
     (finding,) = kb.compare(sums(), sums(rows=60)).findings
     assert finding.kind == "unwritten" and "the other run" in finding.message
+    both = kb.compare(sums(rows=60), sums(rows=60)).findings
+    assert ["the other run" in each.message for each in both] == [True, False]
 
 
 def test_outputs_of_other_shapes_are_refused():

@@ -1,3 +1,4 @@
+import copy
 import pickle
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -148,7 +149,7 @@ def test_a_long_run_shows_a_bar_on_a_terminal_unless_the_caller_follows_it(monke
         ({"reference": lambda x: x}, "raised TypeError.*4 arguments"),
         ({"reference": lambda *inputs: X}, r"shape \(40, 2000\) for 'y'"),
         ({"reference": lambda *inputs: (X, X)}, "2 arrays.*1 output"),
-        ({"reference": lambda *inputs: None}, "NoneType for 'y'"),
+        ({"reference": lambda *inputs: None}, "None for 'y'"),
         ({"reference": X}, "Pass a function"),
         ({"rtol": -1}, "rtol is -1"),
         ({"atol": np.nan}, "atol is nan"),
@@ -244,3 +245,38 @@ def test_a_mismatch_names_the_header_that_stored_it(tmp_path):
         kb.from_cuda(tmp_path / "k.cu"), kb.out(1, "f4"), grid=1, block=1, reference=lambda: np.zeros(1)
     )
     assert [(finding.file, finding.line) for finding in run.findings] == [(str(tmp_path / "put.cuh"), 3)]
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda run: kb.rerun(run.kernel), "takes a Run"),
+        (lambda run: kb.writers(run.kernel), "takes a Run"),
+        (lambda run: kb.probe(run.kernel), "takes a Run"),
+        (lambda run: kb.bisect(run.kernel), "takes a Run"),
+        (lambda run: kb.sweep(run.kernel, {"DROP": [0]}), "takes a Run"),
+        (lambda run: kb.compare(run, X), "takes a Run, not an ndarray"),
+        (lambda run: kb.rerun(run, attrs=["DROP"]), "attrs is a list"),
+        (lambda run: kb.rerun(run, arguments=3), "arguments is an int"),
+        (lambda run: kb.rerun(run, symbols=[X]), "symbols is a list"),
+        (lambda run: kb.rerun(run, progress=True), "progress is a bool"),
+        (lambda run: kb.rerun(run, preset=["tiny"]), "no preset"),
+        (lambda run: kb.rerun(run, grid=lambda DROP: 1 // DROP), "grid raised ZeroDivisionError"),
+        (lambda run: kb.rerun(run, reference=lambda *inputs: [[1, 2], [3]]), "makes no array"),
+        (lambda run: kb.probe(run, seed=-1), "seed is -1"),
+        (lambda run: kb.sweep(run, {1: [2]}), "key of the space"),
+        (lambda run: kb.trace(run, np.array([9, 0, 0]), 0), "no block"),
+        (lambda run: kb.load(run), "path is a Run"),
+        (lambda run: kb.from_cuda(SOURCE, {"DROP": 0}), "name is a dict"),
+        (lambda run: kb.from_cuda(SOURCE, defines=["DROP=0"]), "defines is a list"),
+        (lambda run: kb.from_cuda(SOURCE, options="-I 'open"), "Cannot split"),
+        (lambda run: kb.run(kb.build(np.add, np.ones(2, int), 1), np.ones(2, int), 2**70), "was built for"),
+    ],
+)
+def test_a_misused_call_says_what_it_takes(call, words):
+    with pytest.raises(kb.Error, match=words):
+        call(row_sums(X[:2, :4]))
+
+
+def test_a_deep_copy_stays_read_only():
+    assert not copy.deepcopy(row_sums(X[:2, :4])).outputs[0].flags.writeable

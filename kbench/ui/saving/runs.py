@@ -14,7 +14,8 @@ import msgspec
 
 from kbench.core.errors import Error
 from kbench.core.findings import Finding, Kind, Origin
-from kbench.core.run import Run, Settings
+from kbench.core.misuse import as_path
+from kbench.core.run import Run, Settings, require_run
 from kbench.diagnosis.running import check_settings, portable
 from kbench.ui.saving import schema
 from kbench.ui.saving.archive import MANIFEST, MOST_MANIFEST_BYTES, Reader, Writer, reading, writing
@@ -32,9 +33,8 @@ _DAMAGE = (
 
 def save(run: Run, path: str | os.PathLike[str]) -> Path:
     """Write `run` to a `.kbench` file, with all it takes to rerun and explain it, and return its path."""
-    if not isinstance(run, Run):
-        raise Error(f"kb.save takes what kb.run returns, not a {type(run).__name__}.")
-    target = Path(path)
+    require_run(run, "save")
+    target = as_path(path)
     try:
         with writing(target) as writer:
             manifest = json.dumps(msgspec.to_builtins(_write_run(run, writer)), ensure_ascii=False)
@@ -51,7 +51,7 @@ def load(path: str | os.PathLike[str], *, trusted: bool = False) -> Run:
 
     An OpenCL device runs a kernel unchecked and with your rights, so it takes only a `trusted` one.
     """
-    source = Path(path)
+    source = as_path(path)
     try:
         with reading(source) as reader:
             return _read_run(_read_manifest(reader), reader, trusted)
