@@ -1,6 +1,7 @@
 """Reads the command line. Each command imports what it needs itself, so that --help is quick."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -24,6 +25,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         options["jupyter_options"] = others
     elif others:
         parser.error(f"unrecognized arguments: {' '.join(others)}")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A finding may quote what the terminal cannot encode.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = int(command(**options) or 0)
         sys.stdout.flush()

@@ -1,14 +1,16 @@
 """`kbench check`."""
 
 import contextlib
+import ctypes
 import json
+import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import kbench
-from kbench.cli.scripts import Choice, is_script, run_script
+from kbench.cli.scripts import Choice, is_script, require_other, run_script
 
 if TYPE_CHECKING:
     from kbench.core.run import Run
@@ -19,6 +21,7 @@ _HINT = ("message", "file", "line")
 
 def check(file: Path, as_json: bool, report: Path | None) -> int:
     """Run a script's kernels, and fail if any has a finding."""
+    require_other(report, file)
     results, choice = [], Choice()
 
     def see(run: "Run") -> None:
@@ -27,7 +30,7 @@ def check(file: Path, as_json: bool, report: Path | None) -> int:
         if not as_json:
             print(f"{run}\n", flush=True)
 
-    with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+    with _printing_to_stderr() if as_json else contextlib.nullcontext():
         problem = _run_all(file, see)
     failed = sum(not result["ok"] for result in results)
     if as_json:
@@ -37,8 +40,28 @@ def check(file: Path, as_json: bool, report: Path | None) -> int:
     if problem:
         print(f"kbench: {problem}", file=sys.stderr)
     if report and choice.run:
-        print(f"Wrote {kbench.report(choice.run, report).resolve()}", file=sys.stderr)
+        try:
+            print(f"Wrote {kbench.report(choice.run, report).resolve()}", file=sys.stderr)
+        except kbench.Error as error:
+            print(f"kbench: {error}", file=sys.stderr)
+            return 1 if failed else 2
     return 1 if failed else 2 if problem else 0
+
+
+@contextlib.contextmanager
+def _printing_to_stderr() -> Iterator[None]:
+    """The descriptor too, to which a script's child processes and C libraries write."""
+    sys.stdout.flush()
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        ctypes.CDLL(None).fflush(None)
+        os.dup2(original, 1)
+        os.close(original)
 
 
 def _run_all(file: Path, see: Callable[["Run"], None]) -> str | None:

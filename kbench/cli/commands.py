@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import kbench
-from kbench.cli.scripts import run_to_show
+from kbench.cli.scripts import require_other, run_to_show
 from kbench.core.errors import Error
 
 
@@ -29,8 +29,9 @@ def lab(folder: Path, jupyter_options: list[str]) -> None:
 
 def report(file: Path, output: Path | None) -> None:
     """Write the views of a run to one HTML file."""
-    run = run_to_show(file)
-    print(f"Wrote {kbench.report(run, output or f'{file.stem}.html').resolve()}")
+    target = output or Path(f"{file.stem}.html")
+    require_other(target, file)
+    print(f"Wrote {kbench.report(run_to_show(file), target).resolve()}")
 
 
 def serve(file: Path, port: int, no_browser: bool) -> None:

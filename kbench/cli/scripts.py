@@ -34,6 +34,11 @@ def is_script(file: Path) -> bool:
     return file.suffix == ".py"
 
 
+def require_other(output: Path | None, file: Path) -> None:
+    if output and output.resolve() == file.resolve():
+        raise Error(f"The report would overwrite {file}. Choose another name for it.")
+
+
 def run_to_show(file: Path) -> "Run":
     if not is_script(file):
         return kbench.load(file)
@@ -60,7 +65,9 @@ def run_script(script: Path, see: Callable[["Run"], None]) -> str | None:
     except SystemExit as stop:
         if stop.code not in (None, 0):
             return f"{script} exited with {stop.code!r}."
-    except Exception as error:
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # pytest's failures and skips are no Exceptions.
         frames = error.__traceback__
         while frames and frames.tb_frame.f_code.co_filename != str(script):
             frames = frames.tb_next

@@ -80,12 +80,26 @@ def test_the_users_notebooks_are_never_overwritten(tmp_path):
         ("", 2, "ran no kernel"),
         ("scaled(8); 1 / 0", 2, 'File "my kernels.py", line 3'),
         ("scaled(8); raise SystemExit(3)", 2, "exited with 3"),
+        ("scaled(8); import pytest; pytest.fail('no')", 2, "stopped with Failed"),
         ("def (", 2, "SyntaxError"),
     ],
 )
 def test_check(script, capsys, body, status, words):
     assert main(["check", script(body)]) == status
     assert words in "".join(capsys.readouterr())
+
+
+def test_what_a_child_process_prints_stays_out_of_the_json(script, capfd):
+    assert main(["check", script("import os; os.system('echo noise'); scaled(8)"), "--json"]) == 0
+    printed = capfd.readouterr()
+    assert json.loads(printed.out)["ok"] and "noise" in printed.err
+
+
+def test_a_report_neither_overwrites_its_script_nor_hides_a_finding(script, tmp_path):
+    name = script("scaled(8, spoiled=1)")
+    assert main(["check", name, "--report", name]) == main(["report", name, "-o", f"./{name}"]) == 2
+    assert (tmp_path / name).read_text().startswith(OPENING)
+    assert main(["check", name, "--report", "missing/report.html"]) == 1
 
 
 def test_check_gives_json_and_the_report_of_the_first_failure(script, tmp_path, capsys):
