@@ -42,7 +42,8 @@ def build_failure(kernel: Kernel, device: DeviceInfo, options: tuple[str, ...], 
         for text in lines[int(match["line"]) - 1 : int(match["line"])]
     ]
     details = "\n".join([*shown, _circumstances(device, options), "Build log:", log[:10_000]])
-    return CompileError(f"{place}: {headline}\n{details}", log, kernel.file, line)
+    first = f"{place}: {headline}\n"
+    return CompileError(first + details.removeprefix(first), log, kernel.file, line)
 
 
 def build_crash(

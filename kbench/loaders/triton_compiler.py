@@ -1,5 +1,6 @@
 """Drives Triton's compiler, without a GPU."""
 
+import ast
 import hashlib
 import linecache
 import re
@@ -82,12 +83,29 @@ def _refusal(error: Exception, function: Any, file: str, text: str) -> CompileEr
     lines = [line.strip() for line in text.split("\n")]
     for cause in reversed(causes):
         # Each names a line counted from the `def` of the function whose source it holds.
-        number, header = getattr(getattr(cause, "node", None), "lineno", 0), getattr(cause, "src", None)
+        number, header = getattr(getattr(cause, "node", None), "lineno", 0), _source_of(cause, function)
         if number and header and (header := header.split("\n")[0].strip()) in lines:
             start = function.starting_line_number - 1 if header == function.src.split("\n")[0].strip() else 0
             line = lines.index(header, start if header in lines[start:] else 0) + number
             return CompileError(f"{file}:{line}: {complaint}\n    {lines[line - 1]}", log, file, line)
     return CompileError(f"Triton cannot compile {function.__name__}: {complaint}", log, file)
+
+
+def _source_of(error: BaseException, function: Any) -> str | None:
+    """That of the function which holds the error's node. For a refused call, Triton gives the callee's."""
+    given, node = getattr(error, "src", None), getattr(error, "node", None)
+    if not given or not isinstance(node, ast.Call):
+        return given
+    callers = [
+        each
+        for each in (function, *function.get_capture_scope().values())
+        if isinstance(each, type(function))
+    ]
+    wanted = ast.dump(node, include_attributes=True)
+    for source in (given, *(each.src for each in callers)):
+        if any(ast.dump(each, include_attributes=True) == wanted for each in ast.walk(ast.parse(source))):
+            return str(source)
+    return str(given)
 
 
 def _ir_stage(name: str, text: str) -> Stage:

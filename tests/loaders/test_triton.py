@@ -77,6 +77,13 @@ def test_a_compile_error_points_at_the_python_line(kernel, mistake):
     assert (caught.value.file, caught.value.line) == (__file__, line_of("x + bias"))
 
 
+def test_a_refused_call_points_at_the_call(kernel):
+    source = kernel.source.replace("@triton.jit\ndef shifted", "@triton.jit(noinline=True)\ndef shifted")
+    with pytest.raises(kb.CompileError, match="noinline") as caught:
+        run_shift(kernel.revised(source=source))
+    assert caught.value.line == line_of("values = shifted(")
+
+
 def test_an_impossible_constant_points_at_its_use(kernel):
     with pytest.raises(kb.CompileError, match="power of 2") as caught:
         run_shift(kernel.revised(attrs={"BLOCK": 33}))
