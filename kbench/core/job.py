@@ -52,6 +52,8 @@ class Value:
     data: bytes
     pointers: Mapping[int, View] = field(default_factory=dict)
     """For an offset into `data`, the array whose 8-byte address belongs there."""
+    rounded: frozenset[float] = frozenset()
+    """The numbers that were given in float64, and that `data` holds in float32."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -76,13 +76,18 @@ def with_preset(
     """`arguments` with other floating inputs, in the same places in memory."""
     if not isinstance(name, str) or name not in PRESETS:
         raise Error(f"There is no preset {name!r}. Choose from {', '.join(map(repr, PRESETS))}.")
-    rng, buffers = np.random.default_rng(seed), list(arguments.buffers)
+    rng, changed = np.random.default_rng(seed), arguments
     for array in changeable(arguments) if only is None else only:
-        buffer = buffers[array.view.buffer]
-        memory = np.array(buffer.contents)
-        array.view.of(memory)[...] = _hostile(arguments.contents(array), PRESETS[name], rng)
-        memory.flags.writeable = False
-        buffers[array.view.buffer] = replace(buffer, contents=memory)
+        changed = with_contents(changed, array, _hostile(arguments.contents(array), PRESETS[name], rng))
+    return changed
+
+
+def with_contents(arguments: Arguments, array: Array, values: NDArray[Any]) -> Arguments:
+    buffers = list(arguments.buffers)
+    memory = np.array(buffers[array.view.buffer].contents)
+    array.view.of(memory)[...] = values
+    memory.flags.writeable = False
+    buffers[array.view.buffer] = replace(buffers[array.view.buffer], contents=memory)
     return replace(arguments, buffers=tuple(buffers))
 
 

@@ -9,24 +9,26 @@ from numpy.typing import NDArray
 
 from kbench.compiler.gradients.estimate import Estimate
 from kbench.core.arguments import Arguments, Array
-from kbench.core.comparison import Status, float_info, is_floating, members
+from kbench.core.comparison import Comparison, Floats, Status, float_info, is_floating, members
 from kbench.core.errors import Error
 from kbench.core.findings import Hint
 from kbench.core.job import Progress
 from kbench.core.kernel import Kernel
 from kbench.core.run import Run, require_run
-from kbench.diagnosis.presets import PRESETS, changeable, with_preset
+from kbench.diagnosis.presets import PRESETS, changeable, with_contents, with_preset
 from kbench.diagnosis.progress import reporting
 from kbench.diagnosis.reshaping import awkward_changes, rebuilt, resized, shapes_of, smaller_changes
 from kbench.diagnosis.running import perform
 from kbench.execution.comparing import rounding_experiment
 from kbench.execution.precision import FLOAT32, precision_of
-from kbench.execution.reference import fit_to_outputs, reference_inputs
+from kbench.execution.reference import as_received, expected_values, fit_to_outputs, reference_inputs
 from kbench.execution.snapshot import to_numpy
 from kbench.execution.tolerance import typical_magnitude
 
 # The default tolerance is a model of rounding, and hostile inputs strain it. A fault is far beyond it.
 CLEARLY_WRONG = 4
+MOST_TIPPINGS = 24
+TIPPINGS_IN_VAIN = 8
 MOST_SHRINKS = 60
 MOST_TRIED_ALONE = 4
 # All their values are close together, so a reference that underflows has lost them all.
@@ -63,7 +65,7 @@ class _Case:
 
 
 def _hostile_values(run: Run, seed: int) -> Iterator[_Case]:
-    arrays = changeable(run.arguments)
+    arrays = [array for array in changeable(run.arguments) if not _holds_indices(run, array)]
     choices = [[array] for array in arrays[:MOST_TRIED_ALONE]] + ([arrays] if len(arrays) > 1 else [])
 
     def case(preset: str, chosen: list[Array]) -> _Case:
@@ -71,6 +73,23 @@ def _hostile_values(run: Run, seed: int) -> Iterator[_Case]:
         return _Case(preset, label, lambda: (run.kernel, with_preset(run.arguments, preset, seed, chosen)))
 
     return (case(preset, chosen) for preset in PRESETS for chosen in choices)
+
+
+def _holds_indices(run: Run, array: Array) -> bool:
+    """Whether the reference takes these floats for integers: it ignores fractions, yet not their size."""
+    values, reference = run.arguments.contents(array).astype(np.float64), run.settings.reference
+    if reference is None or (values != np.rint(values)).any() or (values < 0).any():
+        return False
+
+    def results(contents: NDArray[np.float64]) -> list[bytes]:
+        arguments = with_contents(run.arguments, array, contents)
+        return [each.tobytes() for each in expected_values(reference, arguments, run.job.outputs)]
+
+    try:
+        fractions = np.random.default_rng(0).uniform(0.1, 0.4, values.shape)
+        return results(values + fractions) == results(values) != results(values / 2)
+    except Error:
+        return False
 
 
 def _name(run: Run, array: Array) -> str:
@@ -181,18 +200,24 @@ def _is_clear(run: Run) -> bool:
     if experiment is None:  # Finite differences, whose tolerance takes in rounding already.
         return any((each.absolute > CLEARLY_WRONG * each.allowed).any() for each in run.comparisons)
     suspects = [
-        np.asarray(each.absolute > CLEARLY_WRONG * each.allowed) & (each.status != Status.OK) & is_possible
+        np.array((each.absolute > CLEARLY_WRONG * each.allowed) & (each.status != Status.OK) & is_possible)
         for each, is_possible in zip(run.comparisons, _possible_in_float32(run), strict=True)
     ]
-    if any(
-        chosen.any() and is_floating(output.dtype)
-        for chosen, output in zip(suspects, run.outputs, strict=True)
-    ):
-        return True
-    # An integer such as an argmax has no tolerance, yet rounding may tip it.
-    for deviations in islice(experiment.deviations(), 16):
-        suspects = [chosen & (deviation == 0) for chosen, deviation in zip(suspects, deviations, strict=True)]
-    return any(chosen.any() for chosen in suspects)
+    at_first = left = sum(map(np.count_nonzero, suspects))
+    for trials, deviations in enumerate(islice(experiment.deviations(), MOST_TIPPINGS if left else 0), 1):
+        for chosen, each, deviation in zip(suspects, run.comparisons, deviations, strict=True):
+            chosen &= ~_tipped(each, deviation * experiment.gain)
+        left = sum(map(np.count_nonzero, suspects))
+        if not left or (left == at_first and trials == TIPPINGS_IN_VAIN):
+            break
+    return bool(left)
+
+
+def _tipped(comparison: Comparison, moved: Floats) -> NDArray[np.bool_]:
+    """No tolerance covers the jump of an argmax or a threshold, yet simulated rounding makes it too."""
+    if is_floating(comparison.output.dtype):
+        return np.asarray(np.isclose(moved, comparison.absolute, rtol=1e-3, atol=0))
+    return np.asarray(moved != 0)
 
 
 def _possible_in_float32(run: Run) -> list[NDArray[np.bool_]]:
@@ -202,7 +227,8 @@ def _possible_in_float32(run: Run) -> list[NDArray[np.bool_]]:
     try:
         with np.errstate(all="ignore"):
             inputs = reference_inputs(
-                run.arguments, lambda array: array.astype(dtype) if array.dtype.kind == "f" else array
+                as_received(run.job, run.arguments),
+                lambda array: array.astype(dtype) if array.dtype.kind == "f" else array,
             )
             results = fit_to_outputs(run.settings.reference(*inputs), run.job.outputs)
     except Exception:  # The user's reference insists on float64.

@@ -13,7 +13,7 @@ from kbench.core.arguments import Arguments
 from kbench.core.comparison import Comparison, Status
 from kbench.core.errors import Error
 from kbench.core.findings import Finding
-from kbench.core.job import Progress
+from kbench.core.job import Job, Progress
 from kbench.core.kernel import Kernel
 from kbench.core.misuse import require, type_of
 from kbench.core.run import Backend, Extents, Run, Settings, require_run
@@ -22,6 +22,7 @@ from kbench.diagnosis.presets import with_preset
 from kbench.diagnosis.progress import reporting
 from kbench.execution.backends import prepare
 from kbench.execution.comparing import compare_outputs, rounding_experiment
+from kbench.execution.reference import rounded_numbers
 from kbench.execution.snapshot import snapshot
 from kbench.execution.tolerance import fully_measured
 
@@ -132,7 +133,7 @@ def perform(
     program, job = prepare(kernel, arguments, settings)
     with reporting(kernel.name, progress) as report:
         execution = program.execute(job, report)
-        known = earlier.comparisons if earlier else ()
+        known = earlier.comparisons if earlier and _expects_alike(earlier, job) else ()
         comparisons = compare_outputs(job, arguments, settings, execution, known, report)
         gaps = tuple(dict.fromkeys(sentence for part in comparisons for sentence in part.unchecked))
         is_compared = any(part.expected is not None for part in comparisons)
@@ -150,6 +151,11 @@ def perform(
         )
         judged = judge(raw, execution.damaged, report)
     return replace(judged, findings=tuple(_with_python_lines(each, job.kernel) for each in judged.findings))
+
+
+def _expects_alike(earlier: Run, job: Job) -> bool:
+    """An edit may have changed the type of a parameter, and with it the number that the reference gets."""
+    return earlier.settings.reference is None or rounded_numbers(earlier.job) == rounded_numbers(job)
 
 
 def _with_python_lines(finding: Finding, kernel: Kernel) -> Finding:

@@ -13,7 +13,7 @@ from kbench.core.job import Execution, Job, Progress
 from kbench.core.run import Settings
 from kbench.execution.loop_rounding import LoopExperiment
 from kbench.execution.precision import Precision, precision_of
-from kbench.execution.reference import call_reference, fit_to_outputs, one_for_each
+from kbench.execution.reference import as_received, call_reference, fit_to_outputs, one_for_each
 from kbench.execution.rounding import Experiment
 from kbench.execution.tolerance import allow_for_rounding, base_tolerance, overridden, unmeasured_tolerance
 
@@ -85,7 +85,7 @@ def _results(
     if is_own and any(finding.kind == "hang" for finding in execution.findings):
         return [], ("the values of the outputs, since the Python function might hang too.",)
     try:
-        return one_for_each(call_reference(reference, arguments), job.outputs), ()
+        return one_for_each(call_reference(reference, as_received(job, arguments)), job.outputs), ()
     except Error as error:
         if not (is_own and execution.findings):
             raise
@@ -118,4 +118,4 @@ def rounding_experiment(
     if settings.reference is None or settings.atol is not None or not expected:
         return None
     kind = LoopExperiment if isinstance(settings.reference, PlainPython) else Experiment
-    return kind(settings.reference, arguments, job.outputs, expected, precision_of(job))
+    return kind(settings.reference, as_received(job, arguments), job.outputs, expected, precision_of(job))

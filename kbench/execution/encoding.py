@@ -20,7 +20,7 @@ def encode(kernel: str, parameter: Parameter, argument: Argument, arguments: Arg
     type = parameter.type or _guess_type(kernel, parameter, argument)
     encoder = _Encoder(kernel, arguments, bytearray(type.size))
     encoder.put(parameter.name, type, 0, argument)
-    return Value(bytes(encoder.data), encoder.pointers)
+    return Value(bytes(encoder.data), encoder.pointers, frozenset(encoder.rounded))
 
 
 def described(argument: Argument) -> str:
@@ -44,6 +44,7 @@ class _Encoder:
     arguments: Arguments
     data: bytearray
     pointers: dict[int, View] = field(default_factory=dict)
+    rounded: set[float] = field(default_factory=set)
 
     def put(self, name: str, type: Type, offset: int, argument: Argument) -> None:
         if type.kind == "pointer":
@@ -107,6 +108,8 @@ class _Encoder:
             return np.array(value, dtype).tobytes()
         if isinstance(value, int) and value.bit_length() > 1000:
             self._refuse(name, type, argument, "Pass a number that a float can hold.")
+        if dtype == np.float32 and isinstance(value, float):
+            self.rounded.add(value)
         with np.errstate(over="ignore"):
             return np.array(float(value)).astype(dtype).tobytes()
 

@@ -34,8 +34,12 @@ def of_reduction(ufunc: np.ufunc, terms: Any, options: Mapping[str, Any], result
     partials, squares = rows.cumsum(-1), np.vecdot(rows, rows).real
     usual = np.maximum(np.vecdot(partials, partials).real, _shuffled(count, partials[:, -1], squares))
     drift = 0.0
-    if rows.dtype.kind == "f" and unit == FLOAT32:
-        drift = (rows.astype(np.float32).cumsum(-1)[:, -1] - partials[:, -1]) / unit / 2
+    if rows.dtype.kind == "f":
+        if unit == FLOAT32:
+            lost = rows.astype(np.float32).cumsum(-1)[:, -1] - partials[:, -1]
+        else:
+            lost = (partials[:, -1] - rows.sum(-1, np.longdouble)).astype(np.float64)
+        drift = lost / unit / 2
     return _limited(usual, drift) * _rounds([rows], count, squares, unit)
 
 

@@ -1,6 +1,7 @@
 """Call the user's reference in float64, and check what it returns."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,10 @@ from kbench.compiler.gradients.estimate import Estimate
 from kbench.core.arguments import Argument, Arguments, Array, Local, arrays_in, map_arrays
 from kbench.core.comparison import is_floating, widened
 from kbench.core.errors import Error
-from kbench.core.job import View
+from kbench.core.job import Job, View
 from kbench.core.misuse import type_of
 from kbench.core.summary import counted
+from kbench.execution.precision import FLOAT32, precision_of
 from kbench.execution.snapshot import to_numpy
 
 Arrays = tuple[NDArray[Any], ...]
@@ -49,6 +51,30 @@ def values_in_float32(
         return None
 
 
+def rounded_numbers(job: Job) -> dict[float, float]:
+    """What a float32 kernel gets for the float64 numbers among its arguments.
+
+    1 - 0.999 is off by 200 roundoffs before such a kernel has done anything. But a `float` parameter of a
+    float64 kernel is the kernel's own fault, and so is one that cannot hold its number.
+    """
+    given = {number for launch in job.launches for value in launch.parameters for number in value.rounded}
+    if not given or precision_of(job).accumulate != FLOAT32:
+        return {}
+    with np.errstate(all="ignore"):
+        received = {number: float(np.float32(number)) for number in given}
+    return {old: new for old, new in received.items() if 0 < abs(new - old) <= FLOAT32 * abs(old)}
+
+
+def as_received(job: Job, arguments: Arguments) -> Arguments:
+    """`arguments` for the reference, which must start from the same numbers as the kernel."""
+    rounded = rounded_numbers(job)
+
+    def received(value: Argument) -> Argument:
+        return type(value)(rounded[value]) if isinstance(value, float) and value in rounded else value
+
+    return replace(arguments, values=tuple(_map_members(value, received) for value in arguments.values))
+
+
 def reference_inputs(arguments: Arguments, prepare: Callable[[Any], Any] = lambda array: array) -> list[Any]:
     """Copies, which the reference is free to change. `prepare` is applied to each floating array."""
 
@@ -62,7 +88,8 @@ def reference_inputs(arguments: Arguments, prepare: Callable[[Any], Any] = lambd
             contents.copy() if contents.dtype in (np.float64, np.complex128) else widened(contents)
         )
 
-    return [map_arrays(_widen_scalars(value), copied) for value in arguments.values if _is_input(value)]
+    inputs = filter(_is_input, arguments.values)
+    return [map_arrays(_map_members(value, _widened_scalar), copied) for value in inputs]
 
 
 def _is_input(value: Argument) -> bool:
@@ -70,14 +97,18 @@ def _is_input(value: Argument) -> bool:
     return not isinstance(value, Local) and {array.role for array in arrays_in(value)} != {"out"}
 
 
-def _widen_scalars(value: Argument) -> Argument:
+def _widened_scalar(value: Argument) -> Argument:
     if isinstance(value, np.generic) and is_floating(value.dtype):
         return np.complex128(value.item()) if value.dtype.kind == "c" else np.float64(value.item())
-    if isinstance(value, tuple):
-        return tuple(map(_widen_scalars, value))
-    if isinstance(value, dict):
-        return {name: _widen_scalars(member) for name, member in value.items()}
     return value
+
+
+def _map_members(value: Argument, change: Callable[[Argument], Argument]) -> Argument:
+    if isinstance(value, tuple):
+        return tuple(_map_members(member, change) for member in value)
+    if isinstance(value, dict):
+        return {name: _map_members(member, change) for name, member in value.items()}
+    return change(value)
 
 
 def fit_to_outputs(result: Any, outputs: Sequence[View]) -> Arrays:

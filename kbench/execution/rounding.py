@@ -31,12 +31,15 @@ class Experiment:
     expected: Arrays
     precision: Precision
 
+    @property
+    def gain(self) -> float:
+        return max(GAIN, LEAST_NOISE / self.precision.accumulate)
+
     def deviations(self) -> Iterator[tuple[Floats, ...]]:
         """For one seed after another, how far each output moves. Ends if the reference cannot bear noise."""
         is_hidden, can_follow = False, True
         for seed in count():
-            gain = max(GAIN, LEAST_NOISE / self.precision.accumulate)
-            noise = Noise(self.precision.work, self.precision.accumulate, gain, seed)
+            noise = Noise(self.precision.work, self.precision.accumulate, self.gain, seed)
             try:
                 deviations = self._deviations(noise, is_hidden, can_follow)
             except Exception:  # The user's code, which has run well on plain arrays.
@@ -58,7 +61,10 @@ class Experiment:
                 # Sums are out of sight, so their error is put on the terms. The slope stands for
                 # the partial sums of terms that cancel only at the end.
                 slope = np.linspace(-1, 1, array.size).reshape(array.shape) * (noise.gain * chain / 2)
-                array = np.asarray(noise.rounded(array, noise.work + chain / 2) * (1 + slope))
+                # Noise keeps equal terms equal, but their mean is rounded, and differs from each of them.
+                is_repeated = (array == np.roll(array, 1)) | (array == np.roll(array, -1))
+                scatter = is_repeated * noise.uniform(slope, salt=1) * (noise.gain * chain / 2)
+                array = np.asarray(noise.rounded(array, noise.work + chain / 2) * (1 + slope + scatter))
             return array.view(Noisy) if can_follow else array
 
         token = NOISE.set(noise)

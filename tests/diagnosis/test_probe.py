@@ -117,3 +117,34 @@ def test_an_awkward_shape_is_found_and_shrunk():
     assert run.ok
     (failure,) = kb.probe(run)
     assert failure.arguments.given()[0].shape == (1, 1) and "other shapes: (1, 1)" in failure.hints[0].message
+
+
+def test_floats_that_hold_indices_are_left_alone_but_not_other_whole_numbers():
+    whole = np.arange(8, dtype=np.float32)
+
+    def failures(body, reference):
+        kernel = kernel_for("emulator", "const float* x, float* y", body)
+        run = kb.run(kernel, whole, kb.out(8, np.float32), grid=1, block=8, reference=reference)
+        run.assert_ok()
+        return kb.probe(run)
+
+    assert not failures(
+        "int t[8] = {5, 3, 1}; y[i] = t[(int)x[i]];", lambda x: np.r_[5, 3, 1, [0] * 5][x.astype(int)]
+    )
+    assert failures("y[i] = x[7] > fmaxf(x[0], 0);", lambda x: np.full(8, x[7] > x[0]))
+
+
+@pytest.mark.parametrize(
+    ("result", "reference"),
+    [
+        ("x[j] - mean", lambda x: np.asarray(x) - np.asarray(x).mean(-1, keepdims=True)),
+        ("x[j] > mean", lambda x: (x > x.mean(-1, keepdims=True)) * 1.0),
+    ],
+)
+def test_the_rounded_mean_of_a_constant_row_is_no_fault(result, reference):
+    body = f"""x += i * 300, y += i * 300;
+    float mean = 0;
+    for (int j = 0; j < 300; j++) mean += x[j];
+    mean /= 300;
+    for (int j = 0; j < 300; j++) y[j] = {result};"""
+    assert kb.probe(per_row(body, reference)) == []

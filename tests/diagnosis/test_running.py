@@ -280,3 +280,26 @@ def test_a_misused_call_says_what_it_takes(call, words):
 
 def test_a_deep_copy_stays_read_only():
     assert not copy.deepcopy(row_sums(X[:2, :4])).outputs[0].flags.writeable
+
+
+def test_the_reference_gets_a_number_as_a_float32_kernel_does():
+    source = "__global__ void decay(const T* x, BETA, T* y) { *y = *x * (1 - beta); }"
+    kernel = kb.from_cuda(source, defines={"T": "float", "BETA": "float beta"})
+
+    def decay(kernel, dtype, beta, x=1):
+        x, y = np.full(1, x, dtype), kb.out(1, dtype)
+        return kb.run(kernel, x, beta, y, grid=1, block=1, reference=lambda x, beta: x * (1 - beta))
+
+    run = decay(kernel, np.float32, 0.9999)
+    assert run.ok and kb.rerun(run, attrs={"BETA": "double beta"}).ok
+    assert not decay(kernel, np.float32, 1e39, 1e-9).ok
+    assert not decay(kernel.revised(attrs={"T": "double"}), np.float64, 0.9999).ok
+
+
+def test_a_stray_read_of_a_broadcast_or_reversed_view_names_its_strides():
+    kernel = kb.from_cuda("__global__ void second(const float* x, float* y) { *y = x[1]; }")
+    for x, stride in ((np.broadcast_to(X[0, :1], 4), 0), (X[0, 3::-1], -1)):
+        (finding,) = kb.run(kernel, x, kb.out(1, np.float32), grid=1, block=1).findings
+        assert (
+            f"x has shape (4,) and strides ({stride},)" in finding.message and "x[0]" not in finding.message
+        )

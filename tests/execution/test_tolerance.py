@@ -262,3 +262,9 @@ def test_a_tolerance_as_large_as_the_output_gets_a_hint():
     assert f"{np.sum(y <= 2e-3)} of the 1,001 elements" in hint.message
     assert looseness(compared(y, softmax, x, atol=1e-9), Settings(atol=1e-9)) is None
     assert looseness(compared(y, softmax, x), Settings()) is None
+
+
+def test_equal_terms_may_drift_in_float64_too():
+    x = np.full((1, 4000), 0.1)
+    assert not wrong_share(sequential(x), lambda x: x.sum(-1), x)
+    assert wrong_share(sequential(x[:, 1:]), lambda x: x.sum(-1), x)

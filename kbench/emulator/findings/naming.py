@@ -95,6 +95,9 @@ def _nearest_view(job: Job, buffer: int, offset: int) -> View:
 def _in_view(view: View, offset: int) -> Spot:
     low, _ = _span(view)
     strides = [abs(stride) for stride in view.strides] or [view.dtype.itemsize]
+    # An array that is broadcast along every axis has one element, and what lies past that has no axis.
+    if not any(strides):
+        strides[-1] = view.dtype.itemsize
     index = _index(offset - low, strides)
     inside = offset - low - sum(map(operator.mul, index, strides))
     if view.shape:
@@ -104,6 +107,8 @@ def _in_view(view: View, offset: int) -> Spot:
         )
     element = f"{view.name}[{', '.join(map(str, index))}]"
     bounds = f"{view.name} has shape {view.shape}"
+    if any(stride <= 0 for stride, extent in zip(view.strides, view.shape, strict=True) if extent > 1):
+        bounds += f" and strides {tuple(stride // view.dtype.itemsize for stride in view.strides)}"
     return Spot(view.name, element, bounds, view.dtype.itemsize, (view.dtype, inside))
 
 
