@@ -78,7 +78,8 @@ def _hostile_values(run: Run, seed: int) -> Iterator[_Case]:
 def _holds_indices(run: Run, array: Array) -> bool:
     """Whether the reference takes these floats for integers: it ignores fractions, yet not their size."""
     values, reference = run.arguments.contents(array).astype(np.float64), run.settings.reference
-    if reference is None or (values != np.rint(values)).any() or (values < 0).any():
+    is_estimated = any(each.is_estimated for each in run.comparisons)
+    if reference is None or is_estimated or (values != np.rint(values)).any() or (values < 0).any():
         return False
 
     def results(contents: NDArray[np.float64]) -> list[bytes]:
@@ -170,6 +171,9 @@ def _troubles(run: Run, arguments: Arguments) -> set[str]:
     with np.errstate(all="call", call=lambda kind, flags: troubles.add(kind)):
         result = run.settings.reference(*reference_inputs(arguments))
     results = result if isinstance(result, tuple | list) and len(result) == len(run.outputs) else [result]
+    is_estimated = any(isinstance(each, Estimate) for each in results)
+    if not is_estimated and shapes_of(arguments) == shapes_of(run.arguments):
+        fit_to_outputs(result, run.job.outputs)  # A histogram, say, may have grown more bins.
     results = [each.basis if isinstance(each, Estimate) else each for each in results]
     wanted = (member for values in results for member in members(to_numpy(values)))
     stored = (member for output in run.outputs for member in members(output))

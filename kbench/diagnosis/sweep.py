@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Generator, Iterable, Mapping
-from concurrent.futures import FIRST_COMPLETED, Executor, wait
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice, product
@@ -123,11 +123,15 @@ def _spread(
         packed = cloudpickle.dumps(run)
     except Exception as error:
         raise Error(f"The run cannot be sent to an executor: {error}. Sweep without one.") from error
-    pending = {
-        executor.submit(_packed_trial, packed, cloudpickle.dumps(attrs)): place
-        for place, attrs in enumerate(combinations)
-    }
+    pending: dict[Future[Trial], int] = {}
     try:
+        for place, attrs in enumerate(combinations):
+            try:
+                pending[executor.submit(_packed_trial, packed, cloudpickle.dumps(attrs))] = place
+            except Exception as error:
+                if not pending:
+                    raise Error(f"The executor took no trial: {error}. Pass another, or none.") from error
+                yield place, Trial(attrs, "crashed", f"no worker took it: {error!r}")
         while pending:
             done, _ = wait(pending, timeout=0.1, return_when=FIRST_COMPLETED)
             for future in done:

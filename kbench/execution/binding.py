@@ -130,7 +130,9 @@ def _bind_plan(program: Program, plan: Plan, arguments: Arguments, settings: Set
     for slot, argument in zip(plan.inputs, arguments.values, strict=True):
         contents = _planned_input(kernel.name, slot, argument, arguments)
         if slot.by_value:
-            slots[slot.name] = contents.flat[0]
+            # The encoder notes what it rounds, for the reference.
+            is_rounded = isinstance(argument, float) and slot.dtype == np.float32
+            slots[slot.name] = np.asarray(argument).item() if is_rounded else contents.flat[0]
         else:
             add(slot, _read_only(contents))
     made = [add(slot, _fresh(slot)) for slot in (*plan.outputs, *plan.scratch)]

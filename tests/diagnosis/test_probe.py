@@ -148,3 +148,13 @@ def test_the_rounded_mean_of_a_constant_row_is_no_fault(result, reference):
     mean /= 300;
     for (int j = 0; j < 300; j++) y[j] = {result};"""
     assert kb.probe(per_row(body, reference)) == []
+
+
+def test_inputs_that_give_the_reference_another_shape_do_not_count():
+    kernel = kernel_for("emulator", "const float* x, int* y", "atomicAdd(y + (int)(x[i] * 2), 1);")
+    x, y = np.linspace(0, 0.9, 8, dtype=np.float32), kb.inout(np.zeros(2, np.int32))
+
+    def histogram(x, y):
+        return np.bincount((abs(x) * 2).astype(int), minlength=2)
+
+    assert kb.probe(kb.run(kernel, x, y, grid=1, block=8, reference=histogram)) == []

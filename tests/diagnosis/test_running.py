@@ -293,6 +293,8 @@ def test_the_reference_gets_a_number_as_a_float32_kernel_does():
     run = decay(kernel, np.float32, 0.9999)
     assert run.ok and kb.rerun(run, attrs={"BETA": "double beta"}).ok
     assert not decay(kernel, np.float32, 1e39, 1e-9).ok
+    built = kb.build(lambda x, beta: x * (1 - beta), X[0], np.float32(0))
+    assert kb.run(built, X[0], 0.9999).ok
     assert not decay(kernel.revised(attrs={"T": "double"}), np.float64, 0.9999).ok
 
 
@@ -303,3 +305,13 @@ def test_a_stray_read_of_a_broadcast_or_reversed_view_names_its_strides():
         assert (
             f"x has shape (4,) and strides ({stride},)" in finding.message and "x[0]" not in finding.message
         )
+
+
+def test_interleaved_slices_of_one_array_keep_their_own_names():
+    kernel = kb.from_cuda("__global__ void copy(const float* q, const float* k, float* v) { v[12] = k[12]; }")
+    q, k, v = np.split(X[:2, :12].copy(), 3, axis=1)
+    run = kb.run(kernel, q, k, kb.inout(v), grid=1, block=1)
+    assert [step.name for step in kb.explain(run, (1, 0)).steps] == ["v[1, 0]", "k[1, 0]"]
+    touched = kb.accesses(run, 0)
+    assert [name for name, read in touched.read.items() if read.size] == ["k"]
+    assert kb.trace(run, 0, 0)[-1].locals["k"] == "&k[0, 0]"

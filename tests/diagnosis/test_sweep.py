@@ -91,3 +91,10 @@ def test_a_function_from_a_notebook_is_swept_on_a_dask_cluster(tmp_path):
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
     NotebookClient(notebook, timeout=180, resources={"metadata": {"path": tmp_path}}).execute()
     assert notebook.cells[1].outputs[0].text == "['ok', 'ok', 'refused']\n"
+
+
+def test_an_executor_that_has_shut_down_is_refused():
+    with ThreadPoolExecutor(1) as executor:
+        pass
+    with pytest.raises(kb.Error, match="took no trial"):
+        kb.sweep(sums(), {"STOP": [64]}, executor)

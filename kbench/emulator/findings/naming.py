@@ -85,9 +85,14 @@ def _span(view: View) -> tuple[int, int]:
 
 
 def _nearest_view(job: Job, buffer: int, offset: int) -> View:
-    def distance(view: View) -> int:
+    def distance(view: View) -> tuple[int, bool]:
+        """Slices of one array interleave, so a byte within a view's span may lie in one of its gaps."""
         low, high = _span(view)
-        return max(low - offset, offset - high + 1, 0)
+        strides = [abs(stride) for stride in view.strides]
+        index = _index(offset - low, strides)
+        past = offset - low - sum(map(operator.mul, index, strides))
+        is_in_gap = past >= view.dtype.itemsize or any(map(operator.ge, index, view.shape))
+        return max(low - offset, offset - high + 1, 0), is_in_gap
 
     return min((view for view in job.views if view.buffer == buffer), key=distance)
 
