@@ -180,7 +180,9 @@ def portable(run: Run) -> Run:
         for name in ("grid", "block", "shared")
         if callable(getattr(settings, name))
     }
-    return replace(run, settings=replace(settings, reference=None, **sizes), comparisons=comparisons)
+    device = int(settings.device) if isinstance(settings.device, Integral) else settings.device
+    settings = replace(settings, reference=None, device=device, **sizes)
+    return replace(run, settings=settings, comparisons=comparisons)
 
 
 def _keeping_verdicts(measured: Comparison, original: Comparison) -> Comparison:
@@ -201,6 +203,7 @@ def check_settings(settings: Settings) -> None:
         raise Error(f"budget is {settings.budget!r}. Pass a positive integer, such as 10**9.")
     if not (isinstance(settings.timeout, Real) and settings.timeout > 0):
         raise Error(f"timeout is {settings.timeout!r}. Pass a positive number of seconds.")
+    require("device", settings.device, Integral | str | None, "its number, or part of its name")
     if settings.reference is not None:
         wanted = "a function; for fixed values, `lambda *inputs: values`"
         require("reference", settings.reference, Callable, wanted)

@@ -162,10 +162,10 @@ def _fit(value: Any, view: View) -> NDArray[Any]:
             f"The reference returned the shape {array.shape} for '{view.name}', which has the shape "
             f"{view.shape}. Change one of them."
         )
-    expected = (
-        (widened(array) if is_floating(array.dtype) or array.dtype.names else array)
-        .reshape(view.shape)
-        .view()
-    )
+    if is_floating(array.dtype) or array.dtype.names:
+        array = widened(array)
+    elif not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder())
+    expected = array.reshape(view.shape).view()
     expected.flags.writeable = False
     return expected

@@ -55,7 +55,7 @@ def report(run: Run, path: str | os.PathLike[str]) -> Path:
     )
     target = as_path(path)
     try:
-        target.write_text(page, encoding="utf-8", newline="\n")
+        target.write_text(page, encoding="utf-8", errors="replace", newline="\n")
     except OSError as error:
         raise Error(f"Cannot write the report to {target}: {error.strerror}. Choose another path.") from error
     return target

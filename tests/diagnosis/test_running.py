@@ -263,6 +263,7 @@ def test_a_mismatch_names_the_header_that_stored_it(tmp_path):
         (lambda run: kb.rerun(run, preset=["tiny"]), "no preset"),
         (lambda run: kb.rerun(run, grid=lambda DROP: 1 // DROP), "grid raised ZeroDivisionError"),
         (lambda run: kb.rerun(run, reference=lambda *inputs: [[1, 2], [3]]), "makes no array"),
+        (lambda run: kb.rerun(run, device=1.5), "device is a float"),
         (lambda run: kb.probe(run, seed=-1), "seed is -1"),
         (lambda run: kb.sweep(run, {1: [2]}), "key of the space"),
         (lambda run: kb.trace(run, np.array([9, 0, 0]), 0), "no block"),
@@ -315,3 +316,11 @@ def test_interleaved_slices_of_one_array_keep_their_own_names():
     touched = kb.accesses(run, 0)
     assert [name for name, read in touched.read.items() if read.size] == ["k"]
     assert kb.trace(run, 0, 0)[-1].locals["k"] == "&k[0, 0]"
+
+
+def test_odd_but_valid_values_are_saved_and_reported(tmp_path):
+    kernel = kb.from_cuda("__global__ void two(int* y) { *y = 2; }  // \udce9")
+    run = kb.run(kernel, kb.out(1, np.int32), grid=1, block=1, reference=lambda: np.ones(1, ">i4"))
+    run = kb.rerun(run, device=np.int64(0))
+    assert kb.load(kb.save(run, tmp_path / "two.kbench")).comparisons[0].expected == 1
+    assert "expected 1" in kb.report(run, tmp_path / "two.html").read_text("utf-8")
