@@ -1,7 +1,9 @@
 """Run a kernel against its reference, and run it again with something changed."""
 
 import difflib
+import inspect
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields, replace
 from numbers import Integral, Real
@@ -111,6 +113,7 @@ def rerun(
         options.setdefault("device", None)
     settings = replace(run.settings, **options)
     kernel = run.kernel.revised(attrs=attrs, source=source) if attrs or source is not None else run.kernel
+    _check_spelling(run.kernel, kernel, settings)
     inputs = run.arguments
     if arguments is not None or symbols is not None:
         values = inputs.given() if arguments is None else arguments
@@ -119,6 +122,20 @@ def rerun(
         inputs = with_preset(inputs, preset)
     is_expected_alike = inputs is run.arguments and "reference" not in options
     return perform(kernel, inputs, settings, progress, run if is_expected_alike else None)
+
+
+def _check_spelling(old: Kernel, new: Kernel, settings: Settings) -> None:
+    """A misspelt define changes nothing, so each of its values would seem to pass."""
+    added = new.attrs.keys() - old.attrs.keys()
+    has_own_headers = re.search(r'#\s*include\s*"', new.source)
+    if not added or new.plan or new.language == "python" or has_own_headers:
+        return
+    launch = [inspect.signature(f) for f in (settings.grid, settings.block, settings.shared) if callable(f)]
+    used = re.findall(r"\w+", " ".join(map(str, [new.source, *new.attrs.values(), *launch])))
+    known = {name.upper(): name for name in old.attrs}
+    for name in sorted(added - set(used)):
+        if nearest := difflib.get_close_matches(name.upper(), known, 1, 0.8):
+            raise Error(f"Nothing in {new.file} uses '{name}'. Did you mean '{known[nearest[0]]}'?")
 
 
 def perform(

@@ -324,3 +324,11 @@ def test_odd_but_valid_values_are_saved_and_reported(tmp_path):
     run = kb.rerun(run, device=np.int64(0))
     assert kb.load(kb.save(run, tmp_path / "two.kbench")).comparisons[0].expected == 1
     assert "expected 1" in kb.report(run, tmp_path / "two.html").read_text("utf-8")
+
+
+def test_a_misspelt_define_is_refused():
+    kernel = kb.from_cuda("__global__ void k(int* y) { *y = VALUE; }", defines={"VALUE": 1})
+    run = kb.run(kernel, kb.out(1, np.int32), grid=1, block=lambda VALUES=1: 1)
+    with pytest.raises(kb.Error, match=r"uses 'valu'\. Did you mean 'VALUE'"):
+        kb.rerun(run, attrs={"valu": 2})
+    assert kb.rerun(run, attrs={"NDEBUG": 1, "VALUES": 2}).ok
