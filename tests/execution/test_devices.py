@@ -67,7 +67,7 @@ class TestEitherDevice:
 
     def test_a_crash_is_a_finding_and_the_next_run_works(self, backend):
         (finding,) = doubled(backend, "y[i + ((long)n << 36)] = 1;").findings
-        assert finding.kind == "crash" and "1,000 of the 1,000" in finding.message
+        assert finding.kind == "crash" and "all 1,000 elements" in finding.message
         doubled(backend).assert_ok()
 
     def test_a_hang_is_a_finding_and_the_next_run_works(self, backend):

@@ -151,7 +151,7 @@ def test_the_figures_show_the_wrong_element_and_its_writer():
 
 @pytest.mark.parametrize("show", [kb.Workbench, lambda run: kb.report(run, "unused.html")])
 def test_only_a_run_can_be_shown(show):
-    with pytest.raises(kb.Error, match=r"what kb\.run returns, not a CudaKernel"):
+    with pytest.raises(kb.Error, match="takes a Run, not a CudaKernel"):
         show(faulty_softmax().kernel)
 
 
