@@ -20,9 +20,9 @@ pytestmark = pytest.mark.parametrize(
 
 def marked(argument):
     match argument:
-        case ("out", shape, dtype):
+        case tuple(("out", shape, dtype)):
             return kb.out(shape, dtype)
-        case ("inout", array):
+        case tuple(("inout", array)):
             return kb.inout(array)
     return argument
 
