@@ -17,6 +17,7 @@ from kbench.compiler.tracing.trace import enter
 from kbench.core.errors import Error
 from kbench.core.findings import Origin
 from kbench.core.kernel import Kernel
+from kbench.core.misuse import type_of
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -66,7 +67,7 @@ def build(
     `attrs` are schedule attributes, and `passes` replaces `kb.PIPELINE`.
     """
     if not isinstance(attrs, Mapping | None):
-        raise Error(f"attrs is a {type(attrs).__name__}. Give a dict, such as {{'bind_thread': '256'}}.")
+        raise Error(f"attrs is {type_of(attrs)}. Give a dict, such as {{'bind_thread': '256'}}.")
     asked = merged({}, attrs or {})
     return _build(fn, read_examples(fn, examples), asked, tuple(PIPELINE if passes is None else passes))
 

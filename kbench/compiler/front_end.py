@@ -18,6 +18,7 @@ from kbench.compiler.names import Names
 from kbench.core.errors import Error, UnsupportedError
 from kbench.core.findings import Origin
 from kbench.core.kernel import Stage
+from kbench.core.misuse import type_of
 from kbench.core.python_files import file_name
 
 
@@ -55,9 +56,7 @@ class FrontEnd(Protocol):
 
 def read_examples(function: Callable[..., Any], examples: Sequence[Any]) -> tuple[Argument, ...]:
     if not callable(function):
-        raise Error(
-            f"kb.build needs a function, not a {type(function).__name__}. For CUDA text use kb.from_cuda."
-        )
+        raise Error(f"kb.build needs a function, not {type_of(function)}. For CUDA text use kb.from_cuda.")
     signature = inspect.signature(function)
     try:
         bound = signature.bind(*examples).arguments
@@ -79,7 +78,7 @@ def describe(name: str, example: Any) -> Argument:
         return Argument(name, (), np.dtype(type(example)), by_value=True, weak=True)
     if not hasattr(example, "shape") or not hasattr(example, "dtype"):
         raise Error(
-            f"Argument {name!r} is a {type(example).__name__}. Pass an array or a number, "
+            f"Argument {name!r} is {type_of(example)}. Pass an array or a number, "
             "and bind anything else with functools.partial."
         )
     by_name = {dtype.name: dtype for dtype in SUPPORTED}

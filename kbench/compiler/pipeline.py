@@ -28,6 +28,7 @@ from kbench.compiler.passes.unroll_loops import unroll_loops
 from kbench.compiler.passes.vectorize import vectorize
 from kbench.core.errors import Error
 from kbench.core.kernel import Stage
+from kbench.core.misuse import type_of
 
 Pass: TypeAlias = Callable[[Any], Graph | Program]
 
@@ -105,7 +106,7 @@ def _applied(step: Pass, ir: Graph | Program) -> Any:
     except Exception as error:
         if step not in _STANDARD:
             error.add_note(
-                f"The pass {pass_name(step)} was given a {type(ir).__name__}. "
+                f"The pass {pass_name(step)} was given {type_of(ir)}. "
                 "Passes before lower_to_loops get a Graph, and those after it a Program."
             )
         raise

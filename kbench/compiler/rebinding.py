@@ -72,8 +72,9 @@ class Rebinder:
         copy = self._copies[function] = FunctionType(code, names, closure=cells)
         copy.__defaults__ = tuple(map(self.value, function.__defaults__ or ()))
         copy.__kwdefaults__ = {name: self.value(v) for name, v in (function.__kwdefaults__ or {}).items()}
-        self.names |= _names_in(code)
-        for name in _names_in(code) & function.__globals__.keys():
+        mentioned = _names_in(code)
+        self.names |= mentioned
+        for name in mentioned & function.__globals__.keys():
             names[name] = self.value(names[name])
         for cell, original in zip(cells, function.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):  # The variable has no value yet.

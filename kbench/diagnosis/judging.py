@@ -16,7 +16,7 @@ from kbench.diagnosis.patterns.places import likely_tiles, place_pattern
 from kbench.diagnosis.patterns.threads import thread_pattern
 from kbench.diagnosis.patterns.values import value_pattern
 from kbench.diagnosis.writers import coordinates, writers
-from kbench.execution.reference import as_received, values_in_float32
+from kbench.execution.reference import narrowed_values
 from kbench.execution.tolerance import looseness
 
 Mask = NDArray[np.bool_]
@@ -127,7 +127,12 @@ def _tipped(run: Run, output: int, wrong: Mask) -> str | None:
     is_rare = np.count_nonzero(wrong) <= max(wrong.size * _TIPPED_SHARE, 1)
     if not is_rare or settings.reference is None or settings.atol is not None or comparison.is_estimated:
         return None
-    narrow = values_in_float32(settings.reference, as_received(run.job, run.arguments), run.job.outputs)
+    narrow = narrowed_values(
+        settings.reference,
+        run.job,
+        run.arguments,
+        lambda array: array.astype(np.complex64 if array.dtype.kind == "c" else np.float32),
+    )
     if narrow is None or not np.array_equal(narrow[output][wrong], comparison.output[wrong]):
         return None
     return "In float32 the reference gives the same, so rounding may have tipped a threshold."

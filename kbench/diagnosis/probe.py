@@ -21,7 +21,7 @@ from kbench.diagnosis.reshaping import awkward_changes, rebuilt, resized, shapes
 from kbench.diagnosis.running import perform
 from kbench.execution.comparing import rounding_experiment
 from kbench.execution.precision import FLOAT32, precision_of
-from kbench.execution.reference import as_received, expected_values, fit_to_outputs, reference_inputs
+from kbench.execution.reference import expected_values, fit_to_outputs, narrowed_values, reference_inputs
 from kbench.execution.snapshot import to_numpy
 from kbench.execution.tolerance import typical_magnitude
 
@@ -228,14 +228,13 @@ def _possible_in_float32(run: Run) -> list[NDArray[np.bool_]]:
     """Per output, where the reference itself is right in float32, in which values may collapse into ties."""
     assert run.settings.reference is not None
     dtype = np.float32 if precision_of(run.job).accumulate == FLOAT32 else np.float64
-    try:
-        with np.errstate(all="ignore"):
-            inputs = reference_inputs(
-                as_received(run.job, run.arguments),
-                lambda array: array.astype(dtype) if array.dtype.kind == "f" else array,
-            )
-            results = fit_to_outputs(run.settings.reference(*inputs), run.job.outputs)
-    except Exception:  # The user's reference insists on float64.
+    results = narrowed_values(
+        run.settings.reference,
+        run.job,
+        run.arguments,
+        lambda array: array.astype(dtype) if array.dtype.kind == "f" else array,
+    )
+    if results is None:
         return [np.ones(output.shape, np.bool_) for output in run.outputs]
     natives = (replace(each, output=result) for each, result in zip(run.comparisons, results, strict=True))
     return [native.status != Status.MISMATCH for native in natives]

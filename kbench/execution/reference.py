@@ -39,14 +39,14 @@ def call_reference(reference: Callable[..., Any], arguments: Arguments) -> Any:
         ) from error
 
 
-def values_in_float32(
-    reference: Callable[..., Any], arguments: Arguments, outputs: Sequence[View]
+def narrowed_values(
+    reference: Callable[..., Any], job: Job, arguments: Arguments, narrow: Callable[[Any], Any]
 ) -> Arrays | None:
-    """What the reference gives in the precision that most kernels compute in, if it runs so."""
-    inputs = reference_inputs(arguments, lambda array: array.astype("F" if array.dtype.kind == "c" else "f"))
+    """What the reference gives once `narrow` has cast each floating array, if it runs so."""
     try:
         with np.errstate(all="ignore"):
-            return fit_to_outputs(reference(*inputs), outputs)
+            inputs = reference_inputs(as_received(job, arguments), narrow)
+            return fit_to_outputs(reference(*inputs), job.outputs)
     except Exception:  # The user's code, which was promised float64.
         return None
 

@@ -44,6 +44,7 @@ _PAGE = """<!doctype html>
 def report(run: Run, path: str | os.PathLike[str]) -> Path:
     """Write the workbench's read-only views of `run` to one HTML file, and return its path."""
     require_run(run, "report")
+    target = as_path(path)
     script = asset("views.js") + _START
     page = _PAGE.format(
         digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -53,7 +54,6 @@ def report(run: Run, path: str | os.PathLike[str]) -> Path:
         snapshot=base64.b64encode(take_snapshot(run)).decode(),
         script=script,
     )
-    target = as_path(path)
     try:
         target.write_text(page, encoding="utf-8", errors="replace", newline="\n")
     except OSError as error:

@@ -20,6 +20,7 @@ from kbench.compiler.loops.plain import Widener
 from kbench.core.comparison import Floats, float_info, is_floating
 from kbench.core.errors import Error
 from kbench.core.kernel import Kernel
+from kbench.core.misuse import type_of
 from kbench.core.summary import counted
 
 MAX_ELEMENTS = 4096
@@ -40,9 +41,7 @@ def finite_differences(fn: Callable[..., Any], *, limit: int | None = None) -> C
 
 def check_request(caller: str, function: Any, limit: Any) -> None:
     if not callable(function) or isinstance(function, Kernel):
-        raise Error(
-            f"{caller} needs the Python function, not a {type(function).__name__}. Pass what kb.build takes."
-        )
+        raise Error(f"{caller} needs the Python function, not {type_of(function)}. Pass what kb.build takes.")
     if limit is not None and not (isinstance(limit, int | np.integer) and limit >= 0):
         raise Error(f"limit is {limit!r}. Pass a number of elements, or None for the default.")
 

@@ -30,6 +30,7 @@ from kbench.compiler.names import Names
 from kbench.compiler.rebinding import float_type, with_limits
 from kbench.core.errors import Error, UnsupportedError
 from kbench.core.kernel import Stage
+from kbench.core.misuse import type_of
 
 TREE_PASSES = (
     simplify_statements,
@@ -48,7 +49,7 @@ def kernel(function: Callable[..., Any] | None = None, *, reference: Callable[..
     reference unless `reference` gives a faster one.
     """
     if reference is not None and not callable(reference):
-        raise Error(f"reference is a {type(reference).__name__}. Pass a function of the kernel's arguments.")
+        raise Error(f"reference is {type_of(reference)}. Pass a function of the kernel's arguments.")
     if function is None:
         return functools.partial(kernel, reference=reference)
     if (

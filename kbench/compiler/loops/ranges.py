@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kbench.core.errors import Error
+from kbench.core.misuse import type_of
 
 
 def _elementwise(operation: Callable[[Any, Any], Any], *, reflected: bool = False) -> Any:
@@ -63,5 +64,5 @@ def ndrange(*extents: int | tuple[int, int]) -> Ranges:
 def grouped(ranges: Ranges) -> Iterator[IndexVector]:
     """The indices of a `kb.ndrange` as one vector `I`, for `x[I]`, `I[0]` and `I + (1, 0)`."""
     if not isinstance(ranges, Ranges):
-        raise Error(f"kb.grouped got a {type(ranges).__name__}. Write kb.grouped(kb.ndrange(...)).")
+        raise Error(f"kb.grouped got {type_of(ranges)}. Write kb.grouped(kb.ndrange(...)).")
     return map(IndexVector, itertools.product(*ranges.axes))

@@ -11,6 +11,7 @@ from kbench.compiler.graph.nodes import Node
 from kbench.compiler.ir.expressions import COMPARISONS
 from kbench.compiler.tracing.recorder import RECORDER, record, refusal
 from kbench.core.findings import Hint
+from kbench.core.misuse import type_of
 
 Operand: TypeAlias = tuple[Node, bool]
 """A value, and whether it is a Python number, which adapts to the type of what it meets."""
@@ -50,9 +51,7 @@ def embed(value: Any) -> Node:
     """A number or an array that the function did not get as an argument."""
     array = np.asarray(value)
     if array.dtype.kind not in "biu" and array.dtype not in FLOATS:
-        raise refusal(
-            f"kbench cannot compute with a {type(value).__name__} of {array.dtype}", "Use real numbers"
-        )
+        raise refusal(f"kbench cannot compute with {type_of(value)} of {array.dtype}", "Use real numbers")
     flat = array.ravel()
     if flat.tobytes() == flat[:1].tobytes() * flat.size:
         return constant(flat[0] if flat.size else 0, array.dtype, array.shape)
