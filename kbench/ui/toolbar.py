@@ -43,7 +43,8 @@ class Toolbar:
             if control.name not in self.fields:
                 self.fields[control.name] = self._field(control)
             field = self.fields[control.name]
-            if not control.choices:
+            # Any change to a Text wipes what is being typed in it, and behind a value no default shows.
+            if not control.choices and not control.value:
                 field.placeholder = control.default
             field.value = control.value
         self._rows[0].children = [*(self.fields[each.name] for each in controls if each.primary), self._more]

@@ -59,6 +59,13 @@ def test_the_tour_in_jupyterlab(visit, address):
     expect(built.get_by_role("alert")).to_be_hidden()
     expect(built.get_by_label("bind_thread", exact=True)).to_have_value("256")
 
+    # A result that arrives while the next value is being typed must leave that text alone.
+    type_into(built, "bind_thread", "352")
+    built.get_by_label("bind_thread", exact=True).fill("38")
+    expect(built.locator(".meta")).to_contain_text("block 352")
+    expect(built.locator(".progress")).to_be_hidden()
+    assert built.get_by_label("bind_thread", exact=True).input_value() == "38"
+
     faulty.scroll_into_view_if_needed()
     wait_for_run(faulty, 1)
     click_map(faulty.locator(".heatmap canvas"), 0.41, 0.95)
