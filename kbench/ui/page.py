@@ -14,6 +14,7 @@ from kbench.ui.controller import STATE, Controller
 from kbench.ui.controls import Control, example_space
 from kbench.ui.experiments import Experiments
 from kbench.ui.messages import Switchboard
+from kbench.ui.updates import Updates
 
 
 class KbenchViews(JSComponent):
@@ -33,15 +34,14 @@ class Page:
     def __init__(self, run: Run) -> None:
         document = panel.state.curdoc
         assert document is not None
-        # Only this is safe to call from other threads.
-        self._later: Callable[[Callable[[], None]], Any] = document.add_next_tick_callback
+        updates = Updates(document)
         self._controller = controller = Controller(run)
         self._views = KbenchViews(  # type: ignore[no-untyped-call]
             sizing_mode="stretch_width", margin=0, **{f"{key}_json": controller.state[key] for key in STATE}
         )
         experiments = Experiments(controller)
         switchboard = Switchboard(
-            controller, experiments, lambda text: self._later(partial(self._views._send_msg, text))
+            controller, experiments, lambda text: updates.later(partial(self._views._send_msg, text))
         )
         self._views.on_msg(lambda event: switchboard.receive(event.data))
         self._fields: dict[str, Any] = {}
@@ -49,7 +49,7 @@ class Page:
         self._more = self._widget(panel.widgets.Toggle, "More", 64)
         self._rows = [panel.FlexBox(gap="6px 8px", align_items="end", margin=(0, 0, 10, 0)) for _ in range(2)]  # type: ignore[no-untyped-call]
         self._rows[1].visible = False
-        self._more.link(self._rows[1], value="visible")
+        self._more.param.watch(lambda _: updates.later(self._show_more), "value")
         space = self._widget(panel.widgets.TextInput, "sweep over", 400, placeholder=example_space(run))
         sweep = self._widget(panel.widgets.Button, "Sweep", 70)
         sweep.on_click(lambda _: experiments.sweep(space.value_input or space.placeholder))
@@ -58,8 +58,11 @@ class Page:
         self._experiments = [space, sweep, probe]
         self._refresh()
         self.layout = panel.Column(*self._rows, self._views, sizing_mode="stretch_width")
-        controller.observe(lambda key, text: self._later(partial(self._mirror, key, text)))
-        document.on_session_destroyed(lambda _: controller.close())
+        controller.observe(lambda key, text: updates.later(partial(self._mirror, key, text)))
+        document.on_session_destroyed(lambda _: controller.close(), lambda _: updates.close())
+
+    def _show_more(self) -> None:
+        self._rows[1].visible = self._more.value
 
     def _mirror(self, key: str, text: str) -> None:
         if key in STATE:

@@ -96,8 +96,11 @@ def test_a_click_opens_a_result_of_a_sweep(visit, url):
     page.get_by_role("button", name="More").click()
     type_into(page, "sweep over", "SPOILED = 5, -1")
     page.get_by_role("button", name="Sweep").click()
-    page.get_by_role("button", name="SPOILED=-1").click()
-    expect(page.locator(".badge")).to_have_text("Passed")
+    # Each click is answered by a burst of updates, all of which must arrive.
+    for spoiled, verdict in [(-1, "Passed"), (5, "Failed")] * 10:
+        page.get_by_role("button", name=f"SPOILED={spoiled}").click()
+        expect(page.locator(".badge")).to_have_text(verdict)
+        expect(page.locator(".progress")).to_be_hidden()
 
 
 def test_markup_stays_text(visit, tmp_path):
