@@ -262,6 +262,48 @@ def test_shorthands(function):
     like_numpy(function, X, CUBE)
 
 
+WITHOUT_AXES = {
+    "an argument": lambda x, point: point,
+    "its copy": lambda x, point: point.copy(),
+    "its cast": lambda x, point: point.astype("float64"),
+    "its transpose": lambda x, point: point.T,
+    "its element": lambda x, point: point[()],
+    "its double": lambda x, point: point * 2,
+    "zeros": lambda x, point: np.zeros_like(x, shape=()),
+    "a choice": lambda x, point: np.where(point > 0, point, 2),
+    "a view": lambda x, point: x[1, 2, ...],
+    "a squeezed view": lambda x, point: x[1:2, 2:3].squeeze(),
+    "an element": lambda x, point: x[1, 2],
+    "a maximum": lambda x, point: np.nanmax(x),
+    "its reshape": lambda x, point: x.max().reshape(()),
+    "its method copy": lambda x, point: x.max().copy(),
+    "its function copy": lambda x, point: np.copy(x.max()),
+    "a clipped one": lambda x, point: np.clip(point, 0, 1),
+    "a contraction": lambda x, point: np.tensordot(x, x),
+}
+
+
+@pytest.mark.parametrize("make", WITHOUT_AXES.values(), ids=WITHOUT_AXES)
+def test_adding_in_place_changes_an_array_without_axes_but_no_scalar(make):
+    def add_one(x, point):
+        x, point = x.copy(), point.copy()
+        value = alias = make(x, point)
+        value += 1
+        return value, alias, x, point
+
+    like_numpy(add_one, X, np.array(1.5, "float32"))
+
+
+def test_a_view_of_a_scalar_is_a_copy():
+    def add_one(x):
+        largest = x.max()
+        row = largest[None]
+        row += 1
+        return largest, row
+
+    like_numpy(add_one, X)
+
+
 def test_assignment_through_index_arrays():
     def assign(x, labels):
         y = x.copy()

@@ -57,7 +57,10 @@ def trace(function: Callable[..., Any], arguments: Sequence[Argument], options: 
         recorder.functions[code] = None
     token = RECORDER.set(recorder)
     try:
-        stand_ins = [Traced(node, each.weak) for node, each in zip(inputs, arguments, strict=True)]
+        stand_ins = [
+            Traced(node, each.weak, is_array=not each.by_value)
+            for node, each in zip(inputs, arguments, strict=True)
+        ]
         outputs = _call(function, stand_ins, recorder)
     finally:
         RECORDER.reset(token)

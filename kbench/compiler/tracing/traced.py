@@ -20,7 +20,7 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
 """For a NumPy function, what traces it. The modules `functions` and `shorthands` fill it."""
 
 _METHODS = """
-    sum prod max min mean var std argmax argmin any all clip round dot take swapaxes squeeze ravel copy
+    sum prod max min mean var std argmax argmin any all clip round dot take swapaxes squeeze ravel
     repeat diagonal trace conj conjugate
 """
 _UFUNC_REDUCTIONS = {
@@ -31,12 +31,20 @@ _UFUNC_REDUCTIONS = {
     np.logical_or: "any",
     np.logical_and: "all",
 }
+# Of the functions whose result may have no axes, these give an array always, and these when they got one.
+_MAKE_ARRAYS = {
+    np.zeros_like, np.ones_like, np.empty_like, np.full_like,
+    np.where, np.select, np.copy, np.broadcast_to, np.tensordot, np.roll, np.tile,
+}  # fmt: skip
+_KEEP_ARRAYS = {np.reshape, np.squeeze, np.transpose, np.moveaxis, np.astype, np.real}
 _SEE_DOCS = "docs/builder.md lists what it can, and the rest can be written as loops in a @kb.kernel"
 
 
 class Traced(NDArrayOperatorsMixin):
-    def __init__(self, node: Node, weak: bool = False) -> None:
+    def __init__(self, node: Node, weak: bool = False, is_array: bool = False) -> None:
         self._node = node
+        self.is_array = is_array or bool(node.shape)
+        """`+=` changes an array for all who hold it, even one with no axes, and only rebinds a scalar."""
         self.weak = weak
         """It stands for a Python number."""
 
@@ -45,7 +53,7 @@ class Traced(NDArrayOperatorsMixin):
         """What `isinstance` sees, so that the function takes the branches that it takes in NumPy."""
         if self.weak:
             return type(as_scalar(0, self.dtype))
-        return np.ndarray if self.shape or self._node.op == "input" else self.dtype.type
+        return np.ndarray if self.is_array else self.dtype.type
 
     @property
     def node(self) -> Node:
@@ -80,14 +88,15 @@ class Traced(NDArrayOperatorsMixin):
         return self.swapaxes(-1, -2)
 
     def transpose(self, *axes: Any) -> Any:
-        return FUNCTIONS[np.transpose](
-            self, axes[0] if len(axes) == 1 and not np.isscalar(axes[0]) else axes or None
-        )
+        return np.transpose(self, axes[0] if len(axes) == 1 and not np.isscalar(axes[0]) else axes or None)
 
     def reshape(self, *shape: Any, **options: Any) -> Any:
         return self.__array_function__(
             np.reshape, (), (self, shape[0] if len(shape) == 1 else shape), options
         )
+
+    def copy(self, order: str = "C") -> "Traced":
+        return Traced(self.node, is_array=self.is_array)
 
     def flatten(self, order: str = "C") -> Any:
         return self.ravel(order=order).copy()
@@ -97,7 +106,9 @@ class Traced(NDArrayOperatorsMixin):
 
     def astype(self, dtype: Any, *, copy: bool = True, **options: Any) -> "Traced":
         np.zeros(0, self.dtype).astype(dtype, **options)
-        return self if not copy and self.dtype == dtype else Traced(cast(self.node, np.dtype(dtype)))
+        if not copy and self.dtype == dtype:
+            return self
+        return Traced(cast(self.node, np.dtype(dtype)), is_array=self.is_array)
 
     def __getattr__(self, name: str) -> Any:
         if name in _METHODS.split():
@@ -141,6 +152,11 @@ class Traced(NDArrayOperatorsMixin):
         except TypeError as error:
             raise refusal(f"kbench cannot build this np.{function.__name__}: {error}", _SEE_DOCS) from None
         result = FUNCTIONS[function](*args, **kwargs)
+        if isinstance(result, Traced) and not result.shape:
+            given = (*args, *kwargs.values())[0]
+            result.is_array = function in _MAKE_ARRAYS or (
+                function in _KEEP_ARRAYS and isinstance(given, np.ndarray)
+            )
         return result if out is None else _written(out, result.node)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
@@ -173,7 +189,7 @@ class Traced(NDArrayOperatorsMixin):
             return Traced(apply_operator(ufunc, *map(node_of, inputs)), weak=True)
         else:
             result = apply_ufunc(ufunc, *map(operand, inputs))
-        if out is None or (isinstance(out, Traced) and not out.shape):  # `total += x` rebinds a scalar.
+        if out is None or (isinstance(out, Traced) and not out.is_array):
             return Traced(result)
         return _written(out, result)
 
@@ -228,8 +244,9 @@ class View(Traced):
     def __init__(
         self, base: Traced, derive: Callable[[Node], Node], update: Callable[[Node, Node], Node] | None
     ) -> None:
-        self._base, self._seen, self._derive, self._update = base, base.node, derive, update
-        super().__init__(derive(self._seen))
+        self._base = base if base.is_array else Traced(base.node)  # NumPy copies a scalar to view it.
+        self._seen, self._derive, self._update = base.node, derive, update
+        super().__init__(derive(self._seen), is_array=True)
 
     @property
     def node(self) -> Node:
