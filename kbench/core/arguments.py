@@ -60,6 +60,10 @@ def _extents(caller: str, shape: Any) -> tuple[int, ...]:
         raise Error(f"{caller} takes a shape, such as x.shape or (4, 32), not {shape!r}.") from None
     if any(extent < 0 for extent in extents):
         raise Error(f"{caller} got the shape {extents}. No extent may be negative.")
+    try:
+        np.broadcast_to(False, extents)
+    except ValueError as error:
+        raise Error(f"{caller} got a shape that no array can have ({error}). Pass a smaller one.") from None
     return extents
 
 

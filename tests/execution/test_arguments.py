@@ -285,3 +285,9 @@ def test_a_mask_is_not_dropped_in_silence():
     x = np.ma.masked_less(np.arange(4.0), 2)
     with pytest.raises(kb.Error, match="Argument 1 has masked elements"):
         kb.run(kb.build(np.negative, x), x)
+
+
+@pytest.mark.parametrize("shape", [(1,) * 100, (0, 2**70), (0, 2**62, 2**62)])
+def test_an_output_needs_a_shape_that_an_array_can_have(shape):
+    with pytest.raises(kb.Error, match="a shape that no array can have"):
+        kb.out(shape, np.float32)
