@@ -60,15 +60,15 @@ def sweep(
     )
 
 
-def reopen(run: Run, attrs: Mapping[str, Any], progress: Progress | None = None) -> Run:
-    """The run behind a trial, whose `attrs` may hold launch sizes."""
+def trial_options(run: Run, attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """The options of `rerun` that give the run behind a trial, whose `attrs` may hold launch sizes."""
     launch = {
         name: value
         for name, value in attrs.items()
         if name in LAUNCH_OPTIONS and name not in run.kernel.attrs
     }
     rest = {name: value for name, value in attrs.items() if name not in launch}
-    return rerun(run, attrs=rest, progress=progress, **launch)
+    return launch | ({"attrs": rest} if rest else {})
 
 
 def _combinations(space: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:
@@ -153,7 +153,7 @@ def _packed_trial(run: bytes, attrs: bytes) -> Trial:
 
 def _trial(run: Run, attrs: dict[str, Any], progress: Progress) -> Trial:
     try:
-        result = reopen(run, attrs, lambda share: progress(share / 2))
+        result = rerun(run, progress=lambda share: progress(share / 2), **trial_options(run, attrs))
         counts: Mapping[str, float] = {}
         if result.ok and run.settings.backend == "emulator":
             counts = efficiency(result, progress=lambda share: progress((1 + share) / 2)).totals

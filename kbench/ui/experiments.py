@@ -9,10 +9,10 @@ from kbench.core.summary import counted
 from kbench.diagnosis.compare import compare
 from kbench.diagnosis.probe import probe
 from kbench.diagnosis.running import rerun
-from kbench.diagnosis.sweep import sweep
+from kbench.diagnosis.sweep import sweep, trial_options
 from kbench.diagnosis.trials import Trial
 from kbench.ui.controller import Controller
-from kbench.ui.controls import LAUNCH, read_space
+from kbench.ui.controls import read_space
 from kbench.ui.history import Entry
 
 Opener = Callable[[Progress], Entry]
@@ -101,8 +101,6 @@ def _measures(trial: Trial) -> dict[str, str]:
 
 
 def _reopen(base: Entry, trial: Trial, progress: Progress) -> Entry:
-    attrs = dict(trial.attrs)
-    launch = {name: attrs.pop(name) for name in LAUNCH if name in attrs and name not in base.run.kernel.attrs}
-    options: dict[str, Any] = launch | ({"attrs": attrs} if attrs else {})
+    options = trial_options(base.run, trial.attrs)
     run = rerun(base.run, progress=progress, **options)
     return Entry(run, trial.label, base.recipe.rerun(options), base.given, base.preset)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import kbench as kb
-from kbench.diagnosis.sweep import reopen
+from kbench.diagnosis.sweep import trial_options
 from tests.execution.devices import DEVICES, kernel_for
 
 X = np.random.default_rng(0).standard_normal((256, 64)).astype(np.float32)
@@ -28,7 +28,7 @@ def test_the_emulator_checks_every_combination_and_claims_no_time():
     assert "1 of 6 configurations passed" in str(found) and "microseconds" not in str(found)
     assert found[0].counts["sectors_per_request"] > 30 and not found[2].counts
     assert "&lt;b&gt;" in found._repr_html_() and "<b>" not in found._repr_html_()
-    assert str(reopen(run, found[2].attrs).findings[0]) == found[2].message
+    assert str(kb.rerun(run, **trial_options(run, found[2].attrs)).findings[0]) == found[2].message
     figure = found.plot()
     figure.savefig(io.BytesIO())
     assert len(figure.axes[0].patches) == 6
