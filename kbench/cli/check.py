@@ -28,7 +28,9 @@ def check(file: Path, as_json: bool, report: Path | None) -> int:
         results.append(_result(run))
         choice.offer(run)
         if not as_json:
-            print(f"{run}\n", flush=True)
+            # A reader that has left is no fault of the script's. The closing line meets it again.
+            with contextlib.suppress(BrokenPipeError):
+                print(f"{run}\n", flush=True)
 
     with _printing_to_stderr() if as_json else contextlib.nullcontext():
         problem = _run_all(file, see)

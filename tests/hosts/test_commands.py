@@ -178,8 +178,12 @@ def test_serve_reruns_a_saved_run(visit, tmp_path):
         page.close()
 
 
-def test_a_reader_that_leaves_causes_no_traceback():
-    command = [sys.executable, "-c", "import sys, kbench.cli; sys.exit(kbench.cli.main())", "doctor"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+@pytest.mark.parametrize("arguments", [["doctor"], ["check", "script.py"]])
+def test_a_reader_that_leaves_causes_no_traceback(tmp_path, arguments):
+    (tmp_path / "script.py").write_text(
+        "import kbench as kb, numpy as np\nkb.run(kb.build(np.negative, np.ones(4)), np.ones(4))"
+    )
+    command = [sys.executable, "-c", "import sys, kbench.cli; sys.exit(kbench.cli.main())", *arguments]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 141)
