@@ -62,8 +62,11 @@ def _extents(caller: str, shape: Any) -> tuple[int, ...]:
         raise Error(f"{caller} got the shape {extents}. No extent may be negative.")
     try:
         np.broadcast_to(False, extents)
-    except ValueError as error:
-        raise Error(f"{caller} got a shape that no array can have ({error}). Pass a smaller one.") from None
+    except ValueError:
+        raise Error(
+            f"{caller} got {extents}, a shape that no array can have. "
+            "Keep to 64 axes, with extents that multiply to less than 2^63."
+        ) from None
     return extents
 
 
