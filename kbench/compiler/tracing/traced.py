@@ -148,14 +148,13 @@ class Traced(NDArrayOperatorsMixin):
         if kwargs.get("order") == "C":
             del kwargs["order"]
         try:
-            inspect.signature(FUNCTIONS[function]).bind(*args, **kwargs)
+            call = inspect.signature(FUNCTIONS[function]).bind(*args, **kwargs)
         except TypeError as error:
             raise refusal(f"kbench cannot build this np.{function.__name__}: {error}", _SEE_DOCS) from None
         result = FUNCTIONS[function](*args, **kwargs)
         if isinstance(result, Traced) and not result.shape:
-            given = (*args, *kwargs.values())[0]
             result.is_array = function in _MAKE_ARRAYS or (
-                function in _KEEP_ARRAYS and isinstance(given, np.ndarray)
+                function in _KEEP_ARRAYS and isinstance(call.args[0], np.ndarray)
             )
         return result if out is None else _written(out, result.node)
 
