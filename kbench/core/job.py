@@ -78,6 +78,8 @@ class Launch:
     symbols: Mapping[str, Value] = field(default_factory=dict)
     blocks: Blocks | None = None
     """In a job that joins a program's launches, each has these three in place of the job's."""
+    cluster: Dim3 = (1, 1, 1)
+    """How many blocks along each axis run together, and can reach each other's shared memory."""
 
     @property
     def block_count(self) -> int:
