@@ -32,6 +32,7 @@ from .running.compare import compare as compare
 from .running.grad import grad as grad
 from .running.runs import rerun as rerun
 from .running.runs import run as run
+from .running.tensor_maps import tensor_map as tensor_map
 from .search.bisect import bisect as bisect
 from .search.locating.locate import locate as locate
 from .search.probe import probe as probe

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kbench.backends.encoding import described, encode
-from kbench.backends.launch import check_launch, resolve_extents, resolve_shared
+from kbench.backends.launch import check_launch, in_clusters, resolve_extents, resolve_shared
 from kbench.backends.snapshot import packed_strides
 from kbench.core.arguments import Argument, Arguments, Array, Local, arrays_in
 from kbench.core.device import Limits
 from kbench.core.errors import Error, UnsupportedError
+from kbench.core.findings import Dim3
 from kbench.core.job import Job, Launch, Value, View, uploads
 from kbench.core.kernel import Compiled, Plan, Slot
 from kbench.core.memory import Buffer
@@ -93,6 +94,7 @@ def _bind_by_hand(
         resolve_shared(settings.shared, defines),
         (),
     )
+    launch = in_clusters(launch, signature, _asked_cluster(settings, defines))
     launch = _filled(launch, signature, arguments.values, arguments, tables, limits)
     buffers = (*arguments.buffers, *tables)
 
@@ -107,6 +109,10 @@ def _bind_by_hand(
         if array.role != "in"
     ]
     return _Bound(buffers, (launch,), tuple(outputs))
+
+
+def _asked_cluster(settings: Settings, defines: Mapping[str, Any]) -> Dim3 | None:
+    return None if settings.cluster is None else resolve_extents("cluster", settings.cluster, defines)
 
 
 def _filled(
@@ -198,6 +204,7 @@ def _bind_plan(
             resolve_shared(settings.shared or planned.shared, attrs),
             (),
         )
+        launch = in_clusters(launch, signature, _asked_cluster(settings, attrs))
         values = [slots[name] for name in planned.slots]
         launch = _filled(launch, signature, values, Arguments(tuple(buffers), ()), [], limits)
         launches.append(replace(launch, parameters=tuple(map(_with_own_name, launch.parameters, values))))

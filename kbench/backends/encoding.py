@@ -7,7 +7,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from kbench.backends.datatypes import VOID, leaves, scalar_dtype, scalar_type, wanted_dtype
-from kbench.core.arguments import Argument, Arguments, Array, Local, Omitted, Packed
+from kbench.core import tensor_maps
+from kbench.core.arguments import Argument, Arguments, Array, Local, Mapped, Omitted, Packed
 from kbench.core.comparison import is_floating
 from kbench.core.errors import Error
 from kbench.core.job import Value, View
@@ -18,6 +19,7 @@ from kbench.core.types import Type
 
 _ACCESSOR_MEMBERS = ["data_", "sizes_", "strides_"]
 """Those of PyTorch's PackedTensorAccessor, all of which an array fills."""
+_TENSOR_MAP = Type("struct", "CUtensorMap", tensor_maps.SIZE)
 
 
 def encode(
@@ -48,6 +50,8 @@ def described(argument: Argument) -> str:
             return f"an array of {view.dtype} with shape {view.shape}"
         case Local():
             return "kb.local(...)"
+        case Mapped():
+            return "kb.tensor_map(...)"
         case tuple():
             return f"a sequence of {len(argument)}"
         case dict():
@@ -69,6 +73,8 @@ class _Encoder:
     def put(self, name: str, type: Type, offset: int, argument: Argument) -> None:
         if type.kind == "pointer":
             self._put_pointer(name, type, offset, argument)
+        elif _is_tensor_map(type) or isinstance(argument, Mapped):
+            self._put_tensor_map(name, type, offset, argument)
         elif (dtype := scalar_dtype(type)) is not None:
             self._write(offset, self._scalar(name, type, dtype, argument))
         elif type.kind == "array":
@@ -88,7 +94,11 @@ class _Encoder:
         if argument is None:
             return
         element = type.element or VOID
-        if isinstance(argument, tuple) and any(leaf.kind == "pointer" for _, leaf in leaves(element)):
+        members = argument if isinstance(argument, tuple) else (argument,)
+        if any(isinstance(member, Mapped) for member in members):
+            self.pointers[offset] = self._table(name, _TENSOR_MAP, members)
+            return
+        if isinstance(argument, tuple) and _holds_addresses(element):
             self.pointers[offset] = self._table(name, element, argument)
             return
         if element.kind == "pointer":
@@ -107,7 +117,7 @@ class _Encoder:
         self.pointers[offset] = replace(argument.view, name=name)
 
     def _table(self, name: str, element: Type, members: tuple[Argument, ...]) -> View:
-        """An array of pointers, or of structs that hold some."""
+        """An array of pointers or of tensor maps, or of structs that hold some."""
         inner = replace(self, data=bytearray(len(members) * element.size), pointers={})
         for index, member in enumerate(members):
             inner.put(f"{name}[{index}]", element, index * element.size, member)
@@ -116,6 +126,20 @@ class _Encoder:
         self.tables.append(Buffer(contents.size, contents, pointers=inner.pointers))
         dtype = np.dtype(np.uint64 if element.kind == "pointer" else f"V{element.size}")
         return View(name, number, 0, dtype, (len(members),), (element.size,))
+
+    def _put_tensor_map(self, name: str, type: Type, offset: int, argument: Argument) -> None:
+        if argument is None:
+            return
+        if not isinstance(argument, Mapped):
+            self._refuse(name, type, argument, "Pass kb.tensor_map(array, box).")
+        if type.size != tensor_maps.SIZE:
+            self._refuse(name, type, argument, "That suits a CUtensorMap, or a pointer to one.")
+        view = argument.array.view
+        address = self.arguments.buffers[view.buffer].skew + view.offset
+        if problem := replace(argument.map, address=address).problem():
+            raise Error(f"{self.kernel}: the driver would refuse the tensor map for '{name}': {problem}.")
+        self._write(offset, argument.map.encoded())
+        self.pointers[offset] = replace(view, name=name)
 
     def _put_accessor(self, name: str, type: Type, offset: int, array: Array) -> None:
         view, (rank,) = array.view, type.members[1][2].shape
@@ -220,6 +244,17 @@ class _Encoder:
         self._write(offset, data)
 
 
+def _is_tensor_map(type: Type) -> bool:
+    return type.kind == "struct" and type.name.removeprefix("const ") in ("CUtensorMap", "CUtensorMap_st")
+
+
+def _holds_addresses(type: Type) -> bool:
+    if type.kind == "array" and type.element:
+        return _holds_addresses(type.element)
+    members = (member for _, _, member in type.members)
+    return type.kind == "pointer" or _is_tensor_map(type) or any(map(_holds_addresses, members))
+
+
 def _guess_type(kernel: str, parameter: Parameter, argument: Argument) -> Type:
     """Without debug information there is only the PTX declaration, so the argument must say what it is."""
     declared = parameter.declared + (f" ({counted(parameter.size, 'byte')})" if parameter.size else "")
@@ -232,7 +267,8 @@ def _guess_type(kernel: str, parameter: Parameter, argument: Argument) -> Type:
         if not is_float or code != "b":
             signed = np.asarray(argument) < 0
             return scalar_type(np.dtype(f"{'i' if signed else 'u'}{parameter.size}"), declared)
-    guess = _natural_type(argument)
+    is_pointer_to_map = isinstance(argument, Mapped) and parameter.size == 8
+    guess = _natural_type(None if is_pointer_to_map else argument)
     if guess is None or parameter.size not in (None, guess.size) or (guess.kind == "pointer" and code == "f"):
         raise Error(
             f"{kernel}: '{parameter.name}' is {declared}, but got {described(argument)}. No more is known of "
@@ -246,6 +282,8 @@ def _natural_type(argument: Argument) -> Type | None:
     """The type that a C compiler would give to these values, or None where one has no size of its own."""
     if argument is None or isinstance(argument, Array):
         return Type("pointer", "void*", 8, VOID)
+    if isinstance(argument, Mapped):
+        return _TENSOR_MAP
     if isinstance(argument, np.generic):
         return scalar_type(argument.dtype)
     if not isinstance(argument, tuple | dict):

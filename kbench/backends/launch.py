@@ -4,10 +4,12 @@ import inspect
 import math
 import operator
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from kbench.backends.clusters import cluster_of, cluster_problem
 from kbench.core.device import Limits
 from kbench.core.errors import Error
 from kbench.core.findings import Dim3
@@ -15,8 +17,6 @@ from kbench.core.job import Launch
 from kbench.core.kernel import LaunchValues
 from kbench.core.module import Signature
 from kbench.core.summary import extents
-
-MOST_BLOCKS_IN_CLUSTER = 8
 
 # For any kernel, a parameter of one of these names gets all the defines as one dict.
 _DICT_NAMES = ("meta", "META", "args")
@@ -86,6 +86,14 @@ def _undefined(name: str, defines: Mapping[str, Any]) -> str:
     return f"'{name}', which the kernel does not define: {known}"
 
 
+def in_clusters(launch: Launch, signature: Signature, asked: Dim3 | None) -> Launch:
+    """`launch` with the clusters that were `asked` for, or else with those that its kernel requires."""
+    opt_in = None if asked else f"Pass cluster={signature.required_cluster} to do so"
+    if problem := cluster_problem(launch.grid, asked, signature, opt_in):
+        raise Error(f"{launch.module.name}: {problem}.")
+    return replace(launch, cluster=cluster_of(asked, signature))
+
+
 def check_launch(launch: Launch, signature: Signature, limits: Limits) -> None:
     kernel, threads = launch.module.name, math.prod(launch.block)
     for what, sizes, most in (("grid", launch.grid, limits.grid), ("block", launch.block, limits.block)):
@@ -108,27 +116,10 @@ def check_launch(launch: Launch, signature: Signature, limits: Limits) -> None:
         raise Error(
             f"{block} is not the one that the kernel requires. Pass block={signature.required_block}."
         )
-    if signature.required_cluster:
-        _check_cluster(launch, signature.required_cluster)
-    elif signature.needs_cluster:
-        raise Error(f"{kernel} must be launched in clusters. Give their shape in __cluster_dims__.")
+    if problem := cluster_problem(launch.grid, launch.cluster, signature, None):
+        raise Error(f"{kernel}: {problem}.")
     if launch.shared + signature.static_shared > limits.shared:
         raise Error(
             f"{kernel}: {launch.shared:,} bytes of dynamic and {signature.static_shared:,} of static shared "
             f"memory exceed the {limits.shared:,} that a block may have. Use smaller tiles."
         )
-
-
-def _check_cluster(launch: Launch, cluster: Dim3) -> None:
-    kernel = f"{launch.module.name} has clusters of {extents(cluster)} blocks"
-    if not 1 <= math.prod(cluster) <= MOST_BLOCKS_IN_CLUSTER:
-        raise Error(
-            f"{kernel}, and a GPU allows from 1 to {MOST_BLOCKS_IN_CLUSTER}, unless the host opts in to "
-            "sizes that are not portable. kbench does not: change __cluster_dims__."
-        )
-    for axis, size, step in zip("xyz", launch.grid, cluster, strict=True):
-        if size % step:
-            raise Error(
-                f"{kernel}, so a GPU refuses a grid.{axis} of {size:,}. "
-                f"Make it a multiple of {step}, such as {size + -size % step:,}."
-            )

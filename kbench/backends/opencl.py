@@ -27,6 +27,8 @@ class OpenCLBackend(Backend):
             raise Error(
                 "OpenCL has no dynamic shared memory. Pass kb.local(shape, dtype) for a __local parameter."
             )
+        if self.settings.cluster is not None:
+            raise Error("OpenCL has no clusters. Leave out cluster=.")
         for name in arguments.symbols:
             raise UnsupportedError(
                 f"The host cannot set '{name}' in OpenCL. Pass it as a __constant parameter."

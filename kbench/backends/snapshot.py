@@ -15,6 +15,7 @@ from kbench.core.arguments import (
     Array,
     InOut,
     Local,
+    Mapped,
     Omitted,
     Out,
     Packed,
@@ -87,6 +88,15 @@ def to_numpy(value: Any) -> NDArray[Any]:
     return np.ndarray(source.shape, source.dtype, memory, source.address - source.span[0], source.strides)
 
 
+def layout_of(array: Any, place: str) -> tuple[np.dtype[Any], tuple[int, ...], tuple[int, ...]]:
+    """The dtype, shape and strides that a kernel would see of an array, a `kb.out` or a `kb.inout`."""
+    if not isinstance(array, Out | InOut) and _describe(array) is None:
+        raise Error(f"{place} is {type_of(array)}. Pass a NumPy, CuPy or PyTorch array, or kb.out(...).")
+    converted = _convert(array, place, [])
+    assert isinstance(converted, Array)
+    return converted.view.dtype, converted.view.shape, converted.view.strides
+
+
 def packed_strides(shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[int, ...]:
     strides, step = [], dtype.itemsize
     for extent in reversed(shape):
@@ -102,6 +112,8 @@ def _convert(value: Any, place: str, found: list[_Source | Out], depth: int = 0)
     match value:
         case None | Local() | Omitted():
             return value
+        case Mapped(inner, map):
+            return Mapped(_convert(inner, place, found, depth + 1), map)
         case Packed(data, pointers):
             return Packed(
                 data, {at: _convert(each, place, found, depth + 1) for at, each in pointers.items()}

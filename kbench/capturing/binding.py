@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from kbench.backends.clusters import cluster_of
 from kbench.backends.datatypes import leaves, scalar_dtype
 from kbench.backends.launch import check_launch
 from kbench.capturing.calls import Call, Described, Tensor
@@ -83,7 +84,9 @@ def bind_call(
     signature = module.signatures[module.name]
     values = tuple(binder.value(*pair) for pair in zip(signature.parameters, call.parameters, strict=True))
     launch = Launch(module, signature.entry, call.grid, call.block, call.shared, values, number, call.origin)
-    launch = replace(launch, allows_grid_sync=call.allows_grid_sync)
+    launch = replace(
+        launch, allows_grid_sync=call.allows_grid_sync, cluster=cluster_of(call.cluster, signature)
+    )
     check_launch(launch, signature, Limits())
     assert module.ptx is not None
     symbols = {}

@@ -50,6 +50,8 @@ class Call:
     grid: Dim3
     block: Dim3
     shared: int = 0
+    cluster: Dim3 | None = None
+    """The shape that the launch gives to its clusters, if it gives one."""
     stream: int = 0
     arguments: tuple[Any, ...] | None = None
     """What `kernel.compile` takes after an edit, if not `parameters`, with a `Tensor` for each array."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from kbench.analysis.findings.emulated import worded
 from kbench.analysis.judging import judge
+from kbench.backends.clusters import NO_CLUSTER
 from kbench.backends.emulator import emulate
 from kbench.capturing.binding import Bound
 from kbench.core.comparison import Comparison
@@ -58,10 +59,13 @@ def execute(bound: Bound, progress: Progress) -> Execution:
 
 def run_of(bound: Bound, execution: Execution) -> Run:
     job, launch = bound.job, bound.launch
+    cluster = None if launch.cluster == NO_CLUSTER else launch.cluster
     return Run(
         job=job,
         arguments=bound.arguments(job.outputs),
-        settings=Settings(grid=launch.grid, block=launch.block, shared=launch.shared, budget=job.budget),
+        settings=Settings(
+            grid=launch.grid, block=launch.block, shared=launch.shared, cluster=cluster, budget=job.budget
+        ),
         comparisons=tuple(
             Comparison(view.name, output, None, unwritten, ran=ran)
             for view, output, unwritten, ran in zip(
@@ -172,7 +176,7 @@ def _identity(bound: Bound) -> Hashable:
     launch, job = bound.launch, bound.job
     return (
         (launch.module.ptx, launch.entry, launch.grid, launch.block, launch.shared, job.budget),
-        (launch.allows_grid_sync, job.blocks),
+        (launch.cluster, launch.allows_grid_sync, job.blocks),
         tuple(map(of_value, launch.parameters)),
         tuple((name, of_value(value)) for name, value in job.symbols.items()),
         tuple(map(of_buffer, job.buffers)),

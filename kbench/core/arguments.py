@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from kbench.core.errors import Error
 from kbench.core.memory import Buffer
+from kbench.core.tensor_maps import TensorMap
 from kbench.core.view import View
 
 
@@ -89,6 +90,16 @@ class Packed:
 
 
 @dataclass(frozen=True, slots=True)
+class Mapped:
+    """A tensor map over an array."""
+
+    array: Any
+    """As the user gave it, and in a snapshot an `Array`."""
+    map: TensorMap
+    """Its address is 0, since only a backend knows the array's."""
+
+
+@dataclass(frozen=True, slots=True)
 class Omitted:
     """Stands for a parameter that the user left at its default."""
 
@@ -97,7 +108,7 @@ class Omitted:
 
 
 Argument: TypeAlias = (
-    "Array | Local | Omitted | Packed | np.generic | bool | int | float | complex | str"
+    "Array | Local | Mapped | Omitted | Packed | np.generic | bool | int | float | complex | str"
     " | tuple[Argument, ...] | dict[str, Argument] | None"
 )
 
@@ -137,6 +148,8 @@ class Arguments:
 def arrays_in(argument: Argument) -> Iterator[Array]:
     if isinstance(argument, Array):
         yield argument
+    elif isinstance(argument, Mapped):
+        yield argument.array
     elif isinstance(argument, Packed):
         yield from argument.pointers.values()
     elif isinstance(argument, tuple | dict):
@@ -147,6 +160,8 @@ def arrays_in(argument: Argument) -> Iterator[Array]:
 def map_arrays(argument: Argument, change: Callable[[Array], Any]) -> Any:
     if isinstance(argument, Array):
         return change(argument)
+    if isinstance(argument, Mapped):
+        return Mapped(change(argument.array), argument.map)
     if isinstance(argument, Packed):
         return Packed(argument.data, {offset: change(each) for offset, each in argument.pointers.items()})
     if isinstance(argument, tuple):

@@ -63,6 +63,7 @@ class Signature:
     required_cluster: Dim3 | None = None
     """The blocks that form a cluster, as `__cluster_dims__` gives them."""
     needs_cluster: bool = False
+    most_in_cluster: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -30,6 +30,7 @@ class Settings:
     grid: Extents | None = None
     block: Extents | None = None
     shared: int | Callable[..., int] = 0
+    cluster: Extents | None = None
     reference: Callable[..., Any] | None = None
     """A built kernel's own, unless another was given. A saved run has none, and keeps its expected values."""
     rtol: float | None = None

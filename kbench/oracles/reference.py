@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kbench.backends.snapshot import to_numpy
-from kbench.core.arguments import Argument, Arguments, Array, Local, Omitted, arrays_in, map_arrays
+from kbench.core.arguments import Argument, Arguments, Array, Local, Mapped, Omitted, arrays_in, map_arrays
 from kbench.core.comparison import is_floating, widened
 from kbench.core.errors import Error
 from kbench.core.job import Job, View
@@ -100,7 +100,7 @@ def reference_inputs(
         )
 
     inputs = _with_wanted_defaults(reference, list(filter(_is_input, arguments.values)))
-    return [map_arrays(_map_members(value, _widened_scalar), copied) for value in inputs]
+    return [map_arrays(_map_members(value, _plain), copied) for value in inputs]
 
 
 def _with_wanted_defaults(reference: Callable[..., Any], inputs: list[Argument]) -> list[Argument]:
@@ -128,7 +128,11 @@ def _is_input(value: Argument) -> bool:
     return not isinstance(value, Local) and {array.role for array in arrays_in(value)} != {"out"}
 
 
-def _widened_scalar(value: Argument) -> Argument:
+def _plain(value: Argument) -> Argument:
+    """A number in float64, and in place of a tensor map its array."""
+    if isinstance(value, Mapped):
+        array: Array = value.array
+        return array
     if isinstance(value, np.generic) and is_floating(value.dtype):
         return np.complex128(value.item()) if value.dtype.kind == "c" else np.float64(value.item())
     return value

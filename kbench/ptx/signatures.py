@@ -3,11 +3,13 @@
 import math
 from functools import lru_cache
 
+from kbench.core.errors import UnsupportedError
 from kbench.core.findings import Dim3
 from kbench.core.module import Parameter, Signature
 from kbench.core.ptx import KERNELS_CACHED, Ptx
 from kbench.ptx import syntax
 from kbench.ptx.debug_info import read_names
+from kbench.ptx.naming import plain_name
 from kbench.ptx.parser import parse
 from kbench.ptx.symbols import Name
 from kbench.ptx.syntax import Address, Function, Symbol, Variable
@@ -32,6 +34,11 @@ def read_signature(ptx: Ptx, entry: str) -> Signature:
         _parameter(variable, names[place] if names else None, (names and names[place].name) or variable.name)
         for place, variable in enumerate(function.parameters)
     )
+    if "blocksareclusters" in function.directives:
+        raise UnsupportedError(
+            f"{plain_name(entry)} has a __block_size__ with a cluster's shape, so its grid counts clusters. "
+            "kbench cannot launch that: use __cluster_dims__, and a grid of blocks."
+        )
     most = function.directives.get("maxntid")
     return Signature(
         entry,
@@ -41,6 +48,7 @@ def read_signature(ptx: Ptx, entry: str) -> Signature:
         _extents(function.directives.get("reqntid")),
         _extents(function.directives.get("reqnctapercluster")),
         "explicitcluster" in function.directives,
+        next(iter(function.directives.get("maxclusterrank", ())), None),
     )
 
 

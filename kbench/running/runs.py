@@ -31,6 +31,7 @@ from kbench.running.presets import with_preset
 from kbench.running.sampling import checked_blocks, largest_copy, warning_if_long, without_unfinished
 
 NOT_COMPARED = "the values of the outputs, since there is no reference. Pass reference= to compare them."
+LAUNCH_OPTIONS = ("grid", "block", "shared", "cluster")
 SYMBOLS = "a dict from the names of variables to their contents"
 
 
@@ -40,6 +41,7 @@ def run(
     grid: Extents | None = None,
     block: Extents | None = None,
     shared: int | Callable[..., int] = 0,
+    cluster: Extents | None = None,
     reference: Callable[..., Any] | None = None,
     expected: Any = None,
     rtol: float | None = None,
@@ -60,7 +62,8 @@ def run(
     Mark outputs with `kb.out` or `kb.inout`. `reference` gets every argument but the pure outputs, with
     floating ones in float64, and returns one array per output. `expected` gives fixed values in its place:
     an array of any library, or a tuple of them. A built kernel takes only its inputs.
-    `grid`, `block` and `shared` may be functions of the kernel's defines, by name.
+    `grid`, `block`, `shared` and `cluster` may be functions of the kernel's defines, by name. `cluster` is
+    the shape of a cluster of blocks, for a kernel that has no `__cluster_dims__`.
 
     Arguments may also be given by their parameters' names, or in the dict `arguments` where a name is that of
     an option here. Those with a default may be left out.
@@ -80,6 +83,7 @@ def run(
         grid=grid,
         block=block,
         shared=shared,
+        cluster=cluster,
         reference=kernel.reference if reference is None and expected is None else reference,
         rtol=rtol,
         atol=atol,
@@ -185,7 +189,7 @@ def _check_spelling(old: Kernel, new: Kernel, settings: Settings) -> None:
     has_own_headers = new.headers or re.search(r'#\s*include\s*"', new.source)
     if not added or not new.attrs_are_macros or has_own_headers:
         return
-    launch = [inspect.signature(f) for f in (settings.grid, settings.block, settings.shared) if callable(f)]
+    launch = [inspect.signature(f) for name in LAUNCH_OPTIONS if callable(f := getattr(settings, name))]
     used = re.findall(r"\w+", " ".join(map(str, [new.source, *new.attrs.values(), *launch])))
     known = {name.upper(): name for name in old.attrs}
     for name in sorted(added - set(used)):
@@ -271,7 +275,7 @@ def portable(run: Run) -> Run:
     settings = run.settings
     sizes = {
         name: getattr(run.job.launches[0], name)
-        for name in ("grid", "block", "shared")
+        for name in LAUNCH_OPTIONS
         if callable(getattr(settings, name))
     }
     device = int(settings.device) if isinstance(settings.device, Integral) else settings.device

@@ -17,11 +17,10 @@ from kbench.core.joined import require_one_kernel
 from kbench.core.misuse import require
 from kbench.core.progress import reporting
 from kbench.core.run import Run, require_run
-from kbench.running.runs import rerun
+from kbench.running.runs import LAUNCH_OPTIONS, rerun
 from kbench.search.trials import Sweep, Trial
 
 MOST_TRIALS = 100_000
-LAUNCH_OPTIONS = ("grid", "block", "shared")
 
 
 def sweep(
@@ -33,7 +32,8 @@ def sweep(
 ) -> Sweep:
     """Rerun `run` for each combination in `space`, which maps attributes or defines to the values to try.
 
-    `space` may hold "grid", "block" and "shared" too. An interrupt ends the sweep with the results so far.
+    `space` may hold "grid", "block", "shared" and "cluster" too. An interrupt ends the sweep with the
+    results so far.
     """
     require_run(run, "sweep")
     require_one_kernel(run, "sweep")

@@ -34,6 +34,7 @@ def write_launch(launch: Launch, module: int, views: Mapping[View, int]) -> sche
         arrays=None if launch.views is None else [views[view] for view in launch.views],
         symbols={name: write_value(each, views) for name, each in launch.symbols.items()},
         blocks=write_blocks(launch.blocks),
+        cluster=launch.cluster,
     )
 
 
@@ -56,6 +57,7 @@ def read_launch(saved: schema.Launch, module: Module, views: Sequence[View], all
         views=None if saved.arrays is None else tuple(views[position] for position in saved.arrays),
         symbols={name: read_value(value, views, allocated) for name, value in saved.symbols.items()},
         blocks=checked_blocks(read_blocks(saved.blocks)),
+        cluster=saved.cluster,
     )
     _require_allocated(launch.views or (), allocated)
     check_symbols(launch.symbols, [module])

@@ -124,6 +124,7 @@ def _write_settings(run: Run) -> schema.Settings:
         timeout=float(given.timeout) if math.isfinite(given.timeout) else None,
         optimized=bool(given.optimized),
         blocks=write_blocks(given.blocks),
+        cluster=None if given.cluster is None else launch.cluster,
     )
 
 
@@ -140,6 +141,7 @@ def read_settings(saved: schema.Settings) -> Settings:
         timeout=math.inf if saved.timeout is None else saved.timeout,
         optimized=saved.optimized,
         blocks=read_blocks(saved.blocks),
+        cluster=saved.cluster,
     )
     check_settings(settings)
     return settings

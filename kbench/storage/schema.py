@@ -76,6 +76,11 @@ class Packed(Struct, tag="packed"):
     pointers: list[tuple[Count, Array]]
 
 
+class Mapped(Struct, tag="tensor_map"):
+    hex: str
+    array: Array
+
+
 class Scalar(Struct, tag="scalar"):
     dtype: Dtype
     hex: str
@@ -105,7 +110,9 @@ class Items(Struct, tag="tuple"):
     items: "list[Argument]"
 
 
-Argument: TypeAlias = Array | Packed | Scalar | Number | Members | Items | Local | Omitted | bool | str | None
+Argument: TypeAlias = (
+    Array | Packed | Mapped | Scalar | Number | Members | Items | Local | Omitted | bool | str | None
+)
 
 
 class Part(Struct):
@@ -263,6 +270,7 @@ class Launch(Struct, tag="launch", omit_defaults=True):
     arrays: list[Position] | None = None
     symbols: dict[str, Value] = {}
     blocks: Blocks = None
+    cluster: Dim3 = (1, 1, 1)
 
 
 class Source(Struct):
@@ -298,6 +306,7 @@ class Settings(Struct):
     timeout: float | None
     optimized: bool
     blocks: Blocks = None
+    cluster: Dim3 | None = None
 
 
 class Tolerance(Struct):

@@ -3,8 +3,9 @@
 import numpy as np
 
 from kbench.backends.snapshot import MAX_NESTING
-from kbench.core.arguments import Argument, Arguments, Array, Local, Omitted, Packed
+from kbench.core.arguments import Argument, Arguments, Array, Local, Mapped, Omitted, Packed
 from kbench.core.memory import Buffer
+from kbench.core.tensor_maps import SIZE, TensorMap
 from kbench.storage import schema
 from kbench.storage.archive import Reader, Writer
 from kbench.storage.buffers import (
@@ -23,6 +24,8 @@ def write_argument(argument: Argument) -> schema.Argument:
             return _write_array(argument)
         case Packed(data, pointers):
             return schema.Packed(data.hex(), [(at, _write_array(array)) for at, array in pointers.items()])
+        case Mapped(array, map):
+            return schema.Mapped(map.encoded().hex(), _write_array(array))
         case str():
             return str(argument)
         case None | bool():
@@ -61,6 +64,11 @@ def read_argument(saved: schema.Argument, buffers: tuple[Buffer, ...], depth: in
             data = bytes.fromhex(saved.hex)
             require_room((offset for offset, _ in saved.pointers), len(data))
             return Packed(data, {offset: _read_array(array, buffers) for offset, array in saved.pointers})
+        case schema.Mapped():
+            data = bytes.fromhex(saved.hex)
+            if len(data) != SIZE or (map := TensorMap.decoded(data)) is None or map.problem():
+                raise ValueError("a tensor map is damaged")
+            return Mapped(_read_array(saved.array, buffers), map)
         case schema.Scalar():
             scalar: np.generic = np.frombuffer(bytes.fromhex(saved.hex), read_dtype(saved.dtype))[0]
             return scalar

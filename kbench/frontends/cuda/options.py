@@ -10,7 +10,8 @@ import numpy as np
 from kbench.core.errors import Error
 from kbench.core.misuse import require
 
-DEFAULT_ARCHITECTURE = "90"
+DEFAULT_ARCHITECTURE = "90a"
+"""The suffix unlocks wgmma and setmaxnreg, and the code that libraries keep for them."""
 
 INCLUDE_FOLDER, SYSTEM_FOLDER, PRE_INCLUDE, OPTIONS_FILE = "-I", "-isystem=", "-include=", "-optf="
 _MOST_REGISTERS = "-maxrregcount="

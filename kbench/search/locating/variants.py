@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kbench.core.arguments import InOut, Out
+from kbench.core.arguments import InOut, Mapped, Out
 from kbench.core.comparison import is_floating, widened
 from kbench.core.joined import JoinedKernel
 from kbench.core.run import Run
@@ -103,6 +103,8 @@ def _extents(run: Run) -> list[int]:
     """A kernel that is launched by hand can only follow an extent that it also gets as a number."""
     views = [array.view for array in run.arguments.arrays()]
     if any(view.rows[0] or np.prod(view.shape) > _MOST_ELEMENTS_RESHAPED for view in views):
+        return []
+    if any(isinstance(each, Mapped) for each in run.arguments.values):
         return []
     if isinstance(run.kernel, JoinedKernel):
         extents = {extent for view in run.job.outputs for extent in view.shape} if run.kernel.vary else set()
