@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kbench.emulator.isa.opcode import Opcode, require
-from kbench.emulator.isa.words import unsigned
+from kbench.emulator.isa.words import join, split, unsigned
 from kbench.emulator.native.values import PRED, Scalar, Value, select
 
 WARP_SIZE = 32
@@ -70,7 +70,9 @@ class Fragment:
 
 
 def take_shape(opcode: Opcode) -> tuple[int, ...]:
-    shapes = [modifier for modifier in opcode.modifiers if re.fullmatch(r"m\d\d?n\d\d?k\d\d?\d?", modifier)]
+    shapes = [
+        modifier for modifier in opcode.modifiers if re.fullmatch(r"m\d{1,2}n\d{1,3}k\d{1,3}", modifier)
+    ]
     return tuple(map(int, re.findall(r"\d+", opcode.take(*shapes))))
 
 
@@ -136,24 +138,30 @@ def wmma_fragment(role: str, name: str, shape: Sequence[int]) -> Fragment:
     return Fragment(name, fragment.slots * copies)
 
 
+def elements_of(fragment: Fragment, registers: Sequence[Value]) -> list[Value]:
+    return [element for register in registers for element in split(register, unsigned(fragment.bits))]
+
+
+def registers_of(fragment: Fragment, elements: Sequence[Value]) -> tuple[Value, ...]:
+    step = fragment.per_register
+    return tuple(join(elements[start : start + step]) for start in range(0, len(elements), step))
+
+
 class Gatherer:
-    """Fetches, for each lane, any element of a matrix that is spread over the warp."""
+    """Fetches any elements of a matrix that is spread over vectors, as one vector."""
 
     def __init__(self, slots: Sequence[Slot], values: Sequence[Value]) -> None:
         self._values = values
         self._places: dict[Element, tuple[int, int]] = {}
-        self._fetched: dict[Slot, Value] = {}
         for index, slot in enumerate(slots):
             for lane, element in enumerate(slot):
                 self._places.setdefault(element, (index, lane))
 
     def __call__(self, wanted: Slot) -> Value:
-        if wanted not in self._fetched:
-            indices, lanes = zip(*(self._places[element] for element in wanted), strict=True)
-            first, *others = sorted(set(indices))
-            fetched = self._values[first].shuffled(lanes)
-            for other in others:
-                chosen = Value(PRED.llvm(WARP_SIZE)([int(index == other) for index in indices]), PRED)
-                fetched = select(chosen, self._values[other].shuffled(lanes), fetched)
-            self._fetched[wanted] = fetched
-        return self._fetched[wanted]
+        indices, lanes = zip(*(self._places[element] for element in wanted), strict=True)
+        first, *others = sorted(set(indices))
+        fetched: Value = self._values[first].shuffled(lanes)
+        for other in others:
+            chosen = Value(PRED.llvm(len(wanted))([int(index == other) for index in indices]), PRED)
+            fetched = select(chosen, self._values[other].shuffled(lanes), fetched)
+        return fetched

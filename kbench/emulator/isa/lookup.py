@@ -12,6 +12,7 @@ from kbench.emulator.isa import (
     integers,
     matrices,
     video,
+    warpgroups,
 )
 from kbench.emulator.isa.opcode import first_match
 from kbench.emulator.isa.semantics import Semantics
@@ -25,6 +26,7 @@ _TABLES = (
     conversions.ROWS,
     video.ROWS,
     matrices.ROWS,
+    warpgroups.ROWS,
 )
 
 

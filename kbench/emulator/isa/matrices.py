@@ -1,162 +1,59 @@
 """Matrix products and rearrangements, in which the lanes of a warp work together."""
 
 import operator
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import reduce
 
-from kbench.emulator.isa.floats import fused
-from kbench.emulator.isa.formats import FORMATS, decode, encode
+from kbench.emulator.isa import sums
 from kbench.emulator.isa.fragments import (
     ELEMENT_BITS,
     WARP_SIZE,
     Fragment,
     Gatherer,
-    Slot,
+    elements_of,
     mma_fragment,
     quad_pair_fragment,
+    registers_of,
     take_shape,
     wmma_fragment,
 )
-from kbench.emulator.isa.opcode import Opcode, require, scalar
-from kbench.emulator.isa.rounding import ROUNDINGS, rounded
+from kbench.emulator.isa.opcode import Opcode, require
+from kbench.emulator.isa.products import product
+from kbench.emulator.isa.rounding import ROUNDINGS
 from kbench.emulator.isa.semantics import Flow, Semantics
-from kbench.emulator.isa.words import join, raw, saturate, split, unsigned
-from kbench.emulator.native.values import F32, F64, S32, S64, U32, Value, intrinsic
-
-_TF32_BITS = 0xFFFFE000
-_DOUBLE_BITS_IN_A_SINGLE = -1 << 29
-
-_Accumulate = Callable[[Value, Sequence[tuple[Value, Value]]], Value]
-"""Computes one element of D from the matching element of C and the pairs of elements of A and B."""
+from kbench.emulator.native.values import U32, Value
 
 
-def _elements(fragment: Fragment, registers: Sequence[Value]) -> list[Value]:
-    return [element for register in registers for element in split(register, unsigned(fragment.bits))]
-
-
-def _registers(fragment: Fragment, elements: Sequence[Value]) -> tuple[Value, ...]:
-    step = fragment.per_register
-    return tuple(join(elements[start : start + step]) for start in range(0, len(elements), step))
-
-
-def _number(name: str, element: Value) -> Value:
-    """Widen a float element to f64, in which products are exact, or an integer element to s32."""
-    if name in ("f32", "tf32"):
-        return (element & _TF32_BITS if name == "tf32" else element).view(F32).to(F64)
-    if name in FORMATS:
-        return element.view(F64) if name == "f64" else decode(element, FORMATS[name]).to(F64)
-    return element.view(scalar(name)).to(S32)
-
-
-def _in_words(fragment: Fragment, axis: int) -> Fragment:
-    """View a matrix of single bits as a matrix of 32-bit words, packing the bits along `axis`."""
-    slots = (
-        tuple((row, column // 32) if axis else (row // 32, column) for row, column in slot)
-        for slot in fragment.slots[::32]
-    )
-    return Fragment("s32", tuple(slots))
-
-
-@dataclass(frozen=True, slots=True)
-class _Product:
-    a: Fragment
-    b: Fragment
-    c: Fragment
-    d: Fragment
-
-    def semantics(self, accumulate: _Accumulate) -> Semantics:
-        def is_spoilt(name: str, element: Value) -> Value:
-            return -((element & _TF32_BITS if name == "tf32" else element) != 0).to(U32)
-
-        def spoil(start: Value, pairs: Sequence[tuple[Value, Value]]) -> Value:
-            spoilt = reduce(operator.or_, (factor for pair in pairs for factor in pair), start)
-            return spoilt.view(S32).to(unsigned(self.d.bits))
-
-        return Semantics(
-            (self.d.word,) * self.d.registers,
-            tuple(part.word for part in (self.a, self.b, self.c) for _ in range(part.registers)),
-            lambda *registers: self._apply(registers, _number, accumulate),
-            Flow.WARP,
-            spread=lambda *registers: self._apply(registers, is_spoilt, spoil),
-            fragments=(self.a, self.b, self.c, self.d),
-        )
-
-    def _apply(
-        self, registers: Sequence[Value], read: Callable[[str, Value], Value], accumulate: _Accumulate
-    ) -> tuple[Value, ...]:
-        remaining = iter(registers)
-
-        def gatherer(part: Fragment) -> Gatherer:
-            elements = _elements(part, [next(remaining) for _ in range(part.registers)])
-            return Gatherer(part.slots, [read(part.type, element) for element in elements])
-
-        a, b, c = gatherer(self.a), gatherer(self.b), gatherer(self.c)
-        depth = 1 + max(element[1] for slot in self.a.slots for element in slot)
-
-        def factors(slot: Slot, k: int) -> tuple[Value, Value]:
-            in_a = tuple((row, k, *matrix) for row, _, *matrix in slot)
-            return a(in_a), b(tuple((k, *rest) for _, *rest in slot))
-
-        sums = [accumulate(c(slot), [factors(slot, k) for k in range(depth)]) for slot in self.d.slots]
-        return _registers(self.d, sums)
-
-
-def _sum_of_floats(name: str) -> _Accumulate:
-    def accumulate(total: Value, pairs: Sequence[tuple[Value, Value]]) -> Value:
-        for a, b in pairs:
-            total = intrinsic("fmuladd", a, b, total)
-        if name == "f32":
-            # Tensor cores truncate an f32 sum instead of rounding it. The bias is visible in long
-            # accumulations.
-            total = (raw(total) & _DOUBLE_BITS_IN_A_SINGLE).view(F64).to(F32)
-        return encode(total, FORMATS[name])
-
-    return accumulate
-
-
-def _sum_of_doubles(rounding: str) -> _Accumulate:
-    return lambda start, pairs: reduce(
-        lambda total, pair: rounded(rounding, fused, *pair, total), pairs, start
-    )
-
-
-def _sum_of_integers(saturates: bool) -> _Accumulate:
-    def accumulate(start: Value, pairs: Sequence[tuple[Value, Value]]) -> Value:
-        products = reduce(operator.add, (a * b for a, b in pairs))
-        return saturate(start.to(S64) + products.to(S64), S32) if saturates else start + products
-
-    return accumulate
-
-
-def _product(opcode: Opcode, a: Fragment, b: Fragment, c: Fragment, d: Fragment) -> Semantics:
-    require(a.bits == b.bits and (c.type == d.type or {c.type, d.type} == {"f16", "f32"}))
-    if a.type == "b1":
-        combine = {"and": operator.and_, "xor": operator.xor}[opcode.take("and", "xor")]
+def summation_of(opcode: Opcode, a: str, c: str, d: str, depth: int) -> sums.Summation:
+    """The rule for these types, if the hardware takes `depth` products in a pass."""
+    if a == "b1":
         opcode.take("popc")
-        return _Product(_in_words(a, 1), _in_words(b, 0), c, d).semantics(
-            lambda start, pairs: sum((intrinsic("ctpop", combine(*pair)) for pair in pairs), start)
-        )
-    require(all((part.type[0] in "su") == (d.type == "s32") for part in (a, b)))
-    require(d.type in ("s32", "f16", "f32", "f64"))
-    if d.type == "s32":
-        accumulate = _sum_of_integers(opcode.flag("satfinite"))
-    elif d.type == "f64":
-        accumulate = _sum_of_doubles(opcode.maybe(*ROUNDINGS) or "rn")
-    else:
-        accumulate = _sum_of_floats(d.type)
-    return _Product(a, b, c, d).semantics(accumulate)
+        return sums.of_bits({"and": operator.and_, "xor": operator.xor}[opcode.take("and", "xor")])
+    if d == "s32":
+        return sums.of_integers(opcode.flag("satfinite"))
+    if d == "f64":
+        return sums.of_doubles(opcode.maybe(*ROUNDINGS) or "rn")
+    return sums.of_bytes_in_a_warp(d) if ELEMENT_BITS[a] == 8 else sums.of_floats(c, d, depth)
+
+
+def _require_matching(a: str, b: str, c: str, d: str) -> None:
+    require(ELEMENT_BITS[a] == ELEMENT_BITS[b] and d in ("s32", "f16", "f32", "f64"))
+    require(c == d or ({c, d} == {"f16", "f32"} and a == "f16"))
+    require(all((name[0] in "su" or name == "b1") == (d == "s32") for name in (a, b)))
+    require((a == "f64") == (d == "f64"))
 
 
 def _mma(opcode: Opcode) -> Semantics:
     take_warp_wide(opcode)
     shape, layouts = take_shape(opcode), (opcode.take("row", "col"), opcode.take("row", "col"))
     d, a, b, c = (opcode.take(*ELEMENT_BITS) for _ in range(4))
+    _require_matching(a, b, c, d)
     if shape == (8, 8, 4) and a == "f16":
         factors = quad_pair_fragment("a", a, layouts[0]), quad_pair_fragment("b", b, layouts[1])
-        return _product(opcode, *factors, quad_pair_fragment("c", c), quad_pair_fragment("c", d))
+        return product(
+            *factors, quad_pair_fragment("c", c), quad_pair_fragment("c", d), sums.of_quad_pairs(c, d)
+        )
     require(layouts == ("row", "col") and shape[:2] in ((8, 8), (16, 8)))
-    return _product(opcode, *map(mma_fragment, "abcc", (a, b, c, d), [shape] * 4))
+    left, right, starts, results = map(mma_fragment, "abcc", (a, b, c, d), [shape] * 4)
+    return product(left, right, starts, results, summation_of(opcode, a, c, d, shape[2]))
 
 
 def _wmma(opcode: Opcode) -> Semantics:
@@ -165,9 +62,13 @@ def _wmma(opcode: Opcode) -> Semantics:
     # The layout modifiers are ignored: a fragment is the same for row-major and column-major memory.
     shape, _, _ = take_shape(opcode), opcode.take("row", "col"), opcode.take("row", "col")
     d, second = opcode.take(*ELEMENT_BITS), opcode.take(*ELEMENT_BITS)
-    b = opcode.maybe(*ELEMENT_BITS)
-    types = (second, b, opcode.take(*ELEMENT_BITS), d) if b else ("f16", "f16", second, d)
-    return _product(opcode, *map(wmma_fragment, "abcc", types, [shape] * 4))
+    third = opcode.maybe(*ELEMENT_BITS)
+    a, b, c = (second, third, opcode.take(*ELEMENT_BITS)) if third else ("f16", "f16", second)
+    _require_matching(a, b, c, d)
+    left, right, starts, results = map(wmma_fragment, "abcc", (a, b, c, d), [shape] * 4)
+    return product(
+        left, right, starts, results, summation_of(opcode, a, c, d, 4 if a == "tf32" else shape[2])
+    )
 
 
 def take_warp_wide(opcode: Opcode) -> None:
@@ -177,8 +78,8 @@ def take_warp_wide(opcode: Opcode) -> None:
 
 def _rearrangement(source: Fragment, target: Fragment) -> Semantics:
     def move(*registers: Value) -> tuple[Value, ...]:
-        gather = Gatherer(source.slots, _elements(source, registers))
-        return _registers(target, [gather(slot) for slot in target.slots])
+        gather = Gatherer(source.slots, elements_of(source, registers))
+        return registers_of(target, [gather(slot) for slot in target.slots])
 
     return Semantics(
         (U32,) * target.registers,
