@@ -1,6 +1,7 @@
 """Bind arguments to a compiled kernel, which gives a `Job`."""
 
 import math
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,7 +17,7 @@ from kbench.core.device import Limits
 from kbench.core.errors import Error, UnsupportedError
 from kbench.core.findings import Dim3
 from kbench.core.job import Job, Launch, Value, View, uploads
-from kbench.core.kernel import Compiled, Plan, Slot
+from kbench.core.kernel import SCRATCH, Compiled, Plan, Slot, Specialization
 from kbench.core.memory import Buffer
 from kbench.core.module import Module, Parameter, Signature
 from kbench.core.run import Settings
@@ -26,15 +27,8 @@ from kbench.core.summary import counted
 def bind(compiled: Compiled, arguments: Arguments, settings: Settings, limits: Limits) -> Job:
     kernel, module = compiled.kernel, compiled.module
     if chosen := compiled.specialization:
-        grid, block = (
-            None if given is None else resolve_extents(what, given, kernel.attrs, compiled.launch_values)
-            for what, given in (("grid", settings.grid), ("block", settings.block))
-        )
-        if block not in (None, chosen.block):
-            raise Error(f"Triton chooses the block of {kernel.name}. Leave out block=, and define num_warps.")
-        settings = replace(settings, grid=grid, block=chosen.block, shared=chosen.shared)
-        buffers = tuple(chosen.prepared.get(number, each) for number, each in enumerate(arguments.buffers))
-        arguments = replace(arguments, buffers=buffers, values=tuple(chosen.parameters.values()))
+        settings = _specialized_settings(compiled, chosen, settings)
+        arguments = _specialized_arguments(chosen, arguments, settings)
     tables: list[Buffer] = []
     symbols = dict(_symbols(module, arguments, tables))
     if kernel.plan is None:
@@ -54,6 +48,30 @@ def bind(compiled: Compiled, arguments: Arguments, settings: Settings, limits: L
         settings.timeout,
         made=bound.made,
     )
+
+
+def _specialized_settings(compiled: Compiled, chosen: Specialization, settings: Settings) -> Settings:
+    kernel = compiled.kernel
+    grid, block, cluster = (
+        None if given is None else resolve_extents(what, given, kernel.attrs, compiled.launch_values)
+        for what, given in (("grid", settings.grid), ("block", settings.block), ("cluster", settings.cluster))
+    )
+    if block not in (None, chosen.block):
+        raise Error(f"Triton chooses the block of {kernel.name}. Leave out block=, and define num_warps.")
+    if cluster not in (None, chosen.cluster):
+        raise Error(f"Triton chooses the cluster of {kernel.name}. Leave out cluster=, and define num_ctas.")
+    blocks = grid and tuple(map(operator.mul, grid, chosen.cluster))
+    return replace(settings, grid=blocks, block=chosen.block, shared=chosen.shared, cluster=chosen.cluster)
+
+
+def _specialized_arguments(chosen: Specialization, arguments: Arguments, settings: Settings) -> Arguments:
+    buffers = [chosen.prepared.get(number, each) for number, each in enumerate(arguments.buffers)]
+    parameters = dict(chosen.parameters)
+    if chosen.scratch and isinstance(settings.grid, tuple) and min(settings.grid) > 0:
+        size = chosen.scratch * math.prod(settings.grid)
+        parameters[SCRATCH] = Array("in", View("", len(buffers), 0, np.dtype(np.uint8), (size,), (1,)))
+        buffers.append(Buffer(size, None))
+    return replace(arguments, buffers=tuple(buffers), values=tuple(parameters.values()))
 
 
 class _Bound(NamedTuple):

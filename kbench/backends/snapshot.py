@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from kbench.backends.tensor_maps import is_descriptor, map_of_descriptor
 from kbench.core.arguments import (
     Argument,
     Arguments,
@@ -132,6 +133,10 @@ def _convert(value: Any, place: str, found: list[_Source | Out], depth: int = 0)
             return Array("out", View("", len(found) - 1, 0, dtype, shape, packed_strides(shape, dtype)))
     role: Literal["in", "inout"] = "inout" if isinstance(value, InOut) else "in"
     array = value.array if isinstance(value, InOut) else value
+    if is_descriptor(array):
+        base = _convert(InOut(array.base) if role == "inout" else array.base, place, found, depth + 1)
+        assert isinstance(base, Array)
+        return Mapped(base, map_of_descriptor(array, base.view.dtype))
     if isinstance(array, np.ma.MaskedArray) and np.ma.is_masked(array):
         raise Error(f"{place} has masked elements, but a kernel sees no mask. Pass its .filled(value).")
     source = _describe(array)

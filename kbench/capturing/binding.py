@@ -99,8 +99,11 @@ def bind_call(
     views = tuple(binder.views)
     job = Job(call.kernel, (*uploads(binder.buffers), launch), views, (), symbols, budget)
     written = may_write(job)
+    scratch = call.scratch and binder.arrays.get(call.scratch)
     outputs = tuple(
-        view for view in views if view.buffer in written and not job.buffers[view.buffer].freed_at
+        view
+        for view in views
+        if view.buffer in written and view != scratch and not job.buffers[view.buffer].freed_at
     )
     return Bound(call, replace(job, outputs=outputs), tuple(binder.numbers), dict(variables), binder.arrays)
 

@@ -55,6 +55,8 @@ class Call:
     stream: int = 0
     arguments: tuple[Any, ...] | None = None
     """What `kernel.compile` takes after an edit, if not `parameters`, with a `Tensor` for each array."""
+    scratch: Tensor | None = None
+    """The parameter, if any, that is the compiler's own memory and no output."""
     origin: Origin | None = None
     """The host's line. If None, it is the innermost frame of the user's Python."""
     allows_grid_sync: bool = True

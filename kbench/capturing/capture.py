@@ -11,6 +11,7 @@ from kbench.capturing.recording import Recording
 from kbench.capturing.ways_in import ASSERTIONS, EMULATED, ON_GPU, enter_all
 from kbench.core.errors import Error
 from kbench.core.program import Program
+from kbench.frontends.triton.architectures import named_architecture
 
 
 def capture(
@@ -22,6 +23,7 @@ def capture(
     autotune: Literal["first", "all"] = "first",
     backend: Literal["emulator", "cuda"] | None = None,
     budget: int | None = None,
+    arch: Literal["sm_80", "sm_90"] | None = None,
 ) -> AbstractContextManager[Program]:
     """Check every kernel that is launched within a `with` block.
 
@@ -29,6 +31,7 @@ def capture(
     patterns) and `launches` (numbers from 0) choose which launches to check. The runs keep at most `memory`
     bytes of arrays, and the emulator takes at most `seconds`. `autotune="all"` checks each of a Triton
     kernel's configurations. The program runs on a GPU if there is one, unless `backend` says otherwise.
+    `arch` is what Triton's kernels are checked as, and without a GPU what the program is told that it has.
     """
     if autotune not in ("first", "all"):
         raise Error(f'autotune is {autotune!r}. Pass "first" or "all".')
@@ -40,6 +43,7 @@ def capture(
         autotune_all=autotune == "all",
         backend=backend,
         budget=budget,
+        architecture=named_architecture(arch),
     )
     return capturing(Program(), options)
 

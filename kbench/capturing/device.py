@@ -65,6 +65,11 @@ class Device:
     def options(self) -> Options:
         return self.recording.options
 
+    @property
+    def architecture(self) -> int | None:
+        """The one that was asked for, by this capture or by one around it."""
+        return next(filter(None, (each.options.architecture for each in reversed(self.recordings))), None)
+
     @contextmanager
     def recording_into(self, recording: Recording) -> Iterator[None]:
         self.streams.synchronize()  # Work from before has no place in this program.

@@ -1,4 +1,4 @@
-"""The GPU that a program is told of when there is none: an H100, less what the emulator cannot run."""
+"""The GPU that a program is told of when there is none: an H100."""
 
 from kbench.core.device import MULTIPROCESSORS as MULTIPROCESSORS
 from kbench.core.device import Limits
@@ -7,7 +7,7 @@ NAME = "kbench emulator"
 CAPABILITY = (9, 0)
 """What CUDA C++ is compiled for."""
 LIBRARY_CAPABILITY = (8, 0)
-"""What PyTorch and Triton see. From 9.0 on they would choose TMA and wgmma."""
+"""What PyTorch, Triton and Numba see, unless the user asks for another."""
 LIMITS = Limits()
 WARP_SIZE = 32
 MEMORY = 80 << 30

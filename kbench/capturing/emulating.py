@@ -64,7 +64,11 @@ def run_of(bound: Bound, execution: Execution) -> Run:
         job=job,
         arguments=bound.arguments(job.outputs),
         settings=Settings(
-            grid=launch.grid, block=launch.block, shared=launch.shared, cluster=cluster, budget=job.budget
+            grid=launch.asked_grid,
+            block=launch.block,
+            shared=launch.shared,
+            cluster=cluster,
+            budget=job.budget,
         ),
         comparisons=tuple(
             Comparison(view.name, output, None, unwritten, ran=ran)

@@ -26,6 +26,8 @@ class Options:
     seconds: float = SECONDS
     """The time that the emulator may take in all."""
     autotune_all: bool = False
+    architecture: int | None = None
+    """What Triton compiles for, and what PyTorch says that the emulated GPU is."""
     backend: Literal["emulator", "cuda"] | None = None
     """None takes a GPU if there is one."""
     budget: int | None = None

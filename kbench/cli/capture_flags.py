@@ -47,6 +47,10 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "help": "the warp instructions after which a block counts as hung",
     },
     "autotune": {"choices": ("first", "all"), "help": "Triton's configurations to check (default: first)"},
+    "arch": {
+        "choices": ("sm_80", "sm_90"),
+        "help": "what Triton compiles for and PyTorch sees (default: as each kernel needs)",
+    },
     "backend": {"choices": ("emulator", "cuda"), "help": "where to run (default: on a GPU if there is one)"},
 }
 
@@ -58,7 +62,9 @@ def add_flags(add: Callable[..., object], prefix: str = "") -> None:
 
 def options_from(values: Mapping[str, Any], prefix: str = "") -> "Options":
     from kbench.capturing.options import Options, kernel_patterns
+    from kbench.frontends.triton.architectures import named_architecture
 
     given = {name: values[prefix + name] for name in _FLAGS if values[prefix + name] is not None}
     kernels, autotune = kernel_patterns(given.pop("kernels", None)), given.pop("autotune", None)
-    return Options(kernels=kernels, autotune_all=autotune == "all", **given)
+    architecture = named_architecture(given.pop("arch", None))
+    return Options(kernels=kernels, architecture=architecture, autotune_all=autotune == "all", **given)

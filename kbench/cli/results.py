@@ -42,10 +42,12 @@ def remarks(
 
 
 def result_of(run: "Run") -> dict[str, Any]:
+    launches = [launch for launch in run.job.launches if not launch.operation]
     return {
         "kernel": run.kernel.name,
         "backend": run.settings.backend,
         "device": run.device,
+        "arch": max(filter(None, (each.module.architecture for each in launches)), default=None),
         "ok": run.ok,
         "sampled": any(each.ran is not None for each in run.comparisons),
         "outputs": [

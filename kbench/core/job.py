@@ -82,6 +82,12 @@ class Launch:
     """How many blocks along each axis run together, and can reach each other's shared memory."""
 
     @property
+    def asked_grid(self) -> Dim3:
+        """The grid as the user gives it. Triton's counts programs, each of which is a whole cluster."""
+        (x, y, z), (a, b, c) = self.grid, self.cluster
+        return (x // a, y // b, z // c) if self.module.dialect.manages_threads else self.grid
+
+    @property
     def block_count(self) -> int:
         return math.prod(self.grid)
 

@@ -19,6 +19,8 @@ from kbench.core.terminal import printable
 if TYPE_CHECKING:
     from kbench.core.job import Launch
 
+SCRATCH = "scratch_0"
+
 Language: TypeAlias = Literal["python", "ir", "cuda", "opencl", "ptx"]
 
 
@@ -80,6 +82,10 @@ class Specialization:
     shared: int
     prepared: Mapping[int, Buffer] = field(default_factory=dict)
     """By number, the arguments' buffers that a hook changed before the launch, as it left them."""
+    cluster: Dim3 = (1, 1, 1)
+    """The blocks that stand for each point of the user's grid."""
+    scratch: int = 0
+    """The bytes of global memory that each block needs, behind the parameter named `SCRATCH`."""
 
 
 @dataclass(frozen=True, slots=True)

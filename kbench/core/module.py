@@ -1,5 +1,6 @@
 """A module: compiled code as plain data. Every front end gives one, and the layers above need no more."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -17,13 +18,15 @@ class Dialect:
     """The compiler, not the user, maps elements to threads and decides what goes through shared memory."""
     has_parallel_loops: bool = False
     """The user wrote loops, and the iterations of the outermost became threads."""
+    has_varying_target: bool = False
+    """The code differs so much from one architecture to the next that a run says which it was."""
     spellings: tuple[tuple[str, str], ...] = ()
     """Advice is worded for CUDA C++. These are its words, each with this language's own."""
 
 
 CUDA = Dialect("cuda")
 OPENCL = Dialect("opencl")
-TRITON = Dialect("triton", manages_threads=True)
+TRITON = Dialect("triton", manages_threads=True, has_varying_target=True)
 LOOPS = Dialect("loops", has_parallel_loops=True)
 NUMBA = Dialect(
     "numba",
@@ -111,6 +114,12 @@ class Module:
     def is_replayable(self) -> bool:
         """Whether the emulator can run this code, or its CUDA twin."""
         return self.opencl is None or self.opencl.has_twin
+
+    @property
+    def architecture(self) -> str | None:
+        """What its PTX was compiled for, such as "sm_90"."""
+        found = self.ptx and re.search(r"^\s*\.target\s+(sm_\d+)", self.ptx.text, re.MULTILINE)
+        return found[1] if found else None
 
     def python_origin(self, origin: Origin) -> Origin | None:
         """The user's line behind a line of generated source."""

@@ -89,7 +89,10 @@ def _lines(run: Result) -> Iterator[str]:
         shared = f", {launch.shared:,} bytes of dynamic shared memory" if launch.shared else ""
         number = "" if launch.number is None else f" {launch.number} ({launch.module.name})"
         origin = f", from {launch.origin}" if launch.origin else ""
-        yield f"  launch{number}: grid {extents(launch.grid)}, block {extents(launch.block)}{shared}{origin}"
+        cluster = f", cluster {extents(launch.cluster)}" if max(launch.cluster) > 1 else ""
+        target = f", for {launch.module.architecture}" if launch.module.dialect.has_varying_target else ""
+        shape = f"grid {extents(launch.grid)}{cluster}, block {extents(launch.block)}"
+        yield f"  launch{number}: {shape}{shared}{target}{origin}"
     if run.seconds is not None:
         yield f"  time: {run.seconds * 1e6:,.1f} us"
     for finding in run.findings:

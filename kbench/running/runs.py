@@ -274,7 +274,7 @@ def portable(run: Run) -> Run:
     """`run` without its functions, yet with all it takes to rerun it against the same expected values."""
     settings = run.settings
     sizes = {
-        name: getattr(run.job.launches[0], name)
+        name: getattr(run.job.launches[0], "asked_grid" if name == "grid" else name)
         for name in LAUNCH_OPTIONS
         if callable(getattr(settings, name))
     }

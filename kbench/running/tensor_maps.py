@@ -7,11 +7,10 @@ from typing import Any, Literal
 import numpy as np
 
 from kbench.backends.snapshot import layout_of
+from kbench.backends.tensor_maps import SWIZZLES, TYPE_NAMES, element_type_of
 from kbench.core.arguments import Mapped
 from kbench.core.errors import Error
 from kbench.core.tensor_maps import ELEMENT_TYPES, TensorMap
-
-_TYPE_NAMES = [name for name, _ in ELEMENT_TYPES]
 
 
 def tensor_map(
@@ -48,7 +47,7 @@ def tensor_map(
             "element_strides", [1] * len(shape) if element_strides is None else element_strides, shape
         ),
         _choice("interleave", interleave or None, (None, 16, 32)),
-        _choice("swizzle", swizzle or None, (None, 32, 64, 128)),
+        _choice("swizzle", swizzle or None, SWIZZLES),
         _choice("l2_promotion", l2_promotion or None, (None, 64, 128, 256)),
         _choice("fill", fill, ("zero", "nan")),
     )
@@ -61,12 +60,7 @@ def tensor_map(
 
 
 def _element_type(name: str | None, dtype: np.dtype[Any]) -> int:
-    """A type that the driver lacks, such as int8 or float8, is copied as unsigned integers of its size."""
-    if name is None:
-        name = dtype.name if dtype.name in _TYPE_NAMES else f"uint{8 * dtype.itemsize}"
-        if name not in _TYPE_NAMES:
-            raise Error(f"A tensor map cannot hold {dtype}. View the array as elements of up to 8 bytes.")
-    number = _choice("element_type", name, _TYPE_NAMES)
+    number = _choice("element_type", name or element_type_of(dtype), TYPE_NAMES)
     if (size := ELEMENT_TYPES[number][1]) != dtype.itemsize:
         raise Error(f"An element of {name} has {size} bytes, and one of this {dtype} array {dtype.itemsize}.")
     return number

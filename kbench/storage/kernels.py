@@ -61,7 +61,9 @@ def write_kernel(kernel: PortableKernel, table: PtxTable, writer: Writer) -> sch
     if chosen := kernel.specialization:
         parameters = {name: write_argument(value) for name, value in chosen.parameters.items()}
         prepared = [(number, write_buffer(each, writer)) for number, each in chosen.prepared.items()]
-        specialization = schema.Specialization(parameters, chosen.block, chosen.shared, prepared)
+        specialization = schema.Specialization(
+            parameters, chosen.block, chosen.shared, prepared, chosen.cluster, chosen.scratch
+        )
     return schema.Kernel(
         **_write_common(kernel, writer),
         debug_ptx=table.position(kernel.debug_ptx) if kernel.debug_ptx else None,
@@ -97,7 +99,7 @@ def read_specialization(saved: schema.Specialization, arguments: Arguments, read
         if buffer.contents is None or (buffer.size, buffer.skew) != (given.size, given.skew):
             raise ValueError("what a hook wrote does not fit its buffer")
     require_pointers_held(prepared.values(), arguments.buffers)
-    return Specialization(parameters, saved.block, saved.shared, prepared)
+    return Specialization(parameters, saved.block, saved.shared, prepared, saved.cluster, saved.scratch)
 
 
 def _write_common(kernel: PortableKernel, writer: Writer) -> dict[str, Any]:

@@ -113,7 +113,7 @@ def _write_settings(run: Run) -> schema.Settings:
     given, launch = run.settings, run.job.launches[0]
     brings_launches = run.kernel.brings_launch or isinstance(run.kernel, JoinedKernel)
     return schema.Settings(
-        grid=None if given.grid is None else launch.grid,
+        grid=None if given.grid is None else launch.asked_grid,
         block=None if given.block is None and brings_launches else launch.block,
         shared=launch.shared if given.shared else 0,
         rtol=None if given.rtol is None else float(given.rtol),

@@ -198,6 +198,8 @@ class Specialization(Struct):
     block: Dim3
     shared: Count
     prepared: list[tuple[Position, Buffer]] = []
+    cluster: Dim3 = (1, 1, 1)
+    scratch: Annotated[int, Meta(ge=0, le=1 << 24)] = 0
 
 
 class KernelData(Struct, kw_only=True):

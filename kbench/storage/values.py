@@ -5,7 +5,7 @@ import numpy as np
 from kbench.backends.snapshot import MAX_NESTING
 from kbench.core.arguments import Argument, Arguments, Array, Local, Mapped, Omitted, Packed
 from kbench.core.memory import Buffer
-from kbench.core.tensor_maps import SIZE, TensorMap
+from kbench.core.tensor_maps import ELEMENT_TYPES, SIZE, TensorMap
 from kbench.storage import schema
 from kbench.storage.archive import Reader, Writer
 from kbench.storage.buffers import (
@@ -66,7 +66,11 @@ def read_argument(saved: schema.Argument, buffers: tuple[Buffer, ...], depth: in
             return Packed(data, {offset: _read_array(array, buffers) for offset, array in saved.pointers})
         case schema.Mapped():
             data = bytes.fromhex(saved.hex)
-            if len(data) != SIZE or (map := TensorMap.decoded(data)) is None or map.problem():
+            if (
+                len(data) != SIZE
+                or (map := TensorMap.decoded(data)) is None
+                or map.element_type >= len(ELEMENT_TYPES)
+            ):
                 raise ValueError("a tensor map is damaged")
             return Mapped(_read_array(saved.array, buffers), map)
         case schema.Scalar():

@@ -164,7 +164,7 @@ def test_descriptors_tuples_and_addresses(tmp_path):
 
     rows, out, fewer = X[:64].reshape(4, 16).clone(), torch.zeros(16), torch.zeros(16)
     given = TensorDescriptor.from_tensor(rows, [1, 16]), Scaled(rows[2], 2.0)
-    with kb.capture() as program:
+    with kb.capture(arch="sm_80") as program:
         gather[(1,)](*given, torch.tensor([rows[3].data_ptr()]), rows.data_ptr(), out)
         gather[(1,)](*given, None, rows.data_ptr(), fewer)
     assert program.ok

@@ -1,4 +1,4 @@
-"""Records Triton's launches on a GPU. The emulator gets the same kernel, compiled for an older GPU."""
+"""Records Triton's launches on a GPU."""
 
 import gc
 from collections.abc import Callable
@@ -19,17 +19,19 @@ from kbench.capturing.gpu.device import gpu_device
 from kbench.capturing.gpu.recorded import RealLaunch
 from kbench.capturing.gpu.timing import as_timing_loop
 from kbench.capturing.patching import around
-from kbench.capturing.triton.calls import call_of
+from kbench.capturing.triton.calls import allocate_scratch, call_of
 from kbench.capturing.triton.replacing import run_edited
-from kbench.capturing.triton.values import plain_values
+from kbench.capturing.triton.values import plain_values, pointer_of
 from kbench.core.errors import UnsupportedError
 from kbench.core.findings import Dim3
-from kbench.frontends.triton.driver import ARCHITECTURE, ARCHITECTURE_FOR_E4M3, targeting
+from kbench.frontends.triton.architectures import AMPERE, FOR_E4M3, HOPPER
+from kbench.frontends.triton.binary import options_used
+from kbench.frontends.triton.driver import targeting
 from kbench.frontends.triton.stand_in import StandInDriver
 
 # Triton derives its other options from the architecture.
 _OPTIONS = (
-    *("num_warps", "num_stages", "maxnreg", "extern_libs", "debug", "sanitize_overflow"),
+    *("num_warps", "num_stages", "num_ctas", "maxnreg", "extern_libs", "debug", "sanitize_overflow"),
     *("enable_fp_fusion", "enable_reflect_ftz", "default_dot_input_precision"),
 )
 _BEFORE_ARGUMENTS = 4
@@ -37,7 +39,7 @@ _BEFORE_ARGUMENTS = 4
 
 _loaded: WeakValueDictionary[int, Any] = WeakValueDictionary()
 """Each CompiledKernel, by the driver's handle of its function, which is all that its launcher is told."""
-_twins: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+_twins: WeakKeyDictionary[Any, dict[int, Any]] = WeakKeyDictionary()
 
 
 def enter(stack: ExitStack, owns_process: bool) -> None:
@@ -74,34 +76,42 @@ def _launch(
     *rest: Any,
 ) -> None:
     compiled, grid = _loaded[function], (int(x), int(y), int(z))
-    describe = partial(_call, compiled, rest[_BEFORE_ARGUMENTS:], grid, stream or 0)
+    describe = partial(_call, compiled, rest[_BEFORE_ARGUMENTS:], grid, stream or 0, [])
     real = RealLaunch(compiled.src.name, function, grid, stream or 0, describe)
     with gpu_device().launching(real):
         original(launcher, x, y, z, stream, function, *rest)
 
 
-def _call(compiled: Any, arguments: tuple[Any, ...], grid: Dim3, stream: int) -> Call:
-    if compiled not in _twins:
-        _twins[compiled] = _twin(compiled)
-    if isinstance(twin := _twins[compiled], str):
+def _call(compiled: Any, arguments: tuple[Any, ...], grid: Dim3, stream: int, kept: list[Any]) -> Call:
+    """The scratch memory of the build for the emulator is put in `kept`, which must outlive the launch."""
+    real = compiled.metadata.target.arch
+    checked = gpu_device().architecture or min(real, HOPPER)
+    twins = _twins.setdefault(compiled, {})
+    if checked not in twins:
+        twins[checked] = _twin(compiled, checked)
+    if isinstance(twin := twins[checked], str):
         raise UnsupportedError(twin)
-    call = call_of(twin, plain_values(twin, arguments), grid, stream)
-    real, checked = compiled.metadata.target.arch, twin.metadata.target.arch
+    kept.append(scratch := allocate_scratch(twin.metadata, grid, stream))
+    call = call_of(
+        twin, plain_values(twin, arguments), grid, stream, pointer_of("its scratch memory", scratch)
+    )
     if real == checked:
         return call
     gap = f"the sm_{real} code that the GPU ran. The emulator checked a build for sm_{checked}."
     return replace(call, unchecked=(gap,))
 
 
-def _twin(compiled: Any) -> Any:
-    """The build for the emulator, or a sentence on why there is none."""
+def _twin(compiled: Any, architecture: int) -> Any:
+    """The build for the emulator, or a sentence on why there is none.
+
+    Even the GPU's own architecture is built again, since Triton's cache may give the lines of another file.
+    """
     if not hasattr(compiled.src, "fn"):
         return "Triton compiled it from a file of IR."
-    used = compiled.metadata._asdict()
+    used = options_used(compiled)
     options = {name: used[name] for name in _OPTIONS if name in used}
-    # Only from sm_89 on does Triton compile all that a newer GPU can do with 8-bit floats.
-    has_fp8 = "f8E" in compiled.asm["ttir"] and compiled.metadata.target.arch >= ARCHITECTURE_FOR_E4M3
-    architecture = ARCHITECTURE_FOR_E4M3 if has_fp8 else ARCHITECTURE
+    if architecture == AMPERE and "f8E4M3" in compiled.asm["ttir"]:
+        architecture = FOR_E4M3
     try:
         with targeting(StandInDriver(architecture)):
             return triton.compile(compiled.src, options=options)

@@ -20,9 +20,9 @@ Patch = tuple[Any, dict[str, Any]]
 
 @dataclass(frozen=True)
 class DeviceProperties:
+    major: int
+    minor: int
     name: str = gpu.NAME
-    major: int = gpu.LIBRARY_CAPABILITY[0]
-    minor: int = gpu.LIBRARY_CAPABILITY[1]
     total_memory: int = gpu.MEMORY
     multi_processor_count: int = gpu.MULTIPROCESSORS
     warp_size: int = gpu.WARP_SIZE
@@ -67,7 +67,7 @@ def query_patches() -> Iterator[Patch]:
             "_initialized": True,
             "device_count": lambda: 1,
             "_cached_device_count": 1,
-            "_get_device_properties": lambda _: DeviceProperties(),
+            "_get_device_properties": lambda _: DeviceProperties(*_capability()),
             "_exchange_device": _exchange_device,
             "_maybe_exchange_device": lambda index: _exchange_device(index),  # Dynamo needs two objects.
         },
@@ -77,7 +77,7 @@ def query_patches() -> Iterator[Patch]:
         {
             "_cuda_getDevice": lambda: 0,
             "_cuda_setDevice": _exchange_device,
-            "_cuda_getArchFlags": lambda: "sm_{}{}".format(*gpu.LIBRARY_CAPABILITY),
+            "_cuda_getArchFlags": lambda: "sm_{}{}".format(*_capability()),
             "_cuda_synchronize": lambda: device().streams.synchronize(),
             "_cuda_getCurrentRawStream": lambda _: streams.current_handle(),
             "_cuda_getCurrentStream": lambda _: _packed(streams.current_handle()),
@@ -93,6 +93,11 @@ def query_patches() -> Iterator[Patch]:
     no_graphs = refusing("a CUDA graph", "Call the function itself in place of capturing and replaying it.")
     yield torch.cuda.graphs, {"_graph_pool_handle": no_graphs}
     yield torch.cuda.CUDAGraph, {"__new__": no_graphs}
+
+
+def _capability() -> tuple[int, int]:
+    architecture = device().architecture
+    return divmod(architecture, 10) if architecture else gpu.LIBRARY_CAPABILITY
 
 
 def _exchange_device(index: int) -> int:

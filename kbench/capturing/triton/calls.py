@@ -1,11 +1,15 @@
 """Makes a `Call` of a Triton launch, whichever driver it went to."""
 
+import math
 from collections.abc import Mapping
+from contextvars import ContextVar
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from kbench.capturing.calls import Call, Tensor
+from kbench.capturing.calls import Call, Described, Tensor
+from kbench.core.arguments import Mapped
 from kbench.core.findings import Dim3
+from kbench.frontends.triton.binary import cluster_of
 from kbench.frontends.triton.launched import launched_kernel
 from kbench.frontends.triton.launcher import variadic
 from kbench.frontends.triton.parameters import flattened, scalar
@@ -19,7 +23,6 @@ class _Entry:
 
     def __init__(self, compiled: Any, values: Mapping[str, Any]) -> None:
         source, function = compiled.src, compiled.src.fn
-        self.signature = source.signature
         self.variadic = variadic(function)
         # A type or a function is a constant to Triton, even where the parameter is not declared as one.
         self.arguments = [
@@ -32,9 +35,9 @@ class _Entry:
             for each in function.params
             if each.name not in self.arguments
         }
-        kinds = {name: self.signature.get(name, "constexpr") for name in self.arguments}
+        kinds = {name: source.signature.get(name, "constexpr") for name in self.arguments}
         types = {name: kind for name, kind in kinds.items() if _is_declared(kind, values[name])}
-        names = [name for name, _, _ in flattened(self.signature, values)]
+        names = [name for name, _, _ in flattened(compiled, values)]
         self.kernel, self.module = launched_kernel(compiled, constants, types, names)
 
 
@@ -48,16 +51,19 @@ def call_of(
     if (entry := _entries.get(compiled)) is None:
         entry = _entries[compiled] = _Entry(compiled, values)
     metadata, declared = compiled.metadata, entry.module.signatures[entry.module.name].parameters
-    parameters = [_encoded(*each) for each in flattened(entry.signature, values)]
+    parameters = [_encoded(*each) for each in flattened(compiled, values)]
     parameters += [scratch or _NULL, *[_NULL] * (len(declared) - len(parameters) - 1)]
     arguments = [_portable(values[name]) for name in entry.arguments]
     if entry.variadic:
         arguments += arguments.pop()
+    cluster = cluster_of(metadata)
     return Call(
         kernel=entry.kernel,
         module=entry.module,
         parameters=tuple(parameters),
-        grid=grid,
+        grid=(grid[0] * cluster[0], grid[1] * cluster[1], grid[2] * cluster[2]),
+        cluster=cluster,
+        scratch=scratch,
         block=(32 * metadata.num_warps, 1, 1),
         shared=metadata.shared,
         stream=stream,
@@ -65,7 +71,20 @@ def call_of(
     )
 
 
-def _encoded(name: str, kind: str, value: Any) -> Tensor | bytes:
+def allocate_scratch(metadata: Any, grid: Dim3, stream: int) -> Any:
+    """Memory from the allocator that the program gave to `triton.set_allocator`, or a null pointer."""
+    from triton.runtime import _allocation
+
+    if not (size := metadata.global_scratch_size):
+        return 0
+    allocator = _allocation._allocator
+    allocate = allocator.get() if isinstance(allocator, ContextVar) else allocator  # Since Triton 3.5.
+    return allocate(math.prod(grid) * metadata.num_ctas * size, metadata.global_scratch_align, stream)
+
+
+def _encoded(name: str, kind: str, value: Any) -> Tensor | Described | bytes:
+    if isinstance(value, Mapped):
+        return Described(value.array, value.map.encoded()[len(_NULL) :])
     if isinstance(value, Tensor):
         return value
     return _NULL if kind.startswith("*") else scalar(name, kind, value).tobytes()
@@ -73,7 +92,7 @@ def _encoded(name: str, kind: str, value: Any) -> Tensor | bytes:
 
 def _portable(value: Any) -> Any:
     """A run's arguments are data. Where a tuple holds a type or a function, only its name is kept."""
-    if isinstance(value, tuple):
+    if isinstance(value, tuple | list):
         return tuple(map(_portable, value))
     if isinstance(value, dict):
         return {name: _portable(member) for name, member in value.items()}

@@ -1,18 +1,14 @@
 """The driver and the launcher that Triton gets when there is no GPU. Importing this file imports Triton."""
 
-import math
 import sys
 from collections.abc import Sequence
-from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
-
-from triton.runtime import _allocation
 
 from kbench.capturing import emulated_gpu as gpu
 from kbench.capturing.device import device
 from kbench.capturing.triton.autotuning import Purpose, purpose
-from kbench.capturing.triton.calls import call_of
+from kbench.capturing.triton.calls import allocate_scratch, call_of
 from kbench.capturing.triton.values import plain_values, pointer_of
 from kbench.frontends.triton.stand_in import PROPERTIES, StandInDriver
 
@@ -73,20 +69,12 @@ class _Launcher:
             enter_hook(launch_metadata)
         grid, stream = (int(x), int(y), int(z)), stream or 0
         if min(grid) > 0:  # Triton's own launcher passes over an empty grid too.
-            scratch = self._scratch(math.prod(grid), stream)
+            scratch = allocate_scratch(self._metadata, grid, stream)
             values = plain_values(self.compiled, arguments)
             call = call_of(self.compiled, values, grid, stream, pointer_of("its scratch memory", scratch))
             device().launch(replace(call, is_trial=True) if purpose.get() is Purpose.TRIAL else call)
         if exit_hook:
             exit_hook(launch_metadata)
-
-    def _scratch(self, blocks: int, stream: int) -> Any:
-        """Memory from the allocator that the program gave to `triton.set_allocator`, or a null pointer."""
-        if not (size := self._metadata.global_scratch_size):
-            return 0
-        allocator = _allocation._allocator
-        allocate = allocator.get() if isinstance(allocator, ContextVar) else allocator  # Since Triton 3.5.
-        return allocate(blocks * size, self._metadata.global_scratch_align, stream)
 
 
 def _require_one_device(arguments: Sequence[Any]) -> None:

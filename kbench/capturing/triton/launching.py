@@ -1,7 +1,7 @@
 """Stands in for the GPU behind Triton: compiles for the emulator, and hands each launch to the device."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -10,13 +10,8 @@ from weakref import WeakSet
 from kbench.capturing.device import device
 from kbench.capturing.triton.patching import around
 from kbench.capturing.triton.replacing import run_edited
-from kbench.frontends.triton.driver import (
-    ARCHITECTURE,
-    ARCHITECTURE_FOR_E4M3,
-    caching_by_file,
-    driving,
-    targeting,
-)
+from kbench.frontends.triton.architectures import AMPERE, FOR_E4M3, HOPPER, default_architecture
+from kbench.frontends.triton.driver import caching_by_file, driving, targeting
 from kbench.frontends.triton.refusals import wants_e4m3
 
 # With either of these set, Triton would drop the PTX or its lines.
@@ -32,15 +27,15 @@ def stand_in_for_gpu(stack: ExitStack, owns_process: bool) -> None:
 
     for name in os.environ.keys() & _UNWANTED_VARIABLES:
         stack.callback(os.environ.__setitem__, name, os.environ.pop(name))
-    stack.enter_context(driving(EmulatorDriver(ARCHITECTURE, owns_process)))
+    drivers = {each: EmulatorDriver(each, owns_process) for each in (AMPERE, FOR_E4M3, HOPPER)}
+    stack.enter_context(driving(drivers[device().architecture or AMPERE]))
     stack.enter_context(caching_by_file())
 
     loaded: WeakSet[Any] = WeakSet()
     around(stack, CompiledKernel, "_init_handles", partial(_load, loaded))
     stack.callback(_unload, loaded)
 
-    for_e4m3 = EmulatorDriver(ARCHITECTURE_FOR_E4M3, owns_process)
-    around(stack, JITFunction, "run", partial(_run, for_e4m3, WeakSet()))
+    around(stack, JITFunction, "run", partial(_run, drivers, WeakSet()))
     for layer in (JITFunction, Heuristics, Autotuner):
         around(stack, layer, "run", run_edited)
     around(stack, GridExecutor, "__call__", _refuse_interpreter)
@@ -61,7 +56,7 @@ def _unload(loaded: WeakSet[Any]) -> None:
 
 
 def _run(
-    for_e4m3: Any,
+    drivers: Mapping[int, Any],
     needy: WeakSet[Any],
     original: Callable[..., Any],
     function: Any,
@@ -69,20 +64,19 @@ def _run(
     *args: Any,
     **keywords: Any,
 ) -> Any:
-    """`needy` holds the functions that have proved to need the driver `for_e4m3`."""
+    """`needy` holds the functions that have proved to need e4m3."""
     from triton.compiler import CompilationError
 
-    if (keywords.get("num_ctas") or 1) > 1:
-        keywords["num_ctas"] = 1
-        device().unchecked(f"{function.__name__} ran with num_ctas=1, since the emulator has no clusters.")
-    if function.fn not in needy:
+    architecture = device().architecture or default_architecture(function, args, keywords)
+    if architecture != AMPERE or function.fn not in needy:
         try:
-            return original(function, *args, **keywords)
+            with targeting(drivers[architecture]):
+                return original(function, *args, **keywords)
         except CompilationError as error:
-            if not wants_e4m3(error):
+            if architecture != AMPERE or not wants_e4m3(error):
                 raise
         needy.add(function.fn)
-    with targeting(for_e4m3):
+    with targeting(drivers[FOR_E4M3]):
         return original(function, *args, **keywords)
 
 

@@ -1,7 +1,7 @@
 """Turns the arguments of a Triton launch into plain data, with a `Tensor` for whatever points to memory."""
 
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,8 @@ def _plain(place: str, kind: Any, value: Any) -> Any:
     if kind.startswith("tensordesc"):
         described = {each.name: getattr(value, each.name) for each in fields(value)}
         extents = {name: tuple(described[name]) for name in ("shape", "strides", "block_shape")}
+        if "layout" in described:  # Gluon's.
+            described["layout"] = asdict(value.layout)
         return described | extents | {"base": pointer_of(place, value.base)}
     if kind.startswith("*"):
         return pointer_of(place, value)

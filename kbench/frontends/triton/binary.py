@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from kbench.core.findings import Origin
+from kbench.core.findings import Dim3, Origin
 from kbench.core.kernel import Stage
 from kbench.core.ptx import Ptx
 from kbench.core.python_files import file_name
@@ -16,6 +16,7 @@ from kbench.ptx.inline_asm import with_statement_lines
 from kbench.ptx.listing import ptx_stage
 
 _ENTRY_PARAMETERS = re.compile(r"\.entry\s+\w+\s*\(([^)]*)\)")
+_WARPS = re.compile(r'"ttg\.num-warps" = (\d+)')
 _LOCATION_DEFINITION = re.compile(r"^(#loc\d*) = loc\((.*)\)$", re.MULTILINE)
 _LOCATION_PART = re.compile(r'"([^"]+)":(\d+):\d+|(#loc\d*)')
 
@@ -26,6 +27,10 @@ class Binary(NamedTuple):
     parameter_count: int
     threads: int
     shared: int
+    cluster: Dim3
+    """The blocks that make one of Triton's programs."""
+    scratch: int
+    """The bytes of global memory that each block needs for itself."""
 
     def with_scratch(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
         """Triton adds pointers of its own to the user's parameters. Few kernels use them."""
@@ -43,7 +48,21 @@ def read_binary(binary: Any, function: Any, seconds: float) -> Binary:
     irs = [_ir_stage(name, binary.asm[name]) for name in ("ttir", "ttgir") if name in binary.asm]
     stages = (*irs, ptx_stage(ptx, seconds))
     count = _ENTRY_PARAMETERS.findall(code)[0].count(".param")
-    return Binary(ptx, stages, count, 32 * binary.metadata.num_warps, binary.metadata.shared)
+    metadata = binary.metadata
+    threads, scratch = 32 * metadata.num_warps, metadata.global_scratch_size
+    return Binary(ptx, stages, count, threads, metadata.shared, cluster_of(metadata), scratch)
+
+
+def cluster_of(metadata: Any) -> Dim3:
+    """Since 3.6, a program's blocks all lie along x."""
+    x, y, z = getattr(metadata, "cluster_dims", None) or (metadata.num_ctas, 1, 1)
+    return x, y, z
+
+
+def options_used(binary: Any) -> dict[str, Any]:
+    """Its metadata, but for `num_warps`. There, that counts the warps that specialisation has added."""
+    asked = _WARPS.search(binary.asm.get("ttgir", ""))
+    return {**binary.metadata._asdict(), **({"num_warps": int(asked[1])} if asked else {})}
 
 
 def _ir_stage(name: str, text: str) -> Stage:

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from kbench.core.errors import Error
 
-_CONFIG_OPTIONS = ("num_warps", "num_stages", "maxnreg")
+_CONFIG_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +54,8 @@ def unwrap(kernel: Any) -> tuple[Any, Decorators]:
 
 def config_values(config: Any) -> dict[str, Any]:
     options = {name: getattr(config, name) for name in _CONFIG_OPTIONS}
+    if options["num_ctas"] == 1:
+        del options["num_ctas"]
     return {**config.kwargs, **{name: value for name, value in options.items() if value is not None}}
 
 
@@ -65,7 +67,7 @@ def first_values(decorators: Decorators) -> dict[str, Any]:
 
 def tuned_names(decorators: Decorators) -> set[str]:
     configs = (config for each in decorators if isinstance(each, Autotune) for config in each.configs)
-    return {name for config in configs for name in config_values(config)}
+    return {name for config in configs for name in config.all_kwargs()}
 
 
 def supplied_names(decorators: Decorators) -> set[str]:
@@ -144,7 +146,6 @@ class Decorated:
 
     def _overridden(self, config: Any) -> Any:
         changed = _copied(config)
-        changed.num_ctas = 1  # The architectures that kbench compiles for have no clusters.
         for name, value in self._overrides.items():
             (vars(changed) if name in _CONFIG_OPTIONS else changed.kwargs)[name] = value
         return changed

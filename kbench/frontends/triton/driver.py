@@ -10,9 +10,6 @@ from typing import Any
 
 from kbench.frontends.triton.functions import is_jit, path_of, reachable
 
-# Later architectures bring wgmma and TMA, which the emulator does not run. sm_89 adds only the e4m3 type.
-ARCHITECTURE, ARCHITECTURE_FOR_E4M3 = 80, 89
-
 # Triton's active driver and linecache belong to the whole process.
 _LOCK = threading.RLock()
 

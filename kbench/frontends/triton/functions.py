@@ -17,6 +17,10 @@ def is_jit(value: Any) -> bool:
     )
 
 
+def is_gluon(function: Any) -> bool:
+    return any(base.__name__ == "GluonJITFunction" for base in type(function).__mro__)
+
+
 def path_of(function: Any) -> str:
     return str(function.fn.__code__.co_filename)
 

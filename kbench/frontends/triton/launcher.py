@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from kbench.core.arguments import Argument, Arguments, Omitted
+from kbench.core.arguments import Argument, Arguments, Mapped, Omitted
 from kbench.core.device import Limits
 from kbench.core.errors import Error, UnsupportedError
+from kbench.frontends.triton.architectures import AMPERE, FOR_E4M3, default_architecture
 from kbench.frontends.triton.decorators import Decorated, Decorators, supplied_names, tuned_names
-from kbench.frontends.triton.driver import ARCHITECTURE, ARCHITECTURE_FOR_E4M3, showing, targeting
-from kbench.frontends.triton.functions import texts_of
+from kbench.frontends.triton.driver import showing, targeting
+from kbench.frontends.triton.functions import is_gluon, texts_of
 from kbench.frontends.triton.parameters import SCALARS, flattened, scalar
 from kbench.frontends.triton.refusals import compile_error, hook_error, wants_e4m3
 from kbench.frontends.triton.tensors import Tensors, python_value
@@ -40,7 +41,7 @@ class Launch:
         source = self.binary.src
         return {
             name: _argument(f"{name} of {source.name}", kind, value, self.tensors)
-            for name, kind, value in flattened(source.signature, self.values)
+            for name, kind, value in flattened(self.binary, self.values)
         }
 
 
@@ -50,17 +51,19 @@ def launch(
     defines: Mapping[str, Any],
     types: Mapping[str, str],
     arguments: Arguments,
+    architecture: int | None,
 ) -> Launch:
+    """With no `architecture`, each configuration gets the one that it needs."""
     values = _matched(function, arguments.values, defines, supplied_names(decorators))
     typed = copy.copy(function)
     typed.params = [_typed(each, values.get(each.name), types.get(each.name)) for each in function.params]
     with showing(texts_of(function)):
         try:
-            return _first_that_fits(typed, decorators, defines, values, arguments, ARCHITECTURE)
+            return _first_that_fits(typed, decorators, defines, values, arguments, architecture)
         except Error as error:
-            if not wants_e4m3(error):
+            if architecture not in (None, AMPERE) or not wants_e4m3(error):
                 raise
-        return _first_that_fits(typed, decorators, defines, values, arguments, ARCHITECTURE_FOR_E4M3)
+        return _first_that_fits(typed, decorators, defines, values, arguments, FOR_E4M3)
 
 
 def _first_that_fits(
@@ -69,7 +72,7 @@ def _first_that_fits(
     defines: Mapping[str, Any],
     values: Mapping[str, Any],
     arguments: Arguments,
-    architecture: int,
+    architecture: int | None,
 ) -> Launch:
     """Skip the configurations that the autotuner would. If none is left, the first one's fault stands."""
     from triton.compiler.errors import CompileTimeAssertionFailure
@@ -79,11 +82,11 @@ def _first_that_fits(
 
     rejected: list[Launch | Error] = []
     for position in count():
-        tensors, compiler = Tensors(arguments), _Compiler(function)
-        given = {name: python_value(value, tensors) for name, value in values.items()}
+        tensors, compiler = Tensors(arguments), _Compiler(function, architecture)
+        given = {name: python_value(value, tensors, is_gluon(function)) for name, value in values.items()}
         positional, keywords = _split(function, given, tuned_names(decorators))
         try:
-            with targeting(StandInDriver(architecture)):
+            with targeting(StandInDriver(architecture or AMPERE)):
                 kernel = Decorated(compiler, decorators, defines, position)
                 kernel.run(*positional, grid=None, warmup=False, **keywords)
         except Error as error:
@@ -111,7 +114,8 @@ class _Compiler:
     seconds: float
     values: dict[str, Any]
 
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: Any, architecture: int | None) -> None:
+        self._architecture = architecture
         self.arg_names = function.arg_names
         self.fn = copy.copy(function)
         self.fn.device_caches = defaultdict(self.fn.create_binder)
@@ -120,6 +124,8 @@ class _Compiler:
 
     def run(self, *args: Any, grid: Any, warmup: bool, **keywords: Any) -> None:
         import triton
+
+        from kbench.frontends.triton.stand_in import StandInDriver
 
         function = self.fn
         for hook in self._hooks:
@@ -130,10 +136,12 @@ class _Compiler:
         # Since 3.5 Triton reads the variable only on import, which in a notebook is long past.
         if os.environ.get("TRITON_DEBUG") == "1":
             keywords["debug"] = True
+        driver = StandInDriver(self._architecture or default_architecture(function, args, keywords))
         started = time.perf_counter()
         try:
             function.hash = None  # The globals that it reads may have changed since Triton last hashed it.
-            self.binary = function.run(*args, grid=grid, warmup=True, **keywords)
+            with targeting(driver):
+                self.binary = function.run(*args, grid=grid, warmup=True, **keywords)
         except Exception as error:  # Triton raises many kinds, AssertionError among them.
             raise compile_error(error, function) from error
         self.seconds = time.perf_counter() - started
@@ -224,6 +232,8 @@ def _check_value(place: str, value: Any) -> None:
 
 def _argument(place: str, kind: str, value: Any, tensors: Tensors) -> Argument:
     """`value` with exactly the type that Triton calls `kind`."""
+    if isinstance(value, Mapped):
+        return Mapped(_argument(place, "*", value.array, tensors), value.map)
     if kind in SCALARS and tensors.array(value) is None:
         return scalar(place, kind, value)
     if value is not None and tensors.array(value) is None:

@@ -3,10 +3,10 @@
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 from kbench.core import job
-from kbench.core.arguments import Argument, Arguments, Array
+from kbench.core.arguments import Argument, Arguments, Array, Mapped
 from kbench.core.device import Target
 from kbench.core.errors import Error, UnsupportedError
 from kbench.core.findings import Hint
@@ -18,7 +18,8 @@ from kbench.core.python_files import file_name
 from kbench.frontends.loaded import merged
 from kbench.frontends.modules import finished_module
 from kbench.frontends.source import read_source
-from kbench.frontends.triton.binary import read_binary
+from kbench.frontends.triton.architectures import named_architecture
+from kbench.frontends.triton.binary import options_used, read_binary
 from kbench.frontends.triton.decorators import Decorators, first_values, supplied_names, unwrap
 from kbench.frontends.triton.functions import frozen, path_of, text_of
 from kbench.frontends.triton.launcher import Launch, launch
@@ -28,7 +29,7 @@ from kbench.frontends.triton.tensors import Tensors, python_value
 from kbench.ptx.listing import source_origins
 
 DEFAULT_OPTIONS = {"num_warps": 4, "num_stages": 3}
-_COMMON_OPTIONS = ("num_warps", "num_stages", "enable_fp_fusion", "debug", "maxnreg")
+_COMMON_OPTIONS = ("num_warps", "num_stages", "num_ctas", "enable_fp_fusion", "debug", "maxnreg")
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +66,8 @@ class TritonKernel(Kernel):
     """The constants and options of the captured launch that it came from. `defines` override them."""
     types: Mapping[str, str] = field(default_factory=dict)
     """Triton's type for each parameter whose value does not show it, as after `triton.reinterpret`."""
+    architecture: int | None = None
+    """The one that was asked for, or that a GPU or a captured launch has had it compiled for."""
     build: TritonBuild | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -91,18 +94,25 @@ class TritonKernel(Kernel):
             {name: as_edited(each, {self.file: text}) for name, each in values.items()}
             for values in (defines, self.launched_with)
         )
-        return load(function, decorators, defines, launched_with, self.types, self.file)
+        return load(function, decorators, defines, launched_with, self.types, self.architecture, self.file)
 
     def compile(self, arguments: Arguments, target: Target) -> Compiled:
         if self.function is None:
             kernel, build = self, self._saved_build(arguments)
             tensors = Tensors(arguments)
             saved = build.specialization.parameters.items()
-            values = LaunchValues({}, {name: python_value(each, tensors) for name, each in saved})
+            values = LaunchValues(
+                {},
+                {
+                    name: python_value(each.array if isinstance(each, Mapped) else each, tensors)
+                    for name, each in saved
+                },
+            )
         else:
             defines = {**self.launched_with, **self.defines}
-            launched = launch(self.function, self.decorators, defines, self.types, arguments)
-            kernel, build = self._specialized(launched, arguments)
+            architecture = self.architecture or target.architecture
+            launched = launch(self.function, self.decorators, defines, self.types, arguments, architecture)
+            kernel, build = replace(self, architecture=architecture)._specialized(launched, arguments)
             constants = (each.name for each in self.function.params if each.is_constexpr)
             values = LaunchValues({name: launched.values[name] for name in constants}, launched.values)
         module = module_of(
@@ -142,18 +152,16 @@ class TritonKernel(Kernel):
         }
 
     def _specialized(self, launched: Launch, arguments: Arguments) -> tuple["TritonKernel", TritonBuild]:
-        if launched.binary.metadata.global_scratch_size:
-            raise UnsupportedError(
-                f"{self.name} needs Triton's global scratch memory. Launch it within kb.capture()."
-            )
         binary, parameters = (
             read_binary(launched.binary, self.function, launched.seconds),
             launched.parameters(),
         )
         block, written = (binary.threads, 1, 1), launched.tensors.written()
-        chosen = Specialization(binary.with_scratch(parameters), block, binary.shared, written)
+        chosen = Specialization(
+            binary.with_scratch(parameters), block, binary.shared, written, binary.cluster, binary.scratch
+        )
         build = TritonBuild(binary.ptx, chosen, layout_of(arguments, chosen))
-        options = {name: getattr(launched.binary.metadata, name) for name in DEFAULT_OPTIONS}
+        options = {name: options_used(launched.binary)[name] for name in DEFAULT_OPTIONS}
         hints = tuple(
             Hint(
                 f"A hook wrote a part of {name}. kbench counts all of it as written, so it cannot tell "
@@ -183,15 +191,20 @@ class TritonKernel(Kernel):
         )
 
 
-def from_triton(kernel: Any, *, defines: Mapping[str, Any] | None = None) -> Kernel:
+def from_triton(
+    kernel: Any, *, defines: Mapping[str, Any] | None = None, arch: Literal["sm_80", "sm_90"] | None = None
+) -> Kernel:
     """A kernel from a `@triton.jit` function, compiled when it is run, with no need for a GPU.
 
     `defines` has its `tl.constexpr` parameters, and options such as `num_warps`; they become its attrs.
     They override `@triton.autotune` and `@triton.heuristics`. Pass `kb.run` the other arguments and the grid.
+
+    Without `arch`, a GPU gets code for its own architecture. The emulator gets sm_90 if the kernel uses
+    tensor descriptors, `num_ctas`, warp specialisation or Gluon, and otherwise sm_80.
     """
     require("defines", defines, Mapping | None, 'a dict, such as {"BLOCK": 256}')
     given, decorators = unwrap(kernel)
-    return load(frozen(given), decorators, dict(defines or {}), {}, {})
+    return load(frozen(given), decorators, dict(defines or {}), {}, {}, named_architecture(arch))
 
 
 def load(
@@ -200,6 +213,7 @@ def load(
     defines: dict[str, Any],
     launched_with: Mapping[str, Any],
     types: Mapping[str, str],
+    architecture: int | None,
     file: str | None = None,
 ) -> TritonKernel:
     _check_names(function, defines)
@@ -222,6 +236,7 @@ def load(
         defines=defines,
         launched_with=launched_with,
         types=types,
+        architecture=architecture,
     )
 
 

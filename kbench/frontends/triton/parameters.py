@@ -1,6 +1,5 @@
 """How the values of a call in Python become the parameters of the entry point that Triton compiled."""
 
-import inspect
 from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any, cast
@@ -8,6 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from kbench.core.errors import Error
+from kbench.frontends.triton.descriptors import descriptor_parameters
 
 SCALARS = {
     **{f"{kind[0]}{bits}": np.dtype(f"{kind}{bits}") for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
@@ -19,32 +19,23 @@ SCALARS = {
 """By the name that Triton gives a type in a signature."""
 
 
-def flattened(signature: Mapping[str, Any], values: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:
+def flattened(compiled: Any, values: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:
     """The name, Triton's type and the value of each parameter. A dict may stand for a value with fields."""
-    for name, kind in signature.items():
-        value = values.get(name)
+    descriptors = iter(getattr(compiled.metadata, "tensordesc_meta", None) or ())
+
+    def parameters(name: str, kind: Any, value: Any) -> Iterator[tuple[str, str, Any]]:
         if isinstance(kind, tuple):
-            names = [f"{name}[{position}]" for position in range(len(kind))]
-            members = cast(Any, value.values() if isinstance(value, dict) else value)
-            yield from flattened(dict(zip(names, kind, strict=True)), dict(zip(names, members, strict=True)))
+            members = value.values() if isinstance(value, dict) else value
+            for position, pair in enumerate(zip(kind, members, strict=True)):
+                yield from parameters(f"{name}[{position}]", *pair)
         elif kind.startswith("tensordesc"):
-            yield from _descriptor(name, SimpleNamespace(**value) if isinstance(value, dict) else value)
+            descriptor = SimpleNamespace(**value) if isinstance(value, dict) else value
+            yield from descriptor_parameters(name, descriptor, next(descriptors, None))
         elif kind != "constexpr":
             yield name, kind, value
 
-
-def _descriptor(name: str, descriptor: Any) -> Iterator[tuple[str, str, Any]]:
-    """Below sm_90, Triton passes a tensor descriptor as a pointer and some numbers."""
-    from triton.backends.nvidia.driver import make_tensordesc_arg
-
-    # The other parameters describe a hardware descriptor. How many there are depends on the version.
-    absent = [None] * (len(inspect.signature(make_tensordesc_arg).parameters) - 1)
-    base, *numbers = make_tensordesc_arg(descriptor, *absent)
-    rank = len(descriptor.shape)
-    kinds = ["i64"] * 2 * rank + ["u1"] * (len(numbers) - 4 * rank) + ["i32"] * rank + ["i64"] * rank
-    yield name, "*", base
-    for position, (kind, number) in enumerate(zip(kinds, numbers, strict=True), 1):
-        yield f"{name}.{position}", kind, number
+    for name, kind in compiled.src.signature.items():
+        yield from parameters(name, kind, values.get(name))
 
 
 def scalar(place: str, kind: str, value: Any) -> np.generic:

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kbench.core.arguments import Arguments, Array
+from kbench.core.arguments import Arguments, Array, Mapped
 from kbench.core.errors import Error
 from kbench.core.job import ALLOCATION_ALIGNMENT
 from kbench.core.memory import Buffer, Bytes, reserved
+from kbench.frontends.triton.descriptors import descriptor_fields, descriptor_of
 
 # What a pure output holds when a hook sees it. This is a NaN in every floating type of 16 bits or more.
 _UNWRITTEN = 0xFFF5
@@ -77,12 +78,14 @@ class Tensors:
                 part.of(self._memory[number])[...] = data
 
 
-def python_value(value: Any, tensors: Tensors) -> Any:
+def python_value(value: Any, tensors: Tensors, is_gluon: bool = False) -> Any:
     """An argument as one would pass it to Triton."""
     if type(value) is tuple:
-        return tuple(python_value(member, tensors) for member in value)
+        return tuple(python_value(member, tensors, is_gluon) for member in value)
     if isinstance(value, dict):
-        return _with_fields({name: python_value(member, tensors) for name, member in value.items()})
+        return _with_fields({name: python_value(member, tensors, is_gluon) for name, member in value.items()})
+    if isinstance(value, Mapped):
+        return _with_fields(descriptor_fields(tensors.tensor(value.array), value.map, is_gluon))
     if isinstance(value, Array):
         return tensors.tensor(value)
     return value.item() if isinstance(value, np.generic) else value
@@ -90,16 +93,12 @@ def python_value(value: Any, tensors: Tensors) -> Any:
 
 def _with_fields(fields: dict[str, Any]) -> Any:
     """A dict stands for a tensor descriptor if it has the fields of one, and else for a named tuple."""
-    from triton.tools.tensor_descriptor import TensorDescriptor
-
+    is_descriptor = {"base", "block_shape"} <= fields.keys()
     try:
-        if {"base", "block_shape"} <= fields.keys():
-            return TensorDescriptor(**fields | {"block_shape": list(fields["block_shape"])})
-        return namedtuple("Fields", fields)(**fields)
+        return descriptor_of(fields) if is_descriptor else namedtuple("Fields", fields)(**fields)
     except (AssertionError, AttributeError, TypeError, ValueError) as error:
-        raise Error(
-            f"A dict of {', '.join(fields)} is no tensor descriptor or named tuple: {error}"
-        ) from None
+        wanted = "tensor descriptor" if is_descriptor else "named tuple"
+        raise Error(f"Triton can make no {wanted} of {', '.join(fields)}: {error}") from None
 
 
 def _aligned_like(buffer: Buffer) -> Bytes:

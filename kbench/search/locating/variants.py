@@ -118,7 +118,7 @@ def _resizing(run: Run, old: int, new: int) -> dict[str, Any]:
     resize = partial(_resized, old=old, new=new)
     if isinstance(run.kernel, JoinedKernel) and run.kernel.vary:
         return {"arguments": run.kernel.vary(resize, {old: new})}
-    grid = tuple(new if extent == old else extent for extent in run.job.launches[0].grid)
+    grid = tuple(new if extent == old else extent for extent in run.job.launches[0].asked_grid)
     return {"arguments": list(map(resize, run.arguments.given())), "grid": grid}
 
 
