@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from kbench.core.memory import reserved
+from kbench.core.memory import blank, reserved
 from kbench.core.pieces import CHUNK, SHARE, copy_into, for_each_share, regions
 
 Floats = NDArray[np.float64]
@@ -40,8 +40,9 @@ def widened(array: NDArray[Any]) -> NDArray[Any]:
     if array.dtype.names:
         return array.astype(_widened_dtype(array.dtype))
     wide = np.complex128 if array.dtype.kind == "c" else np.float64
-    if array.size > SHARE and array.dtype != wide:
-        return copy_into(np.empty_like(array, wide), array)
+    if array.size > 8 * CHUNK and array.dtype != wide:
+        room = blank(array.size, wide).reshape(array.shape) if array.flags.c_contiguous else None
+        return copy_into(np.empty_like(array, wide) if room is None else room, array)
     with np.errstate(invalid="ignore"):  # Poison can be a signalling NaN.
         return array.astype(wide, copy=False)
 
@@ -198,8 +199,8 @@ class Comparison:
     def status(self) -> NDArray[np.uint8]:
         """A `Status` for each element."""
         if self.ran is None:
-            status = np.zeros(self.output.shape, np.uint8)
-            for_each_share(lambda share: self[share]._fill_status(status[share]), status.shape)
+            status = blank(self.output.size, np.uint8).reshape(self.output.shape)
+            for_each_share(lambda share: self[share]._fill_status(status[share]), status.shape, SHARE // 2)
         else:
             status = np.full(self.output.shape, Status.NOT_RUN, np.uint8)
             status.reshape(-1)[self.ran] = self.checked.status
@@ -212,8 +213,31 @@ class Comparison:
         for region in regions(status.shape, 4 * CHUNK):
             if (unwritten := self.unwritten[region]).all():
                 status[region] = Status.UNWRITTEN
-            elif unwritten.any() or not self._is_plainly_close(region, scratch):
-                status[region] = np.where(unwritten, Status.UNWRITTEN, self[region]._classify())
+                continue
+            status[region] = Status.OK
+            doubtful = self._not_plainly_close(region, scratch)
+            if 4 * doubtful.size > unwritten.size:
+                status[region] = self[region]._classify()
+            elif doubtful.size:
+                index = np.unravel_index(doubtful, unwritten.shape)
+                status[region][index] = self[region][index]._classify()
+            if unwritten.any():
+                np.copyto(status[region], np.uint8(Status.UNWRITTEN), where=unwritten)
+
+    def with_rounding(self, positions: NDArray[np.intp], allowed: Floats) -> "Comparison":
+        """With more room for rounding at some flat positions in `checked`. Only those are compared again."""
+        flat = positions if self.ran is None else self.ran[positions]
+        rounding = reserved(self.output.size, np.float64, is_dense=self.ran is None)
+        if self.tolerance.rounding is not None:
+            rounding[:] = self.tolerance.rounding.flat
+        rounding[flat] += allowed
+        wider = replace(self, tolerance=replace(self.tolerance, rounding=rounding.reshape(self.output.shape)))
+        if self.ran is None and 4 * flat.size < self.output.size:
+            status, index = self.status.copy(), np.unravel_index(flat, self.output.shape)
+            status[index] = wider[index].status
+            status.flags.writeable = False
+            vars(wider)["status"] = status
+        return wider
 
     @cached_property
     def worst(self) -> tuple[int, ...] | None:
@@ -263,15 +287,19 @@ class Comparison:
             return np.full(self.output.shape, np.nan)
         return np.asarray(np.abs(widened(self.expected)))
 
-    def _is_plainly_close(self, region: tuple[Any, ...], scratch: Floats) -> bool:
-        """A quick test that settles most regions. It never passes what `_classify` would fail."""
-        if self.output.dtype.names:
-            return False
+    def _not_plainly_close(self, region: tuple[Any, ...], scratch: Floats) -> NDArray[np.intp]:
+        """The flat positions that a quick test leaves open. It never passes what `_classify` would fail."""
+        output = self.output[region]
+        if output.dtype.names:
+            return np.arange(output.size)
         if self.expected is None:
-            return not (is_floating(self.output.dtype) and np.isnan(self.output[region]).any())
-        output, expected = self.output[region], self.expected[region]
+            return np.flatnonzero(is_floating(output.dtype) and np.isnan(output))
+        expected = self.expected[region]
         if not (is_floating(output.dtype) and is_floating(expected.dtype)):
-            return bool(np.array_equal(output, expected))
+            return np.flatnonzero(output != expected)
+        if not expected.flags.c_contiguous:
+            # Gather a transposed reference along its own rows first, or each element would miss the cache.
+            expected = np.ascontiguousarray(expected.copy(order="K"))
         # New temporaries of this size would each be mapped afresh, which threads cannot do side by side.
         excess, relative = (row[: output.size].reshape(output.shape) for row in scratch)
         if "c" in (output.dtype.kind, expected.dtype.kind):
@@ -284,7 +312,7 @@ class Comparison:
         excess -= relative
         if self.tolerance.rounding is not None:
             excess -= self.tolerance.rounding[region]
-        return bool(excess.max(initial=0.0) <= self.tolerance.atol)
+        return np.flatnonzero(~(excess <= self.tolerance.atol))
 
     def _is_expected_nonfinite(self, expected: NDArray[Any]) -> NDArray[np.bool_]:
         """Where the output is the NaN or Inf that the reference gives, or that it becomes in this dtype."""

@@ -21,6 +21,7 @@ Bytes: TypeAlias = NDArray[np.uint8]
 
 PAGE_SHIFT = 12
 PAGE = 1 << PAGE_SHIFT
+_HUGE_PAGE = 1 << 21
 
 # Python names this flag only from 3.13 on. Without it, Linux refuses a mapping larger than the machine's RAM.
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
@@ -29,16 +30,27 @@ _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
 def reserved(count: int, dtype: DTypeLike, is_dense: bool = False) -> NDArray[Any]:
     """Zeros that take memory a page at a time, as they are written. Dense ones get huge pages."""
     size = max(count, 1) * np.dtype(dtype).itemsize
+    # One huge page costs what 40 small ones do. The system gives one only if all of it lies in the mapping.
+    huge = (size + _HUGE_PAGE // 2) // _HUGE_PAGE * _HUGE_PAGE if is_dense else 0
     try:
-        mapping = mmap.mmap(-1, size, mmap.MAP_PRIVATE | _NO_RESERVE)
+        mapping = mmap.mmap(-1, max(size, huge) + (_HUGE_PAGE if huge else 0), mmap.MAP_PRIVATE | _NO_RESERVE)
     except OSError as error:
         raise Error(
             f"The system refused to set aside {size / 2**30:,.1f} GiB of addresses ({error.strerror}), of "
             "which kbench would use only a part. Raise `ulimit -v` and `ulimit -d`, or use smaller arrays."
         ) from error
+    start = -np.frombuffer(mapping, np.uint8).ctypes.data % _HUGE_PAGE if huge else 0
     with suppress(OSError):  # A kernel that was built without huge pages does not know this advice.
-        mapping.madvise(mmap.MADV_HUGEPAGE if is_dense else mmap.MADV_NOHUGEPAGE)
-    return np.frombuffer(mapping, dtype)[:count]
+        mapping.madvise(mmap.MADV_NOHUGEPAGE)
+        if huge:
+            mapping.madvise(mmap.MADV_HUGEPAGE, start, huge)
+    return np.frombuffer(mapping, dtype, count, start)
+
+
+def blank(count: int, dtype: DTypeLike) -> NDArray[Any]:
+    """Room that will all be written. A large array from `malloc` would begin and end in small pages."""
+    is_large = count * np.dtype(dtype).itemsize >= _HUGE_PAGE // 2
+    return reserved(count, dtype, is_dense=True) if is_large else np.empty(count, dtype)
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,7 +132,7 @@ class Buffer:
 
     def filled(self, packed: list[Bytes]) -> "Buffer":
         """A buffer of this layout, which has its own copy of the data of each of `parts`."""
-        contents = np.empty(self.size, np.uint8) if self.sparse is None else reserved(self.size, np.uint8)
+        contents = blank(self.size, np.uint8) if self.sparse is None else reserved(self.size, np.uint8)
         for part, data in zip(self.parts, packed, strict=True):
             copy_into(part.of(contents), data)
         contents.flags.writeable = False

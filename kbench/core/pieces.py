@@ -1,6 +1,5 @@
 """Works on large arrays a piece at a time: small pieces stay in the cache, and large ones go to threads."""
 
-import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -8,11 +7,14 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from kbench.core.threads import thread_count
+
 # Small enough that the temporaries of a comparison stay in the cache.
 CHUNK = 1 << 14
 SHARE = 1 << 20
 """The elements that a thread takes at a time. An array no larger is not worth starting one."""
-MOST_THREADS = 8
+_MOST_THREADS = 8
+"""More would only wait for the memory."""
 
 _Result = TypeVar("_Result")
 
@@ -42,9 +44,10 @@ def for_each_share(
             return work(region)
 
     shares = list(regions(shape, size))
-    if len(shares) < 2:
+    threads = min(len(shares), thread_count(), _MOST_THREADS)
+    if threads < 2:
         return list(map(quietly, shares))
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as pool:
+    with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(quietly, shares))
 
 

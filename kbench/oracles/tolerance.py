@@ -85,7 +85,8 @@ def overridden(default: Tolerance, settings: Settings) -> Tolerance:
 
 def scattered(size: int, count: int) -> NDArray[np.intp]:
     """Flat positions from all over an array, which no stride lines up with."""
-    return np.asarray(np.arange(count) * (5**0.5 - 1) / 2 % 1 * size, np.intp)
+    turns = np.arange(count) * (5**0.5 - 1) / 2
+    return np.asarray((turns - np.floor(turns)) * size, np.intp)
 
 
 def sampled_magnitudes(array: NDArray[Any]) -> Floats:
@@ -108,14 +109,13 @@ def looseness(comparison: Comparison, settings: Settings) -> Hint | None:
     if tolerance.rounding is None and tolerance.rtol < 0.1 and tolerance.atol < _typical(comparison) / 10:
         return None
     whole, comparison = comparison, comparison.checked
-    assert comparison.expected is not None
-    loose = counted = 0
-    for region in regions(comparison.output.shape):
-        part = comparison[region]
-        magnitude = np.abs(widened(comparison.expected[region]))
-        counts = np.isfinite(magnitude + part.allowed) & (magnitude > _smallest(comparison.output.dtype))
-        counted += int(np.count_nonzero(counts))
-        loose += int(np.count_nonzero(counts & (part.allowed >= magnitude / 2)))
+    if size > 4 * SAMPLE:
+        loose, counted = _count_loose(
+            comparison[np.unravel_index(scattered(size, SAMPLE), comparison.output.shape)]
+        )
+        if counted > SAMPLE / 8 and 8 * loose < counted:
+            return None
+    loose, counted = _count_loose(comparison)
     if 2 * loose <= counted:
         return None
     effect = f"{loose:,} of the {size:,} elements of {comparison.name} could be off by half and still pass"
@@ -131,6 +131,18 @@ def looseness(comparison: Comparison, settings: Settings) -> Hint | None:
         f"The tolerance {', '.join(given)} is too loose for values of about {_typical(whole):.2g}: "
         f"{effect}. Leave out rtol and atol to get one that follows the data."
     )
+
+
+def _count_loose(comparison: Comparison) -> tuple[int, int]:
+    """How many elements could be off by half their value, and of how many that could be said at all."""
+    assert comparison.expected is not None
+    loose = counted = 0
+    for region in regions(comparison.output.shape):
+        allowed, magnitude = comparison[region].allowed, np.abs(widened(comparison.expected[region]))
+        counts = np.isfinite(magnitude + allowed) & (magnitude > _smallest(comparison.output.dtype))
+        counted += int(np.count_nonzero(counts))
+        loose += int(np.count_nonzero(counts & (allowed >= magnitude / 2)))
+    return loose, counted
 
 
 def _typical(comparison: Comparison) -> float:

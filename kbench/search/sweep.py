@@ -17,6 +17,7 @@ from kbench.core.joined import require_one_kernel
 from kbench.core.misuse import require
 from kbench.core.progress import reporting
 from kbench.core.run import Run, require_run
+from kbench.core.threads import on_one_thread
 from kbench.running.runs import LAUNCH_OPTIONS, rerun
 from kbench.search.trials import Sweep, Trial
 
@@ -149,6 +150,7 @@ def _spread(
             future.cancel()
 
 
+@on_one_thread()
 def _packed_trial(run: bytes, attrs: bytes) -> Trial:
     return replace(_trial(cloudpickle.loads(run), cloudpickle.loads(attrs), lambda share: None), attrs={})
 

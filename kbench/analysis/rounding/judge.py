@@ -13,7 +13,6 @@ from kbench.core.comparison import Comparison, Status, is_floating, widened
 from kbench.core.errors import UnsupportedError
 from kbench.core.findings import Hint
 from kbench.core.job import Progress
-from kbench.core.memory import reserved
 from kbench.core.progress import with_deadline
 from kbench.core.run import Run
 from kbench.core.summary import counted, element, told_apart
@@ -57,7 +56,8 @@ def _examined(run: Run, output: int, progress: Progress) -> Examination | str:
 
 def _with_examination(run: Run, output: int, found: Examination) -> Run:
     comparisons, comparison = list(run.comparisons), run.comparisons[output]
-    comparisons[output] = _with_allowances(comparison, found)
+    if found.suspects.size:
+        comparisons[output] = comparison.with_rounding(found.suspects, found.allowed)
     hints = [] if found.is_wrong.any() else [_hidden_formula(comparison, found), _tipped(comparison, found)]
     gap = (
         f"the steps of {counted(found.unproved, 'element')} of {comparison.name}, which pass because larger "
@@ -80,17 +80,6 @@ def are_tipped(run: Run, output: int, indices: list[tuple[int, ...]]) -> bool:
     except (UnsupportedError, TimeoutError):
         return False
     return bool((redone.is_tipped | redone.is_diverted).all())
-
-
-def _with_allowances(comparison: Comparison, found: Examination) -> Comparison:
-    if not found.suspects.size:
-        return comparison
-    rounding = reserved(comparison.output.size, np.float64, is_dense=comparison.ran is None)
-    if comparison.tolerance.rounding is not None:  # For the library ops on the way.
-        rounding[:] = comparison.tolerance.rounding.flat
-    rounding[found.suspects if comparison.ran is None else comparison.ran[found.suspects]] += found.allowed
-    tolerance = replace(comparison.tolerance, rounding=rounding.reshape(comparison.output.shape))
-    return replace(comparison, tolerance=tolerance)
 
 
 def _reason(comparison: Comparison, found: Examination) -> Reason | None:

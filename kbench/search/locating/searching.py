@@ -12,6 +12,7 @@ from kbench.core.errors import Error
 from kbench.core.joined import JoinedKernel
 from kbench.core.located import Clue
 from kbench.core.run import Run
+from kbench.core.threads import on_one_thread
 from kbench.frontends.edits.editor import Editor
 from kbench.frontends.edits.making import Edit, reversions
 from kbench.search.locating.queueing import Queue
@@ -136,6 +137,7 @@ class Search:
         return [(batch[edit], effect) for edit, effect in self.tried(list(batch), versions)]
 
 
+@on_one_thread()
 def _remote(run: bytes, position: int, numbers: list[int]) -> list[tuple[int, Effect | None]]:
     return _search_of(run, position).numbered_results(numbers)
 
