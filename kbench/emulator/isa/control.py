@@ -57,7 +57,11 @@ def counting(count: int) -> Iterator[Value]:
     yield index
     following = index + 1
     index.llvm.add_incoming(following.llvm, builder.block)
-    builder.cbranch((following < count).llvm, body, after)
+    back = builder.cbranch((following < count).llvm, body, after)
+    # Unrolled, it would take longer to compile, and save nothing. LLVM wants the hint to name itself first.
+    hint = builder.module.add_metadata([f"loop {len(builder.module.metadata)}"])
+    hint.operands = hint, builder.module.add_metadata(["llvm.loop.unroll.disable"])
+    back.set_metadata("llvm.loop", hint)
     builder.position_at_end(after)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from kbench.emulator.isa.control import unless_any
+from kbench.emulator.isa.control import Table, counting, unless_any
 from kbench.emulator.isa.floats import fused
 from kbench.emulator.isa.formats import DOUBLE, FORMATS, HALF, SINGLE, Format, decode, encode, magnitude
 from kbench.emulator.isa.opcode import scalar
@@ -78,9 +78,11 @@ def _aligned_sum(name: str, start: Value, pairs: Pairs, kept: int = 25) -> Value
     def in_doubles() -> Value:
         finite = minimum(top, 2 * SINGLE.bias)
         scale = _power_of_two(kept - finite, DOUBLE)
-        terms = first.to(F64), *(a[0].to(F64) * b[0].to(F64) for a, b in pairs)
-        units = reduce(operator.add, (intrinsic("trunc", term * scale) for term in terms))
-        total = units * _power_of_two(finite - kept, DOUBLE)
+        lefts, rights = (Table.of([pair[side][0] for pair in pairs]) for side in (0, 1))
+        units = Table.of([intrinsic("trunc", first.to(F64) * scale)])
+        with counting(len(pairs)) as k:
+            units[0] += intrinsic("trunc", lefts[k].to(F64) * rights[k].to(F64) * scale)
+        total = units[0] * _power_of_two(finite - kept, DOUBLE)
         return _bits(name, _cut_to_single(total, kept) if name == "f32" else total)
 
     def in_singles() -> Value:
