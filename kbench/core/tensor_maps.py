@@ -5,9 +5,12 @@ translated like any pointer among a kernel's parameters.
 """
 
 import struct
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from enum import IntEnum
 
 SIZE = 128
+ALIGNMENT = 64
 MOST_DIMENSIONS = 5
 ELEMENT_TYPES = (
     *(("uint8", 1), ("uint16", 2), ("uint32", 4), ("int32", 4), ("uint64", 8), ("int64", 8), ("float16", 2)),
@@ -22,10 +25,41 @@ ELEMENT_TYPES = (
 )
 """The name and the size of each CUtensorMapDataType, but for the packed ones."""
 
-_MAGIC = b"kbTM"
-_LAYOUT = struct.Struct("<Q4s6B6x5Q4Q5H5B17x")
+TYPE_NAMES = tuple(name for name, _ in ELEMENT_TYPES)
+LIMITS = {
+    "tensorRank": MOST_DIMENSIONS,
+    "globalDim": 2**31,
+    "globalStrides": 2**40 - 1,
+    "boxDim": 256,
+    "pixelsPerColumn": 1024,
+    "elementStrides": 8,
+}
+CORNER_BITS = {3: 16, 4: 8, 5: 5}
+"""For each rank of an im2col map, the size of a corner and of an instruction's offset."""
+MARK = int.from_bytes(b"kbTM", "little")
+
+_LAYOUT = struct.Struct("<Q6I4Q5I5I5II")
 _FIRST_FLOAT_TYPE = 6
 _SWIZZLE_BYTES = (None, 32, 64, 128)
+
+
+class Field(IntEnum):
+    """Offsets into the 128 bytes. Counts are stored less one, so that a kernel can start a map from zeros."""
+
+    ADDRESS = 0
+    MARK = 8
+    RANK = 12
+    ELEMENT_TYPE = 16
+    INTERLEAVE = 20
+    SWIZZLE = 24
+    FILL = 28
+    STRIDES = 32
+    SHAPE = 64
+    BOX = 84
+    CORNERS = 92
+    """An im2col map's box has two numbers. Pairs of 16-bit corners take the place of the others."""
+    ELEMENT_STRIDES = 104
+    IS_IM2COL = 124
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +77,11 @@ class TensorMap:
     swizzle: int = 0
     l2_promotion: int = 0
     fills_with_nan: int = 0
+    corners: tuple[tuple[int, int], ...] = ()
+    """For cuTensorMapEncodeIm2col, the lower and the upper one along each axis of the image.
+
+    `box` is then channelsPerPixel and pixelsPerColumn.
+    """
 
     def problem(self) -> str | None:
         """Why the driver would refuse it, if it would."""
@@ -55,13 +94,15 @@ class TensorMap:
         ):
             if not 0 <= value < count:
                 return f"{name} is {value}, which compute capability 9.0 does not have"
-        for name, values, least, most in (
-            ("tensorRank", (len(self.shape),), 3 if self.interleave else 1, MOST_DIMENSIONS),
-            ("globalDim", self.shape, 1, 2**32),
-            ("globalStrides", self.strides, 0, 2**40 - 1),
-            ("boxDim", self.box, 1, 256),
-            ("elementStrides", self.element_strides, 1, 8),
+        for name, values, least in (
+            ("tensorRank", (len(self.shape),), 3 if self.interleave else 1),
+            ("globalDim", self.shape, 1),
+            ("globalStrides", self.strides, 0),
+            ("boxDim", self.box[:1] if self.corners else self.box, 1),
+            ("pixelsPerColumn", self.box[1:] if self.corners else (), 1),
+            ("elementStrides", self.element_strides, 1),
         ):
+            most = LIMITS[name]
             if bad := [value for value in values if not least <= value <= most]:
                 return f"{name} has {bad[0]:,}, and must lie between {least} and {most:,}"
         alignment = 32 if self.interleave == 2 else 16
@@ -70,7 +111,7 @@ class TensorMap:
         if bad := [stride for stride in self.strides if stride % alignment]:
             return f"globalStrides has {bad[0]:,}, and must be multiples of {alignment} bytes"
         row, span = self.box[0] * ELEMENT_TYPES[self.element_type][1], _SWIZZLE_BYTES[self.swizzle]
-        if not self.interleave and row % 16:
+        if row % 16:
             return f"a row of the box has {row} bytes, and must have a multiple of 16"
         if not self.interleave and span and row > span:
             return f"a row of the box has {row} bytes, and the swizzle allows {span}"
@@ -78,26 +119,40 @@ class TensorMap:
             return "an interleave of 32 bytes needs a swizzle of 32 bytes"
         if self.fills_with_nan and self.element_type < _FIRST_FLOAT_TYPE:
             return "only a floating type can be filled with NaN"
+        return self._corner_problem() if self.corners else None
+
+    def _corner_problem(self) -> str | None:
+        limit = 1 << CORNER_BITS[len(self.shape)] - 1
+        for length, corners in zip(self.shape[1:], self.corners, strict=False):
+            if bad := [corner for corner in corners if not -limit <= corner < limit]:
+                return f"a corner is {bad[0]:,}, and must lie between {-limit:,} and {limit - 1:,}"
+            if corners[0] >= length + corners[1]:
+                return "there is no pixel between pixelBoxLowerCorner and pixelBoxUpperCorner"
         return None
 
     def encoded(self) -> bytes:
-        choices = self.element_type, self.interleave, self.swizzle, self.l2_promotion, self.fills_with_nan
-        padding = (0,) * (MOST_DIMENSIONS - len(self.shape))
-        sizes = (
-            n for each in (self.shape, self.strides, self.box, self.element_strides) for n in each + padding
+        def five(values: Iterable[int]) -> tuple[int, ...]:
+            return (*values, 0, 0, 0, 0, 0)[:MOST_DIMENSIONS]
+
+        corners = (lower % 2**16 | upper % 2**16 << 16 for lower, upper in self.corners)
+        return _LAYOUT.pack(
+            *(self.address, MARK, len(self.shape) - 1, self.element_type, self.interleave, self.swizzle),
+            *(self.fills_with_nan, *five(self.strides)[:-1], *five(count - 1 for count in self.shape)),
+            *five([*(count - 1 for count in self.box), *corners]),
+            *(*five(step - 1 for step in self.element_strides), bool(self.corners)),
         )
-        return _LAYOUT.pack(self.address, _MAGIC, len(self.shape), *choices, *sizes)
 
     @staticmethod
     def decoded(data: bytes) -> "TensorMap | None":
-        """None unless the bytes came from `encoded`."""
-        address, magic, rank, element_type, interleave, swizzle, promotion, fill, *sizes = _LAYOUT.unpack(
-            data
-        )
-        if magic != _MAGIC:
+        """None unless the bytes are a tensor map. They do not keep `l2_promotion`, which is only a hint."""
+        address, mark, outer, element_type, interleave, swizzle, fill, *sizes = _LAYOUT.unpack(data)
+        if mark != MARK:
             return None
-        parts = sizes[:rank], sizes[5 : 4 + rank], sizes[9 : 9 + rank], sizes[14 : 14 + rank]
-        shape, strides, box, steps = map(tuple, parts)
-        return TensorMap(
-            element_type, address, shape, strides, box, steps, interleave, swizzle, promotion, fill
+        shape, box, steps = (tuple(n + 1 for n in sizes[start : start + outer + 1]) for start in (4, 9, 14))
+        made = TensorMap(
+            element_type, address, shape, tuple(sizes[:outer]), box, steps, interleave, swizzle, 0, fill
         )
+        if not sizes[-1]:
+            return made
+        corners = struct.iter_unpack("<hh", data[Field.CORNERS : Field.CORNERS + 4 * (outer - 1)])
+        return replace(made, box=box[:2], corners=tuple(corners))

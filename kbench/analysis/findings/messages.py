@@ -271,7 +271,7 @@ def _hang(fault: Fault) -> Wording:
 
 def _abort(fault: Fault) -> Wording:
     if fault.at.crash:
-        return Wording("crash", f"{site_name(fault)} {fault.at.crash}")
+        return Wording("crash", f"{site_name(fault)} {fault.at.crash.format(fault.offset)}")
     return Wording("assert", f"the assertion `{fault.assertion}` on {site_name(fault)} fails")
 
 

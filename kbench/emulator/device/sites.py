@@ -59,7 +59,8 @@ class Sites:
         """The user's own frames, innermost first. Code with no line information gives its line of PTX."""
         program = self.launch(site).program
         frames = [origin for pc in self.pcs(site) for origin in user_lines(program, pc)]
-        return list(dict.fromkeys(frames)) or [Origin(program.ptx.file, self.step(site).instruction.ptx_line)]
+        lines = (program.steps[pc].instruction.ptx_line for pc in self.pcs(site))  # A subroutine has none.
+        return list(dict.fromkeys(frames)) or [Origin(program.ptx.file, next(filter(None, lines), 0))]
 
     def origin(self, site: int) -> Origin:
         return self.frames(site)[0]

@@ -1,8 +1,9 @@
 """Rewrites compound instructions as plain ones."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 
-from kbench.emulator.isa import asynchronous, matrix_accesses
+from kbench.emulator.isa import asynchronous, bulk_copies, map_edits, matrix_accesses, tensor_copies
 from kbench.emulator.isa.opcode import MismatchError, Opcode, require
 from kbench.emulator.isa.rewriting import Fresh, Rewriter, Written, displaced, expect, items, take_space
 from kbench.ptx.syntax import Group, Instruction, Operand, Register
@@ -73,7 +74,24 @@ def _wide_word(opcode: Opcode, code: Rewriter) -> None:
     opcode.modifiers.clear()
 
 
-_ROWS: dict[str, Callable[[Opcode, Rewriter], None]] = {
+def _bulk_copy(opcode: Opcode, code: Rewriter) -> None:
+    opcode.take("async")
+    opcode.take("bulk")
+    if opcode.flag("prefetch"):
+        opcode.modifiers.clear()
+        code.emit("prefetch")
+    else:
+        (tensor_copies if opcode.flag("tensor") else bulk_copies).copy(opcode, code)
+
+
+_Row = Callable[[Opcode, Rewriter], None]
+_ENGINE_ROWS: dict[str, _Row] = {
+    "cp": _bulk_copy,
+    "st": bulk_copies.store,
+    "red": bulk_copies.store,
+    "tensormap": map_edits.edit,
+}
+_ROWS: dict[str, _Row] = {
     **asynchronous.ROWS,
     **matrix_accesses.ROWS,
     "atom": _atomic,
@@ -87,12 +105,12 @@ def expand(instruction: Instruction, fresh: Fresh, types: Mapping[str, str]) -> 
     The caller applies the guard predicate, and expands the results again where needed. `types` gives the type
     of each of the function's registers.
     """
-    row = _wide_word if ".b128" in instruction.opcode else _ROWS.get(instruction.opcode.partition(".")[0])
-    if row is None:
-        return None
-    opcode, code = Opcode(instruction.opcode), Rewriter(instruction, fresh, types)
-    try:
-        row(opcode, code)
-    except MismatchError:
-        return None
-    return None if opcode.modifiers else code.instructions
+    name = instruction.opcode.partition(".")[0]
+    rows = [_wide_word] if ".b128" in instruction.opcode else [_ENGINE_ROWS.get(name), _ROWS.get(name)]
+    for row in filter(None, rows):
+        opcode, code = Opcode(instruction.opcode), Rewriter(instruction, fresh, types)
+        with suppress(MismatchError):
+            row(opcode, code)
+            if not opcode.modifiers:
+                return code.instructions
+    return None

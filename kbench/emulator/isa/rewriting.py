@@ -31,13 +31,15 @@ class Rewriter:
         return self.compound.operands
 
     def emit(self, opcode: str, *operands: Written, guard: Register | None = None) -> None:
-        written = tuple(map(_operand, operands))
+        written = tuple(map(as_operand, operands))
         self.instructions.append(self.compound._replace(opcode=opcode, operands=written, guard=guard))
 
     def compute(self, opcode: str, *sources: Written) -> Register:
         """Emit an instruction, and return the new register that receives its result."""
-        wide = ".wide." in opcode or opcode.endswith("64") or opcode.startswith("cvt.u64")
-        result = self.fresh("pred" if opcode.startswith("setp") else "b64" if wide else "b32")
+        result_type = opcode.split(".")[-2 if opcode.startswith("cvt.") else -1]
+        wide = ".wide." in opcode or result_type.endswith("64")
+        is_predicate = opcode.startswith(("setp", "isspacep")) or result_type == "pred"
+        result = self.fresh("pred" if is_predicate else "b64" if wide else "b32")
         self.emit(opcode, result, *sources)
         return result
 
@@ -50,7 +52,7 @@ class Rewriter:
         self.emit("kbench.aligned.shared" if space == ".shared" else "kbench.aligned", pointer, size)
 
 
-def _operand(written: Written) -> Operand:
+def as_operand(written: Written) -> Operand:
     if isinstance(written, int):
         return Literal(written)
     return Group("{", tuple(written)) if isinstance(written, list) else written
@@ -75,7 +77,7 @@ def displaced(operand: Operand, offset: int) -> Address:
 
 def take_space(opcode: Opcode, *others: str) -> str:
     """The state space with its dot, or the empty string for a generic address."""
-    space = opcode.maybe("shared", "shared::cta", *others).removesuffix("::cta")
+    space = opcode.maybe("shared", "shared::cta", "shared::cluster", *others).partition("::")[0]
     return space and f".{space}"
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
+from kbench.emulator.isa.subroutines import SUBROUTINES
 from kbench.emulator.lowering.scope import CannotLowerError, Scope, flattened
 from kbench.emulator.lowering.steps import InMemory, Label, Reg, Routine
 from kbench.emulator.native.values import U32, U64
@@ -38,7 +39,8 @@ def possible_callees(
 ) -> Iterator[Function]:
     results, target, arguments = call_parts(instruction)
     if isinstance(target, Symbol):
-        candidates = [module.functions[target.name]] if target.name in module.functions else []
+        known = module.functions.get(target.name) or SUBROUTINES.get(target.name)
+        candidates = [known] if known else []
     else:
         candidates = pointed_to()
     for function in candidates:

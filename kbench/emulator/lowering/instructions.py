@@ -156,10 +156,29 @@ def _only_a_hint(scope: Scope, instruction: Instruction) -> None:
     """These change how fast a kernel is, and never what it computes."""
 
 
-def _pseudo(scope: Scope, instruction: Instruction) -> None:
-    is_converge = instruction.opcode == "kbench.converge"
-    (synchronization.converge if is_converge else accesses.require_alignment)(scope, instruction)
+def _abort(scope: Scope, instruction: Instruction) -> None:
+    match instruction.operands:
+        case (Symbol(deed), value):
+            scope.emit(Kind.ABORT, (), (scope.source(value, U64),), name=deed)
 
+
+def _refuse(scope: Scope, instruction: Instruction) -> None:
+    raise CannotLowerError(*(operand.name for operand in instruction.operands if isinstance(operand, Symbol)))
+
+
+def _pseudo(scope: Scope, instruction: Instruction) -> None:
+    name = instruction.opcode.split(".")[1]
+    if name not in _PSEUDO_INSTRUCTIONS:
+        raise CannotLowerError
+    _PSEUDO_INSTRUCTIONS[name](scope, instruction)
+
+
+_PSEUDO_INSTRUCTIONS: dict[str, Lowering] = {
+    "abort": _abort,
+    "refuse": _refuse,
+    "aligned": accesses.require_alignment,
+    "converge": synchronization.converge,
+}
 
 _LOWERINGS: dict[str, Lowering] = {
     "add": _add,

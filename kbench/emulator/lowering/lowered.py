@@ -13,6 +13,7 @@ from kbench.core.errors import UnsupportedError
 from kbench.core.ptx import KERNELS_CACHED, Ptx
 from kbench.emulator.isa.handlers import handler, spread_handler
 from kbench.emulator.isa.semantics import Semantics
+from kbench.emulator.isa.subroutines import SUBROUTINES
 from kbench.emulator.lowering.allocation import RegisterFile, allocate
 from kbench.emulator.lowering.calls import address_taken, call, possible_callees
 from kbench.emulator.lowering.idioms import mark_barrier_loops, mark_cas_loop_loads
@@ -151,13 +152,15 @@ class _Lowering:
         return routine
 
     def _is_library(self, function: Function) -> bool:
+        if function.name in SUBROUTINES:
+            return True
         files = {instruction.location.file for instruction in function.body or () if instruction.location}
         return bool(self.ptx.user_files) and not function.is_entry and files.isdisjoint(self.ptx.user_files)
 
     def _reaches(self, start: Function, goal: Function) -> bool:
         seen, pending = {start}, [start]
         while pending:
-            fresh = self.graph[pending.pop()] - seen
+            fresh = self.graph.get(pending.pop(), set()) - seen
             seen |= fresh
             pending += fresh
         return goal in seen
