@@ -28,7 +28,7 @@ ELEMENT_TYPES = (
 TYPE_NAMES = tuple(name for name, _ in ELEMENT_TYPES)
 LIMITS = {
     "tensorRank": MOST_DIMENSIONS,
-    "globalDim": 2**31,
+    "globalDim": 2**32,
     "globalStrides": 2**40 - 1,
     "boxDim": 256,
     "pixelsPerColumn": 1024,
@@ -38,7 +38,7 @@ CORNER_BITS = {3: 16, 4: 8, 5: 5}
 """For each rank of an im2col map, the size of a corner and of an instruction's offset."""
 MARK = int.from_bytes(b"kbTM", "little")
 
-_LAYOUT = struct.Struct("<Q6I4Q5I5I5II")
+_LAYOUT = struct.Struct("<Q6I4Q5I5I5I2H")
 _FIRST_FLOAT_TYPE = 6
 _SWIZZLE_BYTES = (None, 32, 64, 128)
 
@@ -60,6 +60,7 @@ class Field(IntEnum):
     """An im2col map's box has two numbers. Pairs of 16-bit corners take the place of the others."""
     ELEMENT_STRIDES = 104
     IS_IM2COL = 124
+    L2_PROMOTION = 126
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,20 +140,29 @@ class TensorMap:
             *(self.address, MARK, len(self.shape) - 1, self.element_type, self.interleave, self.swizzle),
             *(self.fills_with_nan, *five(self.strides)[:-1], *five(count - 1 for count in self.shape)),
             *five([*(count - 1 for count in self.box), *corners]),
-            *(*five(step - 1 for step in self.element_strides), bool(self.corners)),
+            *(*five(step - 1 for step in self.element_strides), bool(self.corners), self.l2_promotion),
         )
 
     @staticmethod
     def decoded(data: bytes) -> "TensorMap | None":
-        """None unless the bytes are a tensor map. They do not keep `l2_promotion`, which is only a hint."""
+        """None unless the bytes are a tensor map."""
         address, mark, outer, element_type, interleave, swizzle, fill, *sizes = _LAYOUT.unpack(data)
         if mark != MARK:
             return None
         shape, box, steps = (tuple(n + 1 for n in sizes[start : start + outer + 1]) for start in (4, 9, 14))
         made = TensorMap(
-            element_type, address, shape, tuple(sizes[:outer]), box, steps, interleave, swizzle, 0, fill
+            element_type,
+            address,
+            shape,
+            tuple(sizes[:outer]),
+            box,
+            steps,
+            interleave,
+            swizzle,
+            sizes[-1],
+            fill,
         )
-        if not sizes[-1]:
+        if not sizes[-2]:
             return made
         corners = struct.iter_unpack("<hh", data[Field.CORNERS : Field.CORNERS + 4 * (outer - 1)])
         return replace(made, box=box[:2], corners=tuple(corners))

@@ -6,6 +6,8 @@ from kbench.emulator.isa.subroutines import Subroutine, negated
 from kbench.ptx.syntax import Address, Register
 
 _SIZE_NIBBLES = sum(size << 4 * number for number, (_, size) in enumerate(ELEMENT_TYPES))
+_LIMITS = LIMITS | {"globalDim": 2**31}
+"""Older drivers encode longer axes, which the engine then faults on."""
 _USES = "uses a tensor map"
 
 
@@ -60,8 +62,8 @@ class MapFields:
         for axis in range(count):
             less_one = self._field(start + 4 * axis)
             values.append(code.compute("add.u32", less_one, 1))
-            deed = f"{_USES} whose {name}[{axis}] is {{:,}}, and it must lie between 1 and {LIMITS[name]:,}"
-            code.abort_if(code.compute("setp.ge.u32", less_one, LIMITS[name]), deed, values[-1])
+            deed = f"{_USES} whose {name}[{axis}] is {{:,}}, and it must lie between 1 and {_LIMITS[name]:,}"
+            code.abort_if(code.compute("setp.ge.u32", less_one, _LIMITS[name]), deed, values[-1])
         return values
 
     def _stride(self, axis: int) -> Register:
@@ -109,7 +111,7 @@ class MapFields:
         )
         deed = "an im2col copy with a tiled map" if is_im2col else "a tiled copy with an im2col map"
         code.abort_if(
-            code.compute("setp.ne.u32", self._field(Field.IS_IM2COL), int(is_im2col)), f"starts {deed}"
+            code.compute("setp.ne.u32", self._field(Field.IS_IM2COL, "u16"), int(is_im2col)), f"starts {deed}"
         )
         found = code.compute("add.u32", self._field(Field.RANK), 1)
         deed = f"starts a tensor copy in {rank}D with a tensor map of rank {{}}"
