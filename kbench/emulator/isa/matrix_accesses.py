@@ -6,6 +6,7 @@ from kbench.emulator.isa.fragments import ELEMENT_BITS, Fragment, take_shape, wm
 from kbench.emulator.isa.matrices import take_warp_wide
 from kbench.emulator.isa.opcode import Opcode, require
 from kbench.emulator.isa.rewriting import LANE, Rewriter, items, pointer_type, take_space
+from kbench.emulator.isa.warpgroups import expand_wgmma
 from kbench.ptx.syntax import Address, Literal, Operand, Register
 
 _LINE_ALIGNMENT = 16
@@ -98,4 +99,4 @@ def _store(code: Rewriter, register: Operand, addresses: Sequence[Address], spac
         code.emit(f"st{space}.b{bits}", address, part)
 
 
-ROWS = {"ldmatrix": _rows, "stmatrix": _rows, "wmma": _fragment}
+ROWS = {"ldmatrix": _rows, "stmatrix": _rows, "wmma": _fragment, "wgmma": expand_wgmma}

@@ -63,7 +63,7 @@ def _take_types(opcode: Opcode) -> tuple[str, str, str]:
     return d, a, b
 
 
-def _wgmma(opcode: Opcode, code: Rewriter) -> None:
+def expand_wgmma(opcode: Opcode, code: Rewriter) -> None:
     if opcode.flag("clear"):
         for register in code.compound.operands:
             code.emit("mov.b32", register, 0)
@@ -191,5 +191,4 @@ def _descriptor(opcode: Opcode) -> Semantics:
     return Semantics((U32,), (U64, U32, U32, U32), address)
 
 
-EXPANSIONS = {"wgmma": _wgmma}
 ROWS = {"mma": _product, "neg": _negation, "descriptor": _descriptor}
