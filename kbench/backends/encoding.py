@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from kbench.backends.datatypes import VOID, leaves, scalar_dtype, scalar_type, wanted_dtype
+from kbench.backends.tensor_maps import is_tensor_map
 from kbench.core import tensor_maps
 from kbench.core.arguments import Argument, Arguments, Array, Local, Mapped, Omitted, Packed
 from kbench.core.comparison import is_floating
@@ -73,7 +74,7 @@ class _Encoder:
     def put(self, name: str, type: Type, offset: int, argument: Argument) -> None:
         if type.kind == "pointer":
             self._put_pointer(name, type, offset, argument)
-        elif _is_tensor_map(type) or isinstance(argument, Mapped):
+        elif is_tensor_map(type) or isinstance(argument, Mapped):
             self._put_tensor_map(name, type, offset, argument)
         elif (dtype := scalar_dtype(type)) is not None:
             self._write(offset, self._scalar(name, type, dtype, argument))
@@ -244,15 +245,11 @@ class _Encoder:
         self._write(offset, data)
 
 
-def _is_tensor_map(type: Type) -> bool:
-    return type.kind == "struct" and type.name.removeprefix("const ") in ("CUtensorMap", "CUtensorMap_st")
-
-
 def _holds_addresses(type: Type) -> bool:
     if type.kind == "array" and type.element:
         return _holds_addresses(type.element)
     members = (member for _, _, member in type.members)
-    return type.kind == "pointer" or _is_tensor_map(type) or any(map(_holds_addresses, members))
+    return type.kind == "pointer" or is_tensor_map(type) or any(map(_holds_addresses, members))
 
 
 def _guess_type(kernel: str, parameter: Parameter, argument: Argument) -> Type:

@@ -1,13 +1,14 @@
-"""What a tensor map needs to know of an array's dtype, and of a descriptor that was made for Triton."""
+"""How tensor maps relate to dtypes, to the types of C++, and to Triton's descriptors."""
 
 from typing import Any
 
+import ml_dtypes  # noqa: F401  (gives NumPy the name "bfloat16")
 import numpy as np
 
 from kbench.core.errors import Error
-from kbench.core.tensor_maps import ELEMENT_TYPES, TensorMap
+from kbench.core.tensor_maps import TYPE_NAMES, TensorMap
+from kbench.core.types import Type
 
-TYPE_NAMES = [name for name, _ in ELEMENT_TYPES]
 SWIZZLES = (None, 32, 64, 128)
 
 
@@ -17,6 +18,14 @@ def element_type_of(dtype: np.dtype[Any]) -> str:
     if name not in TYPE_NAMES:
         raise Error(f"A tensor map cannot hold {dtype}. View the array as elements of up to 8 bytes.")
     return name
+
+
+def dtype_of_map(map: TensorMap) -> np.dtype[Any]:
+    return np.dtype(TYPE_NAMES[map.element_type].removesuffix("_ftz").replace("tfloat", "float"))
+
+
+def is_tensor_map(type: Type) -> bool:
+    return type.kind == "struct" and type.name.removeprefix("const ") in ("CUtensorMap", "CUtensorMap_st")
 
 
 def is_descriptor(value: Any) -> bool:

@@ -26,6 +26,7 @@ class DeviceLaunch:
     block: Dim3
     shared: int
     parameters: tuple[Value, ...]
+    cluster: Dim3
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -50,7 +51,9 @@ class Workload:
             if isinstance(command, Launch):
                 shape = command.grid, command.block, command.shared
                 program = modules.index(command.module)
-                log.append(DeviceLaunch(number, program, command.entry, *shape, command.parameters))
+                log.append(
+                    DeviceLaunch(number, program, command.entry, *shape, command.parameters, command.cluster)
+                )
                 number += 1
             elif not isinstance(command, Allocate):
                 log.append(command)

@@ -1,5 +1,6 @@
 """Makes a job of one launch, over copies of the allocations that it can reach."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -10,6 +11,7 @@ import numpy as np
 from kbench.backends.clusters import cluster_of
 from kbench.backends.datatypes import leaves, scalar_dtype
 from kbench.backends.launch import check_launch
+from kbench.backends.tensor_maps import dtype_of_map, is_tensor_map
 from kbench.capturing.calls import Call, Described, Tensor
 from kbench.capturing.memory import AddressSpace, Allocation
 from kbench.core.arguments import Argument, Arguments, Array, Packed
@@ -18,6 +20,7 @@ from kbench.core.errors import Error
 from kbench.core.job import Job, Launch, Value, View, uploads
 from kbench.core.memory import Buffer, Bytes
 from kbench.core.module import Parameter
+from kbench.core.tensor_maps import SIZE, TensorMap
 from kbench.core.types import Type
 from kbench.ptx.signatures import read_variable
 from kbench.replay.effects import follows_stored_pointers, may_write
@@ -154,10 +157,9 @@ class _Binder:
             address = int(words[place])
             if allocation := self._memory.find(address):
                 path, element = _member_at(type, 8 * place - start, data.size > 8)
-                dtype, rest = _dtype_of(element), allocation.address + allocation.size - address
-                if (address - allocation.address) % dtype.itemsize:
-                    dtype = _BYTE
-                tensor = Tensor(address, dtype, (rest // dtype.itemsize,), (dtype.itemsize,))
+                tensor = _mapped(data[8 * place :], allocation) or _flat(
+                    address, _dtype_of(element), allocation
+                )
                 view = replace(allocation.view(tensor, name + path), buffer=self._number(allocation))
                 pointers[8 * place], self.views[view] = view, element
         return pointers
@@ -169,10 +171,30 @@ class _Binder:
         return self.numbers[allocation]
 
 
+def _flat(address: int, dtype: np.dtype[Any], allocation: Allocation) -> Tensor:
+    """The rest of the allocation."""
+    if (address - allocation.address) % dtype.itemsize:
+        dtype = _BYTE
+    rest = allocation.address + allocation.size - address
+    return Tensor(address, dtype, (rest // dtype.itemsize,), (dtype.itemsize,))
+
+
+def _mapped(data: Bytes, allocation: Allocation) -> Tensor | None:
+    """If `data` begins with a tensor map, its array. That is flat if the map overlaps itself or overruns."""
+    map = TensorMap.decoded(data[:SIZE].tobytes()) if data.size >= SIZE else None
+    if map is None or map.problem():
+        return None
+    dtype = dtype_of_map(map)
+    tensor = Tensor(map.address, dtype, map.shape[::-1], (*map.strides[::-1], dtype.itemsize))
+    flat, size = _flat(map.address, dtype, allocation), tensor.span[1]
+    is_plain = math.prod(map.shape) * dtype.itemsize <= size <= flat.span[1] and not map.interleave
+    return tensor if is_plain else flat
+
+
 def _member_at(type: Type | None, offset: int, is_table: bool) -> tuple[str, Type | None]:
     """The path to the member at an offset, such as `.rows[2]`, and what it points to if that is known."""
     path = f"[{offset // 8}]" if type is None and is_table else ""
-    while type is not None and type.kind in ("array", "struct"):
+    while type is not None and type.kind in ("array", "struct") and not is_tensor_map(type):
         if type.kind == "array" and type.element:
             index, offset = divmod(offset, max(type.element.size, 1))
             path, type = f"{path}[{index}]", type.element

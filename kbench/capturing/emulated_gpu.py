@@ -9,6 +9,8 @@ CAPABILITY = (9, 0)
 LIBRARY_CAPABILITY = (8, 0)
 """What PyTorch, Triton and Numba see, unless the user asks for another."""
 LIMITS = Limits()
+MULTIPROCESSOR_GROUPS = (18, 18, 16, 16, 16, 16, 16, 16)
+"""How many each GPC has. It varies from one H100 to the next."""
 WARP_SIZE = 32
 MEMORY = 80 << 30
 L2_CACHE = 50 << 20

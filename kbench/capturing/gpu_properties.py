@@ -42,12 +42,15 @@ _PROPERTIES: tuple[tuple[str, str, int | tuple[int, ...]], ...] = (
     ("managedMemory", "ManagedMemory", 1),
     ("concurrentManagedAccess", "ConcurrentManagedAccess", 1),
     ("cooperativeLaunch", "CooperativeLaunch", 1),
+    ("clusterLaunch", "ClusterLaunch", 1),
     ("memoryPoolsSupported", "MemoryPoolsSupported", 1),
     ("streamPrioritiesSupported", "StreamPrioritiesSupported", 1),
     ("globalL1CacheSupported", "GlobalL1CacheSupported", 1),
     ("localL1CacheSupported", "LocalL1CacheSupported", 1),
     ("computePreemptionSupported", "ComputePreemptionSupported", 1),
 )
+_TENSOR_MAP_ACCESS = 127
+"""An attribute that only the driver has a name for."""
 
 
 @cache
@@ -65,4 +68,5 @@ def properties(capability: tuple[int, int]) -> tuple[dict[str, tuple[int, ...]],
         for field, names, _ in rows
         for name, value in zip(names.split(), fields[field], strict=False)
     }
+    attributes[_TENSOR_MAP_ACCESS] = 1
     return fields, attributes

@@ -30,6 +30,7 @@ _WRITE = re.compile(r"(?:st|atom|red|wmma\.store)\.")
 _OTHER_SPACE = re.compile(r"\.(?:shared|local|param)\b")
 _UNFOLLOWED_WRITE = re.compile(
     r"cp\.(?:reduce\.)?async\.bulk(?:\.tensor\.\w+)?\.global|multimem\.(?:st|red)|sust|sured|tensormap\.|discard"
+    r"|setmaxnreg"  # The notes change how many registers a thread has, and then this may wait for ever.
 )
 _HEADER = re.compile(
     r"\.target\s+(?P<name>sm_(?P<number>\d+)\w*)(?:\s*,\s*\w+)*(?P<rest>\s*\.address_size\s+64)?"

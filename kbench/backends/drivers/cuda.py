@@ -9,13 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kbench.backends.driver_maps import drivers_bytes
+from kbench.backends.drivers.cuda_launches import PreparedLaunch
 from kbench.backends.guarded import GuardedMemory, Outcome, run_guarded
 from kbench.backends.serve import Watch
 from kbench.backends.workload import DeviceLaunch, Workload, download_view
+from kbench.core import tensor_maps
 from kbench.core.device import Limits
 from kbench.core.errors import CompileError, Error
 from kbench.core.job import Value
 from kbench.core.memory import Bytes
+from kbench.core.tensor_maps import TensorMap
 
 EMULATE = 'The default backend="emulator" needs no GPU.'
 
@@ -119,23 +123,16 @@ class _Gpu:
             function = self._module(launch.program).get_function(launch.entry)
             cupy.cuda.driver.funcSetAttribute(function.ptr, MAX_DYNAMIC_SHARED_SIZE_BYTES, launch.shared)
             self._check_fit(function, launch)
-            # CuPy passes an array of one element by value.
             values = [self.with_addresses(value) for value in launch.parameters]
-            calls.append((function, launch, tuple(value.view(f"V{value.size}") for value in values)))
+            calls.append(PreparedLaunch(function.ptr, launch, values, self._is_cooperative(launch)))
         started, ended = cupy.cuda.Event(), cupy.cuda.Event()
         with self._watch([launch.number for launch in launches]):
             # This empties the L2 cache, and keeps the GPU busy while Python queues the launches.
             for _ in range(len(calls) + 1):
                 self._flush.memset_async(0, CACHE_FLUSH_BYTES)
             started.record()
-            for function, launch, arguments in calls:
-                function(
-                    launch.grid,
-                    launch.block,
-                    arguments,
-                    launch.shared,
-                    enable_cooperative_groups=self._is_cooperative(launch),
-                )
+            for call in calls:
+                call.start()
             ended.record()
             cupy.cuda.runtime.deviceSynchronize()
         return float(cupy.cuda.get_elapsed_time(started, ended)) / 1e3
@@ -151,7 +148,7 @@ class _Gpu:
                 f"{launch.entry} uses so many registers that a block can have only {most} threads. "
                 "Use a smaller block, or add __launch_bounds__."
             )
-        if self._is_cooperative(launch):  # CuPy would shrink the grid, with a mere warning.
+        if self._is_cooperative(launch):
             each = driver.occupancyMaxActiveBlocksPerMultiprocessor(function.ptr, threads, launch.shared)
             if math.prod(launch.grid) > (most := each * cupy.cuda.Device().attributes["MultiProcessorCount"]):
                 raise Error(
@@ -172,6 +169,14 @@ class _Gpu:
         data = bytearray(value.data)
         for offset, view in value.pointers.items():
             data[offset : offset + 8] = (self._pointers[view.buffer].ptr + view.offset).to_bytes(8, "little")
+        for offset, view in value.pointers.items():
+            place = slice(offset, offset + tensor_maps.SIZE)
+            if place.stop <= len(data) and (map := TensorMap.decoded(bytes(data[place]))):
+                if (translated := drivers_bytes(map)) is None:
+                    raise Error(
+                        f"The GPU's driver refuses the tensor map of {view.name}. It needs sm_90 or later."
+                    )
+                data[place] = translated
         return np.frombuffer(data, np.uint8)
 
 

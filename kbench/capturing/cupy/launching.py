@@ -11,6 +11,7 @@ from typing import Any
 from cupy.cuda import function
 from cupy_backends.cuda.api import driver
 
+from kbench.backends.clusters import cluster_problem
 from kbench.capturing import emulated_gpu as gpu
 from kbench.capturing.cupy.calls import Entry, with_tensors
 from kbench.capturing.cupy.modules import Code, PtxCode, SourceCode
@@ -22,6 +23,8 @@ from kbench.core.errors import Error
 from kbench.core.findings import Hint
 
 _MOST_DYNAMIC_SHARED = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+_NOT_PORTABLE = 14
+"""CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, for which CuPy has no name."""
 
 _handles = itertools.count(1)
 _codes: dict[int, Code] = {}
@@ -102,6 +105,9 @@ def _launch(handle: int, *numbers: int, is_cooperative: bool = False) -> None:
             f"{entry.module.name} is launched with {shared:,} bytes of dynamic shared memory, and may have "
             f"{allowed:,}. Set its max_dynamic_shared_size_bytes first."
         )
+    opt_in = None if _attributes[handle].get(_NOT_PORTABLE) else f"Set its function attribute {_NOT_PORTABLE}"
+    if problem := cluster_problem(grid, None, entry.signature, opt_in):  # type: ignore[arg-type]
+        raise Error(f"{entry.module.name}: {problem}.")
     raw = entry.raw_parameters(pointers, given)
     call = entry.call(raw, given or (), grid, block, shared, stream)  # type: ignore[arg-type]
     call = replace(call, allows_grid_sync=is_cooperative)

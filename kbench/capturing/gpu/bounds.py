@@ -10,8 +10,9 @@ from dataclasses import replace
 import numpy as np
 
 from kbench.capturing.binding import Bound
-from kbench.capturing.calls import Call, Tensor
+from kbench.capturing.calls import Call, Described, Tensor
 from kbench.capturing.gpu import driver
+from kbench.capturing.gpu.tensor_maps import ADDRESSES
 from kbench.capturing.memory import AddressSpace
 from kbench.core.job import Value, View
 from kbench.replay.effects import may_access
@@ -21,8 +22,6 @@ Pool = Callable[[int], range | None]
 
 UNKNOWN_BOUNDS = "a pool of memory"
 _UNSEEN = "an allocation that kbench did not see"
-
-_ADDRESSES = range(1 << 32, 1 << 48)
 
 
 @contextmanager
@@ -85,9 +84,8 @@ def _find_bounds(address: int, memory: AddressSpace, pools: Sequence[Pool], owne
 def _adopt_arrays(call: Call, memory: AddressSpace, owner: _Guesses) -> None:
     """An array that lies in no known allocation becomes one, together with those that it overlaps."""
     spans: list[range] = []
-    for start, size in sorted(
-        each.span for each in call.parameters if isinstance(each, Tensor) and all(each.shape)
-    ):
+    given = (each.tensor if isinstance(each, Described) else each for each in call.parameters)
+    for start, size in sorted(each.span for each in given if isinstance(each, Tensor) and all(each.shape)):
         before = spans.pop() if spans and start < spans[-1].stop else range(start, start)
         spans.append(range(before.start, max(before.stop, start + size)))
     for span in spans:
@@ -100,5 +98,5 @@ def _raw_addresses(call: Call) -> Iterator[int]:
     for given in call.parameters:
         if isinstance(given, bytes):
             yield from filter(
-                _ADDRESSES.__contains__, np.frombuffer(given, np.uint64, len(given) // 8).tolist()
+                ADDRESSES.__contains__, np.frombuffer(given, np.uint64, len(given) // 8).tolist()
             )

@@ -12,10 +12,12 @@ from numpy.typing import NDArray
 from kbench.analysis.judging import judge
 from kbench.capturing.binding import Bound
 from kbench.capturing.emulating import execute, read_unset, run_of
+from kbench.capturing.gpu import driver
 from kbench.capturing.gpu.bounds import UNKNOWN_BOUNDS
 from kbench.capturing.gpu.choosing import Omissions
 from kbench.capturing.gpu.copies import has_arrived
 from kbench.capturing.gpu.recorded import Recorded
+from kbench.capturing.gpu.tensor_maps import with_our_maps
 from kbench.capturing.memory import POISON, Allocation
 from kbench.capturing.recording import Recording
 from kbench.capturing.unset_values import Placed
@@ -136,6 +138,9 @@ class Checker:
 
     def _buffer(self, bound: Bound, number: int, copy: Bytes) -> Buffer:
         allocation = bound.allocations[number]
+        if bound.job.buffers[number].pointers:
+            driver.current_context()
+            copy = with_our_maps(copy, allocation.address)
         contents = self._latest.get(allocation)
         if contents is None or not np.array_equal(contents, copy):
             contents = self._latest[allocation] = copy.copy()  # This lets the rest of its slab go.

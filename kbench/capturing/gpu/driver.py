@@ -6,6 +6,7 @@ import numpy as np
 from cuda.bindings import driver as cuda
 
 from kbench.core.errors import Error
+from kbench.core.findings import Dim3
 from kbench.core.memory import Bytes
 
 PER_THREAD_STREAM = 2
@@ -95,6 +96,21 @@ def function_of(kernel: int) -> int:
 
 def function_name(function: int) -> str:
     return str(_call("cuFuncGetName", function)[0].decode())
+
+
+def required_cluster(function: int) -> Dim3 | None:
+    """The shape that the kernel was compiled with, or that the program has set for it."""
+    names = (f"CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_{axis}" for axis in ("WIDTH", "HEIGHT", "DEPTH"))
+    x, y, z = (cuda.cuFuncGetAttribute(cuda.CUfunction_attribute[name], function)[1] for name in names)
+    return (x, y, z) if x else None
+
+
+def architecture() -> int:
+    """That of the first GPU, such as 90."""
+    _call("cuInit", 0)
+    names = (f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}" for part in ("MAJOR", "MINOR"))
+    major, minor = (_call("cuDeviceGetAttribute", cuda.CUdevice_attribute[name], 0)[0] for name in names)
+    return int(10 * major + minor)
 
 
 def mapped_range(address: int) -> range | None:

@@ -10,6 +10,7 @@ from kbench.capturing.binding import Bound, bind_call
 from kbench.capturing.calls import Call
 from kbench.capturing.gpu import driver
 from kbench.capturing.gpu.bounds import Pool, unseen_allocations, with_end_pointers
+from kbench.capturing.gpu.tensor_maps import with_our_maps
 from kbench.capturing.host_lines import host_line
 from kbench.capturing.memory import AddressSpace, Allocation
 from kbench.capturing.options import Options
@@ -63,7 +64,11 @@ def bind_on_gpu(
 ) -> Bound:
     """It waits for the stream only to read the module's variables, or arrays that may hold pointers."""
     call = launch.describe()
-    call, module = replace(call, origin=call.origin or host_line()), call.module
+    parameters = tuple(
+        with_our_maps(np.frombuffer(each, np.uint8)).tobytes() if isinstance(each, bytes) else each
+        for each in call.parameters
+    )
+    call, module = replace(call, parameters=parameters, origin=call.origin or host_line()), call.module
     assert module.ptx is not None
     variables = dict(_variables(module.ptx, launch.function, memory)) if launch.has_variables else {}
     is_searched, room = _follows_pointers(module.ptx, module.signatures[module.name].entry), options.memory
@@ -75,6 +80,7 @@ def bind_on_gpu(
         contents: Bytes = np.broadcast_to(np.uint8(0), allocation.size)
         if (is_searched or allocation in variables.values()) and not allocation.freed_at:
             contents = driver.download(allocation.address, allocation.size, call.stream)
+            contents = with_our_maps(contents, allocation.address)
         return Buffer(
             allocation.size,
             contents,

@@ -1,15 +1,19 @@
 """The driver and the launcher that Triton gets when there is no GPU. Importing this file imports Triton."""
 
+import math
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from kbench.capturing import emulated_gpu as gpu
+from kbench.capturing.calls import Call
 from kbench.capturing.device import device
+from kbench.capturing.host_lines import host_line
 from kbench.capturing.triton.autotuning import Purpose, purpose
 from kbench.capturing.triton.calls import allocate_scratch, call_of
 from kbench.capturing.triton.values import plain_values, pointer_of
+from kbench.core.findings import Finding
 from kbench.frontends.triton.stand_in import PROPERTIES, StandInDriver
 
 _REGISTERS = 32
@@ -72,9 +76,23 @@ class _Launcher:
             scratch = allocate_scratch(self._metadata, grid, stream)
             values = plain_values(self.compiled, arguments)
             call = call_of(self.compiled, values, grid, stream, pointer_of("its scratch memory", scratch))
+            if self._metadata.launch_cooperative_grid:
+                _require_resident(call)
             device().launch(replace(call, is_trial=True) if purpose.get() is Purpose.TRIAL else call)
         if exit_hook:
             exit_hook(launch_metadata)
+
+
+def _require_resident(call: Call) -> None:
+    blocks, room = math.prod(call.grid), gpu.MULTIPROCESSORS * gpu.resident_blocks(call.block[0], call.shared)
+    if blocks > room:
+        message = (
+            f"the launch of {call.module.name} fails with CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE: its "
+            f"{blocks:,} blocks must all be resident, and at most {room:,} fit."
+        )
+        origin = host_line()
+        device().report(Finding("crash", message, *((origin.file, origin.line) if origin else ())))
+        raise RuntimeError("Triton Error [CUDA]: too many blocks in cooperative launch")
 
 
 def _require_one_device(arguments: Sequence[Any]) -> None:

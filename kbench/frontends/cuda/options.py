@@ -104,13 +104,18 @@ def compiler_options(options: Sequence[str], optimized: bool, device: int | None
     if device is None:
         target = f"compute_{named_architecture(options) or DEFAULT_ARCHITECTURE}"
     else:
-        target = f"sm_{device}{'a' if device >= 90 else ''}"  # The suffix unlocks all of its instructions.
+        target = machine_target(device)
     kept = [
         re.sub(f"^{SYSTEM_FOLDER}", INCLUDE_FOLDER, option)
         for option in respelled(options)
         if not (_DROPPED.fullmatch(option) or option.startswith(_MOST_REGISTERS))
     ]
     return f"-arch={target}", "-lineinfo" if optimized else "-G", *kept, *assembler_options(options)
+
+
+def machine_target(device: int) -> str:
+    """Such as "sm_90a". The suffix unlocks all of a GPU's instructions."""
+    return f"sm_{device}{'a' if device >= 90 else ''}"
 
 
 def named_architecture(options: Sequence[str]) -> str | None:

@@ -2,11 +2,12 @@
 
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
 from kbench.core.arguments import Mapped
-from kbench.core.errors import Error, UnsupportedError
+from kbench.core.errors import Error
 from kbench.core.tensor_maps import ELEMENT_TYPES, TensorMap
 from kbench.frontends.triton.architectures import HOPPER
 from kbench.frontends.triton.driver import targeting
@@ -28,7 +29,7 @@ def descriptor_parameters(
     driver = StandInDriver(HOPPER)
     for function in ("fill_tma_descriptor", "fill_tma_descriptor_tiled"):
         setattr(driver.utils, function, lambda *arguments: made.append(_tiled(arguments)))
-    driver.utils.fill_tma_descriptor_im2col = lambda *arguments: made.append(_im2col(name, arguments))
+    driver.utils.fill_tma_descriptor_im2col = lambda *arguments: made.append(_im2col(arguments))
     without_address = SimpleNamespace(**vars(descriptor) | {"base": SimpleNamespace(data_ptr=lambda: 0)})
     surplus = [None] * (len(inspect.signature(make_tensordesc_arg).parameters) - 2)
     with targeting(driver):
@@ -57,12 +58,14 @@ def _tiled(arguments: Sequence[Any]) -> TensorMap:
         (1,) * len(box),
         swizzle=swizzle,
         l2_promotion=_L2_PROMOTION,
-        fills_with_nan=any(padding),
+        fills_with_nan=int(any(padding)),
     )
 
 
-def _im2col(name: str, arguments: Sequence[Any]) -> TensorMap:
-    raise UnsupportedError(f"{name} is an im2col descriptor, which kbench cannot make.")
+def _im2col(arguments: Sequence[Any]) -> TensorMap:
+    *tiled, lower, upper, steps = arguments
+    corners = tuple(zip(lower, upper, strict=True))[::-1]
+    return replace(_tiled(tiled), element_strides=tuple(steps)[::-1], corners=corners)
 
 
 def descriptor_fields(base: Any, map: TensorMap, is_gluon: bool) -> dict[str, Any]:
@@ -100,7 +103,9 @@ def descriptor_of(fields: Mapping[str, Any]) -> Any:
     if isinstance(layout := fields["layout"], tuple):
         members = layout._asdict().items()  # type: ignore[attr-defined]
         fields["layout"] = NVMMASharedLayout(**{name: _as_lists(each) for name, each in members})
-    return hopper.TensorDescriptor(**fields)
+    return (hopper.TensorDescriptorIm2Col if "element_strides" in fields else hopper.TensorDescriptor)(
+        **fields
+    )
 
 
 def _as_lists(value: Any) -> Any:

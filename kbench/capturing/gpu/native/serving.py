@@ -2,11 +2,10 @@
 
 import atexit
 import ctypes
-import math
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,7 @@ from kbench.capturing.native.fatbins import ptx_in
 from kbench.capturing.native.host_lines import loaded_at
 from kbench.capturing.native.kernels import DeviceCode
 from kbench.capturing.native.registry import Registry, Symbol
-from kbench.capturing.native.runtime.launches import CLUSTER, LaunchConfig
+from kbench.capturing.native.runtime.configurations import RuntimeConfiguration
 from kbench.capturing.native.stand_in import PER_THREAD_SUFFIXES
 from kbench.core.findings import Dim3, Origin
 
@@ -91,11 +90,9 @@ class Server:
         self._record(request, handle, grid, block, arguments, shared, stream)
 
     def _launch_configured(self, request: _Request) -> None:
-        config, (handle, arguments) = LaunchConfig.from_address(request.words[0]), request.words[1:3]
-        attributes = config.attributes[: config.count] if config.count else ()
-        cluster = next((math.prod(each.value[:3]) for each in attributes if each.id == CLUSTER), 1)
+        config, (handle, arguments) = RuntimeConfiguration.from_address(request.words[0]), request.words[1:3]
         grid, block = tuple(config.grid), tuple(config.block)
-        self._record(request, handle, grid, block, arguments, config.shared, config.stream, cluster)
+        self._record(request, handle, grid, block, arguments, config.shared, config.stream, config.cluster)
 
     def _record(
         self,
@@ -106,7 +103,7 @@ class Server:
         arguments: int,
         shared: int,
         stream: int,
-        cluster: int = 1,
+        cluster: Dim3 | None = None,
     ) -> None:
         # A kernel is known by the address of its stub in the library, or else by a handle of the driver's.
         is_stub = loaded_at(handle).file is not None
@@ -121,13 +118,12 @@ class Server:
         def describe() -> Call:
             if symbol is None:
                 gpu_device().refuse("its debug build has no kernel of that name, or several")
-            if cluster > 1:
-                gpu_device().refuse("it is launched with clusters of blocks")
             driver.keep_context()
             self._registry.kernels[function] = symbol
-            return self._registry.call(
+            call = self._registry.call(
                 function, grid, block, arguments, shared, stream, self._origin(request)
             )
+            return replace(call, cluster=cluster or driver.required_cluster(function))
 
         real = RealLaunch(name, function, grid, stream, describe, has_variables=True)
         with suppress(_RefusedError), gpu_device().launching(real):

@@ -13,8 +13,6 @@ from kbench.capturing.native.stand_in import library
 from kbench.core import tensor_maps
 from kbench.core.tensor_maps import TensorMap
 
-_MAP_ALIGNMENT = 64
-
 
 class Driver:
     def __init__(self, context: Context) -> None:
@@ -61,16 +59,39 @@ class Driver:
         l2_promotion: Int,
         fill: Int,
     ) -> None:
-        if not 0 < rank <= tensor_maps.MOST_DIMENSIONS:
-            raise _invalid(f"tensorRank is {rank}, and must lie between 1 and {tensor_maps.MOST_DIMENSIONS}")
+        _require_rank(rank, 1)
         made = TensorMap(
-            element_type,
-            address,
-            tuple(at(ctypes.c_uint64 * rank, shape)),
-            tuple(at(ctypes.c_uint64 * (rank - 1), strides)),
-            tuple(at(ctypes.c_uint32 * rank, box)),
-            tuple(at(ctypes.c_uint32 * rank, element_strides)),
+            *(element_type, address, _numbers(shape, rank, 8), _numbers(strides, rank - 1, 8)),
+            *(_numbers(box, rank, 4), _numbers(element_strides, rank, 4)),
             *(interleave, swizzle, l2_promotion, fill),
+        )
+        _store(result, made)
+
+    def cuTensorMapEncodeIm2col(
+        self,
+        result: int,
+        element_type: Int,
+        rank: Int,
+        address: int,
+        shape: int,
+        strides: int,
+        lower: int,
+        upper: int,
+        channels: Int,
+        pixels: Int,
+        element_strides: int,
+        interleave: Int,
+        swizzle: Int,
+        l2_promotion: Int,
+        fill: Int,
+    ) -> None:
+        _require_rank(rank, 3)
+        corners = (at(ctypes.c_int32 * (rank - 2), each) for each in (lower, upper))
+        made = TensorMap(
+            *(element_type, address, _numbers(shape, rank, 8), _numbers(strides, rank - 1, 8)),
+            *((channels, pixels), _numbers(element_strides, rank, 4)),
+            *(interleave, swizzle, l2_promotion, fill),
+            tuple(zip(*corners, strict=True)),
         )
         _store(result, made)
 
@@ -85,9 +106,20 @@ class Driver:
         return int(not text)
 
 
+def _require_rank(rank: int, least: int) -> None:
+    if not least <= rank <= tensor_maps.MOST_DIMENSIONS:
+        raise _invalid(
+            f"tensorRank is {rank}, and must lie between {least} and {tensor_maps.MOST_DIMENSIONS}"
+        )
+
+
+def _numbers(address: int, count: int, size: int) -> tuple[int, ...]:
+    return tuple(at((ctypes.c_uint64 if size == 8 else ctypes.c_uint32) * count, address))
+
+
 def _store(result: int, made: TensorMap) -> None:
-    if result % _MAP_ALIGNMENT:
-        raise _invalid(f"the CUtensorMap itself must be aligned to {_MAP_ALIGNMENT} bytes")
+    if result % tensor_maps.ALIGNMENT:
+        raise _invalid(f"the CUtensorMap itself must be aligned to {tensor_maps.ALIGNMENT} bytes")
     if problem := made.problem():
         raise _invalid(problem)
     at(ctypes.c_char * tensor_maps.SIZE, result).raw = made.encoded()

@@ -5,9 +5,12 @@ import math
 import re
 
 from kbench.backends.assembling import most_threads
+from kbench.backends.clusters import NO_CLUSTER
 from kbench.capturing import emulated_gpu as gpu
 from kbench.capturing.device import device
 from kbench.capturing.native.runtime.arguments import Int, at, put, put_int
+from kbench.capturing.native.runtime.clusters import ClusterRules, resident_clusters
+from kbench.capturing.native.runtime.configurations import RuntimeConfiguration
 from kbench.capturing.native.runtime.context import Context
 from kbench.capturing.native.runtime.errors import Failure, Status
 from kbench.core.findings import Dim3
@@ -24,7 +27,8 @@ class _Attributes(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_size_t) for name in ("shared", "constant", "local")),
         *((name, ctypes.c_int) for name in ("threads", "registers", "ptx", "binary", "cache", "dynamic")),
-        ("carveout_and_clusters", ctypes.c_int * 7),
+        ("carveout", ctypes.c_int),
+        ("clusters", ctypes.c_int * 6),
     )
 
 
@@ -32,6 +36,7 @@ class Functions:
     def __init__(self, context: Context) -> None:
         self._context, self._kernels = context, context.registry.kernels
         self._opted_in: dict[int, int] = {}
+        self._clusters: dict[int, ClusterRules] = {}
 
     def module(self, function: int) -> Module:
         if function not in self._kernels:
@@ -39,7 +44,7 @@ class Functions:
         code, entry = self._kernels[function]
         return code.kernel(entry)[1]
 
-    def check_launch(self, function: int, grid: Dim3, block: Dim3, shared: int, is_cooperative: bool) -> None:
+    def check_launch(self, function: int, grid: Dim3, block: Dim3, shared: int) -> None:
         limits, signature, threads = gpu.LIMITS, self._signature(function), math.prod(block)
         for what, sizes, largest in (("grid", grid, limits.grid), ("block", block, limits.block)):
             if not all(0 < size <= most for size, most in zip(sizes, largest, strict=True)):
@@ -66,14 +71,21 @@ class Functions:
                 f"threads, not {threads:,}. Use a smaller block, or __launch_bounds__({threads})"
             )
             raise Failure(Status.cudaErrorLaunchOutOfResources, reason)
-        if is_cooperative:
-            room = gpu.MULTIPROCESSORS * self._resident_blocks(function, threads, shared)
-            if math.prod(grid) > room:
-                reason = f"its {math.prod(grid):,} blocks must all be resident, and only {room:,} fit"
-                raise Failure(Status.cudaErrorCooperativeLaunchTooLarge, reason)
+
+    def clusters(self, function: int) -> ClusterRules:
+        return self._clusters.setdefault(function, ClusterRules(self._signature(function)))
+
+    def require_resident(
+        self, function: int, grid: Dim3, block: Dim3, shared: int, cluster: Dim3 | None
+    ) -> None:
+        cluster, each = cluster or NO_CLUSTER, self._resident_blocks(function, math.prod(block), shared)
+        if math.prod(grid) > (room := math.prod(cluster) * resident_clusters(cluster, each)):
+            reason = f"its {math.prod(grid):,} blocks must all be resident, and only {room:,} fit"
+            raise Failure(Status.cudaErrorCooperativeLaunchTooLarge, reason)
 
     def cudaFuncSetAttribute(self, function: int, attribute: Int, value: Int) -> None:
-        """The other attributes only tune speed, or concern clusters, whose launch is refused."""
+        """The other attributes only tune speed."""
+        self.clusters(function).set_attribute(attribute, value)
         if attribute == _MOST_DYNAMIC_SHARED:
             room = gpu.LIMITS.shared - self._signature(function).static_shared
             if not 0 <= value <= room:
@@ -81,12 +93,15 @@ class Functions:
                 raise Failure(Status.cudaErrorInvalidValue, reason)
             self._opted_in[function] = value
 
+    cuFuncSetAttribute = cudaFuncSetAttribute
+
     def cudaFuncGetAttributes(self, result: int, function: int) -> None:
         shared = self._signature(function).static_shared
         # CUB chooses its block sizes by this, and they must be those that its device code has chosen.
         target = int(re.sub(r"\D", "", parse(self._kernels[function].code.ptx).target))
         threads, registers = self._most_threads(function), self._registers(function)
         found = _Attributes(shared, 0, 0, threads, registers, target, target, 0, self._most_dynamic(function))
+        found.clusters[:] = self.clusters(function).attributes()
         at(ctypes.c_char * ctypes.sizeof(found), result).raw = bytes(found)
 
     def cudaOccupancyMaxActiveBlocksPerMultiprocessor(
@@ -95,6 +110,20 @@ class Functions:
         put_int(result, self._resident_blocks(function, threads, shared))
 
     cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags = cudaOccupancyMaxActiveBlocksPerMultiprocessor
+
+    def cudaOccupancyMaxActiveClusters(self, result: int, function: int, address: int) -> None:
+        config = at(RuntimeConfiguration, address)
+        if (cluster := self.clusters(function).checked(tuple(config.grid), config.cluster)) is None:
+            raise Failure(
+                Status.cudaErrorInvalidClusterSize, "neither it nor the kernel has a cluster's shape"
+            )
+        each = self._resident_blocks(function, math.prod(config.block), config.shared)
+        put_int(result, resident_clusters(cluster, each))
+
+    def cudaOccupancyMaxPotentialClusterSize(self, result: int, function: int, address: int) -> None:
+        config, rules = at(RuntimeConfiguration, address), self.clusters(function)
+        fits = self._resident_blocks(function, math.prod(config.block), config.shared) > 0
+        put_int(result, fits * (math.prod(rules.required) if rules.required else rules.largest))
 
     def cudaOccupancyAvailableDynamicSMemPerBlock(self, result: int, function: int, blocks: Int) -> None:
         share = gpu.SHARED_PER_MULTIPROCESSOR // max(blocks, 1) - gpu.RESERVED_SHARED

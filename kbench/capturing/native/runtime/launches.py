@@ -1,35 +1,21 @@
 """Registers and launches kernels."""
 
-import ctypes
-import math
 from dataclasses import replace
 from typing import NamedTuple
 
 from kbench.capturing.device import device
 from kbench.capturing.native.runtime.arguments import at, new_handle, put
+from kbench.capturing.native.runtime.configurations import (
+    Configuration,
+    DriverConfiguration,
+    RuntimeConfiguration,
+    Triple,
+)
 from kbench.capturing.native.runtime.context import Context
 from kbench.capturing.native.runtime.errors import Failure, Status
 from kbench.capturing.native.runtime.functions import Functions
 from kbench.capturing.native.runtime.streams import StreamCalls
 from kbench.core.findings import Dim3
-
-_COOPERATIVE, CLUSTER = 2, 4  # Each a cudaLaunchAttributeID.
-_Triple = ctypes.c_uint32 * 3
-
-
-class _LaunchAttribute(ctypes.Structure):
-    _fields_ = (("id", ctypes.c_int), ("_", ctypes.c_int), ("value", ctypes.c_uint32 * 16))
-
-
-class LaunchConfig(ctypes.Structure):
-    _fields_ = (
-        ("grid", _Triple),
-        ("block", _Triple),
-        ("shared", ctypes.c_size_t),
-        ("stream", ctypes.c_size_t),
-        ("attributes", ctypes.POINTER(_LaunchAttribute)),
-        ("count", ctypes.c_uint),
-    )
 
 
 class _Chevrons(NamedTuple):
@@ -62,6 +48,8 @@ class Launches:
     def cudaGetKernel(self, result: int, function: int) -> None:
         put(result, function)
 
+    cudaGetFuncBySymbol = cudaGetKernel
+
     def cudaPushCallConfiguration(self, grid: Dim3, block: Dim3, shared: int, stream: int) -> None:
         request = self._context.request
         self._pushed.setdefault(request.thread, []).append(
@@ -73,7 +61,7 @@ class Launches:
         if not self._pushed.get(thread):
             raise Failure(Status.cudaErrorMissingConfiguration, "a kernel is called without <<<>>>")
         chevrons = self._popped[thread] = self._pushed[thread].pop()
-        at(_Triple, grid)[:], at(_Triple, block)[:] = chevrons.grid, chevrons.block
+        at(Triple, grid)[:], at(Triple, block)[:] = chevrons.grid, chevrons.block
         put(shared, chevrons.shared)
         put(stream, chevrons.stream)
 
@@ -92,15 +80,16 @@ class Launches:
         self._launch(function, grid, block, arguments, shared, stream, is_cooperative=True)
 
     def cudaLaunchKernelExC(self, address: int, function: int, arguments: int) -> None:
-        config = at(LaunchConfig, address)
-        attributes = (
-            {each.id: each.value for each in config.attributes[: config.count]} if config.count else {}
-        )
-        if math.prod(attributes.get(CLUSTER, ())[:3]) > 1:
-            self._context.refuse("with clusters of blocks")
-        is_cooperative = bool(attributes.get(_COOPERATIVE, [0])[0])
-        grid, block = tuple(config.grid), tuple(config.block)
-        self._launch(function, grid, block, arguments, config.shared, config.stream, is_cooperative)
+        self._launch_configured(at(RuntimeConfiguration, address), function, arguments)
+
+    def cuLaunchKernelEx(self, address: int, function: int, arguments: int, extra: int) -> None:
+        if extra:
+            self._context.refuse("with its parameters in `extra`", "Pass them in kernelParams.")
+        self._launch_configured(at(DriverConfiguration, address), function, arguments)
+
+    def _launch_configured(self, config: Configuration, function: int, arguments: int) -> None:
+        grid, block, shared, stream = tuple(config.grid), tuple(config.block), config.shared, config.stream
+        self._launch(function, grid, block, arguments, shared, stream, config.is_cooperative, config.cluster)
 
     def _launch(
         self,
@@ -111,13 +100,17 @@ class Launches:
         shared: int,
         stream: int,
         is_cooperative: bool,
+        cluster: Dim3 | None = None,
     ) -> None:
         context = self._context
         context.failures.report_unread()
         context.name = f"the launch of {self._functions.module(function).name}"
-        self._functions.check_launch(function, grid, block, shared, is_cooperative)
+        self._functions.check_launch(function, grid, block, shared)
+        cluster = self._functions.clusters(function).checked(grid, cluster)
+        if is_cooperative:
+            self._functions.require_resident(function, grid, block, shared, cluster)
         call = self._registry.call(function, grid, block, arguments, shared, stream, context.origin)
-        call = replace(call, allows_grid_sync=is_cooperative)
+        call = replace(call, allows_grid_sync=is_cooperative, cluster=cluster)
         for hint in call.kernel.hints:
             device().hint(hint)
         self._streams.submit(stream, lambda stream: device().launch(replace(call, stream=stream)))
