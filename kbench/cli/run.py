@@ -167,7 +167,8 @@ def _why_empty(program: "Program") -> str | None:
         return None
     if program.unchecked:
         return f"No launch of {program.name} was checked."
-    return f"{program.name} launched no kernel in this process, so nothing was checked."
+    cure = " If it passes over GPUs before Hopper, pass --arch sm_90." * ("triton" in sys.modules)
+    return f"{program.name} launched no kernel in this process, so nothing was checked.{cure}"
 
 
 def _as_json(program: "Program", faulty: "Run | None", more: dict[str, Any]) -> dict[str, Any]:
@@ -188,6 +189,7 @@ def _launch_result(run: "Run") -> dict[str, Any]:
         "launch": launch.number,
         "grid": launch.grid,
         "block": launch.block,
+        "cluster": launch.cluster,
         "host_file": origin and origin.file,
         "host_line": origin and origin.line,
         "same_fault_as": run.same_fault_as,
