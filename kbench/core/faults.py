@@ -49,6 +49,23 @@ class FaultKind(IntEnum):
     BAD_BARRIER = auto()
     HANG = auto()
     ABORT = auto()
+    MBARRIER_NOT_INITIALISED = auto()
+    MBARRIER_NOT_SEEN = auto()
+    """Nothing orders an mbarrier's initialisation before its use."""
+    TOO_MANY_ARRIVALS = auto()
+    EARLY_ARRIVAL = auto()
+    EARLY_COPY = auto()
+    EARLY_WAIT = auto()
+    """These three are meant for one phase, but a copy may still be holding up the phase before."""
+    MISSING_PROXY_FENCE = auto()
+    EARLY_ACCUMULATOR = auto()
+    PARTIAL_WARPGROUP = auto()
+    PEER_NOT_STARTED = auto()
+    PEER_EXITED = auto()
+    EXIT_DURING_OPERATION = auto()
+    CLUSTER_ARRIVED_TWICE = auto()
+    STUCK = auto()
+    """One of the waits in a hang. Its op tells what it waits for."""
 
 
 class Absence(IntEnum):
@@ -82,3 +99,5 @@ class MissingOrder(IntEnum):
     """Both are strong, but one has block scope and they are in different blocks."""
     ATOMIC_SWAP = 6
     """Both set a flag after testing it, in two steps."""
+    OPERATION_PENDING = 7
+    """The earlier access is by a bulk copy or a `wgmma`, which the later one does not know to be complete."""

@@ -5,6 +5,7 @@ import operator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kbench.core.errors import Error
 from kbench.core.findings import Dim3
@@ -14,6 +15,20 @@ def coordinates(linear: int, extents: Dim3) -> Dim3:
     rest, x = divmod(int(linear), extents[0])
     z, y = divmod(rest, extents[1])
     return x, y, z
+
+
+def first_of_cluster(blocks: Any, grid: Dim3, cluster: Dim3) -> Any:
+    """For the linear id of a block, or an array of them, that of the block of rank 0 in its cluster."""
+    place = np.unravel_index(blocks, grid, order="F")
+    first = tuple(axis - axis % size for axis, size in zip(place, cluster, strict=True))
+    return np.ravel_multi_index(first, grid, order="F")
+
+
+def clusters_of(blocks: Any, grid: Dim3, cluster: Dim3) -> NDArray[np.int64]:
+    """The blocks of the clusters that some blocks are in: a row for each cluster, in the order of rank."""
+    ranks = np.unravel_index(np.arange(math.prod(cluster)), cluster, order="F")
+    firsts = np.unique(first_of_cluster(blocks, grid, cluster))
+    return np.asarray(np.add.outer(firsts, np.ravel_multi_index(ranks, grid, order="F")), np.int64)
 
 
 def position(given: Any, count: int, owner: str, noun: str) -> int:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from kbench.core.errors import Error
 from kbench.core.findings import Dim3, Finding, Hint, Origin
+from kbench.core.grids import clusters_of
 from kbench.core.kernel import Kernel
 from kbench.core.memory import Buffer
 from kbench.core.module import Module
@@ -95,6 +96,16 @@ class Launch:
     def thread_count(self) -> int:
         """Of one block."""
         return math.prod(self.block)
+
+    @property
+    def cluster_size(self) -> int:
+        return math.prod(self.cluster)
+
+    def with_peers(self, blocks: NDArray[np.int64]) -> NDArray[np.int64]:
+        """The sorted ids of some blocks and of the others in their clusters, which run only together."""
+        return (
+            np.sort(clusters_of(blocks, self.grid, self.cluster), None) if self.cluster_size > 1 else blocks
+        )
 
 
 Command: TypeAlias = Allocate | Copy | Launch

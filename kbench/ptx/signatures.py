@@ -43,7 +43,7 @@ def read_signature(ptx: Ptx, entry: str) -> Signature:
     return Signature(
         entry,
         parameters,
-        _static_shared(module, function),
+        sum(variable.size for variable in shared_variables(module, function)),
         math.prod(most) if most else None,
         _extents(function.directives.get("reqntid")),
         _extents(function.directives.get("reqnctapercluster")),
@@ -62,18 +62,18 @@ def _parameter(variable: Variable, name: Name | None, called: str) -> Parameter:
     return Parameter(called, type, variable.size, "a struct" if variable.shape else variable.type)
 
 
-def _static_shared(module: syntax.Module, entry: Function) -> int:
-    """The bytes of the shared variables that `entry` can reach."""
-    reached, pending, total = {entry.name}, [entry], 0
+def shared_variables(module: syntax.Module, entry: Function) -> list[syntax.Variable]:
+    """Those that `entry` can reach, in the order of their declarations."""
+    reached, pending = {entry.name}, [entry]
     while pending:
         function = pending.pop()
-        total += sum(variable.size for variable in function.variables.values() if variable.space == "shared")
         for operand in (operand for instruction in function.body or () for operand in instruction.operands):
             symbol = operand.base if isinstance(operand, Address) else operand
             if isinstance(symbol, Symbol) and symbol.name not in reached:
                 reached.add(symbol.name)
                 if symbol.name in module.functions:
                     pending.append(module.functions[symbol.name])
-                elif (variable := module.variables.get(symbol.name)) and variable.space == "shared":
-                    total += variable.size
-    return total
+    declared = [variable for name, variable in module.variables.items() if name in reached]
+    for name, function in module.functions.items():
+        declared += function.variables.values() if name in reached else ()
+    return [variable for variable in declared if variable.space == "shared"]

@@ -30,6 +30,10 @@ def schedule_of(job: Job) -> Schedule:
 
 
 def _chosen(blocks: Blocks, launch: Launch) -> NDArray[np.int64]:
+    return launch.with_peers(_named(blocks, launch))
+
+
+def _named(blocks: Blocks, launch: Launch) -> NDArray[np.int64]:
     if not isinstance(blocks, str):
         return np.unique([linear_id(block, launch.grid, "block") for block in blocks])
     # The corners of the grid are the first block, the last, and those with a partial tile on each axis.

@@ -19,6 +19,7 @@ class Dependencies:
         self.turns: NDArray[Any] = emulation.turns.used.copy()
         self._links = emulation.dependencies.used.copy()
         self._schedule = emulation.schedule
+        self._launches = emulation.job.launches
         self._overlapping = {loaded.number for loaded in emulation.launches if loaded.has_overlapped}
 
     def turns_at(self, stamps: NDArray[np.int64]) -> NDArray[np.intp]:
@@ -29,6 +30,16 @@ class Dependencies:
         own = np.flatnonzero((self.turns["launch"] == launch) & (self.turns["block"] == block)).tolist()
         return self.behind([(turn, False) for turn in own], launch) or {launch: np.array([block])}
 
+    def _turns_of_cluster(self, turn: int, seen: NDArray[np.bool_]) -> list[int]:
+        """All those of the blocks that ran together with this turn's, unless they have been `seen`."""
+        if seen[turn]:
+            return []
+        launch = self.turns["launch"].item(turn)
+        peers = self._launches[launch].with_peers(self.turns["block"][turn : turn + 1])
+        found = np.flatnonzero((self.turns["launch"] == launch) & np.isin(self.turns["block"], peers))
+        seen[found] = True
+        return list(found.tolist())
+
     def behind(self, starts: Iterable[tuple[int, bool]], since: int) -> Schedule:
         """The blocks of some turns, with all that they depend on from launch number `since` on.
 
@@ -37,6 +48,7 @@ class Dependencies:
         launches, links = self.turns["launch"], self._links
         readers = np.ascontiguousarray(links["reader"], np.int64)
         needed, pending, whole = np.zeros(len(self.turns), np.int8), list(starts), set[int]()
+        seen = np.zeros(len(self.turns), np.bool_)
         while pending:
             turn, wants_sums = pending.pop()
             if needed[turn] > wants_sums or (launch := launches.item(turn)) < since:
@@ -46,6 +58,8 @@ class Dependencies:
             if launch in self._overlapping and launch not in whole:
                 whole.add(launch)
                 pending += [(other, True) for other in np.flatnonzero(launches == launch).tolist()]
+            elif self._launches[launch].cluster_size > 1:
+                pending += [(other, True) for other in self._turns_of_cluster(turn, seen)]
             low, high = readers.searchsorted((turn, turn + 1))
             pending += [
                 (writer, bool(flags & Link.READS_ATOMIC))

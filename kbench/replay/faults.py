@@ -20,7 +20,7 @@ from kbench.emulator.device.outputs import Output
 from kbench.emulator.device.printing import reader, string_at
 from kbench.emulator.device.sites import Sites
 from kbench.emulator.lowering.steps import Step
-from kbench.emulator.state.code import Flag, Kind, Mode
+from kbench.emulator.state.code import WINDOW_SHIFT, Flag, Kind, Mode
 from kbench.emulator.state.faults import NO_REGION
 from kbench.replay.dependencies import Dependencies
 from kbench.replay.flow import Pair
@@ -34,6 +34,7 @@ _ACCESSES: dict[Kind, Literal["load", "store", "atomic"]] = {
     Kind.STORE: "store",
     Kind.ATOMIC: "atomic",
 }
+_BARRIERS = {Kind.MBARRIER: "mbarrier", Kind.CLUSTER_TEST: "cluster", Kind.AWAIT: "products"}
 _HARMLESS = (FaultKind.SAME_VALUE, FaultKind.VOLATILE_AND_ATOMIC)
 _SKIPS = (
     FaultKind.EXITED_BEFORE_BARRIER,
@@ -78,10 +79,16 @@ class Site:
         return bool(self._step.flags & Flag.VOLATILE)
 
     @property
-    def is_tracked_by_mbarrier(self) -> bool:
-        """Whether it is an asynchronous copy, in a kernel that waits for copies at an mbarrier."""
-        steps = self.sites.launch(self.number).program.steps if self._step.flags & Flag.ASYNC else ()
-        return any(step.instruction.opcode.startswith("cp.async.mbarrier") for step in steps)
+    def operation(self) -> Literal["copy", "wgmma"] | None:
+        """The kind of asynchronous operation that it is part of."""
+        if not self._step.flags & (Flag.ENGINE | Flag.ASYNC):
+            return None
+        return "wgmma" if self._step.instruction.opcode.startswith("wgmma") else "copy"
+
+    @property
+    def awaits(self) -> str | None:
+        """The kind of barrier that it uses."""
+        return _BARRIERS.get(self._step.kind)
 
     @property
     def crash(self) -> str:
@@ -140,6 +147,13 @@ class Fault:
     other_block: int
     other_thread: int
     detail: int
+    owner: int
+    barrier: int
+    phase: int
+    missing_arrivals: int
+    arrivals: int
+    missing_bytes: int
+    expected_bytes: int
     slot: int = 0
     """Its place in the machine's table, by which undefined values name it."""
     overflow: Overflow | None = None
@@ -160,7 +174,7 @@ class Fault:
 
     @property
     def has_mbarriers(self) -> bool:
-        return bool(np.any(self.loaded.program.ops["mode"] == Mode.MBARRIER))
+        return bool(np.any(self.loaded.program.ops["kind"] == Kind.MBARRIER))
 
     @property
     def loaded(self) -> LoadedLaunch:
@@ -182,7 +196,7 @@ class Fault:
     @property
     def is_race(self) -> bool:
         """Whether it is a conflict between two accesses to one place."""
-        return self.region != NO_REGION and self.other_site != 0
+        return self.region != NO_REGION and self.other_site != 0 and self.kind != FaultKind.EARLY_COPY
 
     @property
     def steered(self) -> Site:
@@ -208,6 +222,12 @@ class Fault:
         if self.area is None or self.area.space != Space.GLOBAL or self.area.extent:
             return None
         return self.loaded.memory.job.buffers[self.loaded.buffer_of(self.area)]
+
+    @property
+    def barrier_spot(self) -> Spot:
+        areas = self.loaded.areas
+        region = next(n for n, area in enumerate(areas) if not (area.start ^ self.barrier) >> WINDOW_SHIFT)
+        return replace(self, region=region, offset=self.barrier - areas[region].start).spot
 
     @property
     def spot(self) -> Spot:

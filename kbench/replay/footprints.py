@@ -12,13 +12,14 @@ from kbench.core.memory import PAGE_SHIFT, reserved
 from kbench.core.summary import counted
 from kbench.emulator.device.launch import LoadedLaunch
 from kbench.emulator.device.sites import Sites
-from kbench.emulator.machine.memory import access_size, region_index
+from kbench.emulator.machine.memory import access_size
 from kbench.emulator.machine.observing import CONVERGED
 from kbench.emulator.native.functions import inlined, native
 from kbench.emulator.native.pointers import Array, Byte, Struct, at
 from kbench.emulator.native.primitives import fill_bytes, set_bits
 from kbench.emulator.state.code import Kind, Op
 from kbench.emulator.state.faults import NO_REGION
+from kbench.emulator.state.regions import region_index
 from kbench.emulator.state.structs import Machine, PerLane
 from kbench.replay.naming import spot
 from kbench.replay.numbers import touched_elements

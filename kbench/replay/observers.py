@@ -15,13 +15,14 @@ from kbench.emulator.device.emulation import Emulation
 from kbench.emulator.device.launch import LoadedLaunch
 from kbench.emulator.machine.gaps import pc_of as pc_of
 from kbench.emulator.machine.gaps import room_at
-from kbench.emulator.machine.memory import compute_addresses, region_index
+from kbench.emulator.machine.memory import compute_addresses
 from kbench.emulator.machine.pages import touch
 from kbench.emulator.native.functions import entry_point, inlined, native
 from kbench.emulator.native.pointers import Struct
 from kbench.emulator.native.primitives import lowest_bit
 from kbench.emulator.state.code import WINDOW_SHIFT, Kind, Op
 from kbench.emulator.state.faults import NO_REGION
+from kbench.emulator.state.regions import region_index
 from kbench.emulator.state.registers import undefined_lanes
 from kbench.emulator.state.structs import Machine, Status
 

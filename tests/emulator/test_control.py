@@ -91,8 +91,6 @@ def test_recursion_function_pointers_and_virtual_calls(optimized):
 
 
 UNSUPPORTED = {
-    "wgmma": ('asm volatile("wgmma.fence.sync.aligned;");', "", "wgmma.fence"),
-    "a cluster": ('asm volatile("barrier.cluster.arrive;");', "", "barrier.cluster"),
     "a texture": ("y[t] = tex1Dfetch<float>((cudaTextureObject_t)z[0], t);", "", "tex"),
     "the heap": ("free(malloc(8));", "", "malloc"),
     "deep recursion": ("z[t] = f(500);", "__device__ int f(int n) { return n ? 1 + f(n - 1) : 0; }", "calls"),

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from kbench.analysis.findings.deadlocks import deadlock, suspicion
 from kbench.analysis.findings.messages import WORDINGS
 from kbench.analysis.findings.phrases import line_name, triple
 from kbench.analysis.findings.races import race_cure
@@ -30,6 +31,16 @@ _WARP_FAULTS = {
 }
 _UNDEFINED = {FaultKind.UNDEFINED_MEMORY, FaultKind.UNDEFINED_REGISTER, FaultKind.ABSENT_LANE}
 _STEERED = {FaultKind.OUT_OF_BOUNDS, FaultKind.MISALIGNED, FaultKind.HANG, FaultKind.ABORT, *_BARRIER_FAULTS}
+_HANGS = (FaultKind.HANG, FaultKind.STUCK)
+_UNPUBLISHED = {FaultKind.MBARRIER_NOT_INITIALISED, FaultKind.MBARRIER_NOT_SEEN}
+_OUT_OF_PHASE = {
+    FaultKind.TOO_MANY_ARRIVALS,
+    FaultKind.EARLY_ARRIVAL,
+    FaultKind.EARLY_COPY,
+    FaultKind.EARLY_WAIT,
+}
+_EARLY_EXITS = {FaultKind.PEER_EXITED, FaultKind.EXIT_DURING_OPERATION}
+_BREAKS_PIPELINES = {*_UNPUBLISHED, *_OUT_OF_PHASE, FaultKind.PEER_NOT_STARTED, FaultKind.PARTIAL_WARPGROUP}
 _BROKEN_PROMISES = {FaultKind.CACHED_AND_WRITTEN, FaultKind.RESTRICTED_ALIAS}
 _TELLING = {MissingOrder.ACQUIRE, MissingOrder.WIDER_SCOPE, MissingOrder.ATOMIC_SWAP}
 _LINES_NAMED = 4
@@ -69,6 +80,9 @@ def _causes(faults: list[Fault]) -> list[_Cause]:
     for fault in faults:
         grouped.setdefault(_cause_key(fault), _Cause()).faults.append(fault)
     everything = list(grouped.values())
+    for cause in everything:
+        if cause.first.kind == FaultKind.STUCK:
+            cause.faults.sort(key=suspicion, reverse=True)
     owners = {cause: cause for cause in everything}
     for cause in everything:
         roots = (
@@ -86,6 +100,13 @@ def _cause_key(fault: Fault) -> Hashable:
     """Faults of one kind on one array have one cause. Otherwise each line is its own."""
     if fault.area:
         return fault.kind, fault.area.start, fault.area.space == Space.GLOBAL or fault.loaded
+    if fault.kind in (
+        FaultKind.STUCK,
+        FaultKind.EARLY_ACCUMULATOR,
+        FaultKind.PEER_NOT_STARTED,
+        *_EARLY_EXITS,
+    ):
+        return fault.kind, fault.loaded
     if fault.kind in _BARRIER_FAULTS or fault.kind == FaultKind.ABSENT_LANE:
         return fault.kind in _BARRIER_FAULTS, fault.loaded
     if fault.kind == FaultKind.UNDEFINED_REGISTER:
@@ -105,9 +126,11 @@ def _explains(cause: _Cause, effect: _Cause) -> bool:
             return fault.block == fault.other_block and not _race_steers(effect, root)
         if fault.kind == FaultKind.UNDEFINED_MEMORY:
             return fault.area is not None and fault.area.space == Space.SHARED
-        return later and fault.kind in (FaultKind.HANG, *_WARP_FAULTS)
+        return later and fault.kind in (*_HANGS, *_WARP_FAULTS)
     if root.kind in _WARP_FAULTS - {FaultKind.ABSENT_LANE}:
-        return later and fault.kind in (FaultKind.RACE, FaultKind.HANG, *_WARP_FAULTS, *_BARRIER_FAULTS)
+        return later and fault.kind in (FaultKind.RACE, *_HANGS, *_WARP_FAULTS, *_BARRIER_FAULTS)
+    if root.kind in _BREAKS_PIPELINES:
+        return root.loaded is fault.loaded and _follows_a_broken_pipeline(root, fault)
     if root.kind == FaultKind.RACE:
         return _race_explains(cause, effect)
     if root.kind in _BROKEN_PROMISES:
@@ -135,13 +158,31 @@ def _follows_a_bad_value(root: Fault, fault: Fault) -> bool:
         # Or the thread should not be at work at all, and overruns each of its arrays.
         has_cause = bool(root.detail) or fault.count == root.count
         return has_cause and (fault.block, fault.thread) == (root.block, root.thread)
-    return fault.kind == FaultKind.HANG or (
-        fault.kind == FaultKind.UNDEFINED_MEMORY and _same_array(root, fault)
-    )
+    return fault.kind in _HANGS or (fault.kind == FaultKind.UNDEFINED_MEMORY and _same_array(root, fault))
+
+
+def _follows_a_broken_pipeline(root: Fault, fault: Fault) -> bool:
+    """Once a barrier is out of step, all that it should have ordered goes wrong too."""
+    if root.kind in _UNPUBLISHED and fault.kind == FaultKind.PEER_NOT_STARTED:
+        return True
+    if fault.kind in (FaultKind.RACE, FaultKind.UNDEFINED_MEMORY):
+        # An early arrival most often comes just before a stage is refilled early, and that race says more.
+        return (
+            root.kind != FaultKind.EARLY_ARRIVAL
+            and fault.area is not None
+            and fault.area.space == Space.SHARED
+        )
+    is_related = fault.kind in (*_HANGS, *_EARLY_EXITS, *_BREAKS_PIPELINES - _UNPUBLISHED)
+    return fault.order > root.order and (is_related or {root.kind, fault.kind} <= _UNPUBLISHED)
 
 
 def _race_explains(race: _Cause, effect: _Cause) -> bool:
     root, fault = race.first, effect.first
+    if root.loaded is fault.loaded and (root.at.operation or root.other.operation):
+        if fault.kind in (FaultKind.EARLY_ARRIVAL, FaultKind.STUCK, *_EARLY_EXITS):
+            return True
+        if fault.kind in (FaultKind.MISSING_PROXY_FENCE, FaultKind.UNDEFINED_MEMORY):
+            return _same_array(root, fault)
     if fault.kind == FaultKind.UNDEFINED_MEMORY:
         # Reading too early finds nothing there yet.
         return _same_array(root, fault) and fault.site in race.sites
@@ -198,10 +239,13 @@ def _finding(cause: _Cause, instance: Callable[[Fault], Fault | None] = lambda f
     if first.kind == FaultKind.RACE:
         races = [fault for fault in cause.faults + cause.consequences if fault.kind == FaultKind.RACE]
         wording = wording._replace(cure=race_cure(first, races))
+    if first.kind == FaultKind.STUCK:
+        wording = deadlock(cause.faults)
     launch = first.loaded.launch
     block, thread = coordinates(first.block, launch.grid), coordinates(first.thread, launch.block)
-    count = 1 if own else sum(fault.count for fault in cause.faults)
-    origin, *related = _origins(cause.faults + cause.consequences)
+    count = 1 if own or first.kind == FaultKind.STUCK else sum(fault.count for fault in cause.faults)
+    blamed = [wording.origin] if wording.origin else []
+    origin, *related = dict.fromkeys([*blamed, *_origins(cause.faults + cause.consequences)])
     if first.overflow and first.overflow.at.origin not in (origin, *related):
         related.insert(0, first.overflow.at.origin)
     parts = [wording.what]
@@ -209,7 +253,7 @@ def _finding(cause: _Cause, instance: Callable[[Fault], Fault | None] = lambda f
         parts.append(f"{'first ' * (count > 1)}in block {triple(block)}, thread {triple(thread)}")
     if count > 1:
         parts.append(counted(count, "time"))
-    if others := _origins(cause.faults)[len(_origins([first])) :]:
+    if first.kind != FaultKind.STUCK and (others := _origins(cause.faults)[len(_origins([first])) :]):
         parts.append(f"also on {_listed(first, others)}")
     if cause.consequences:
         kinds = dict.fromkeys(WORDINGS[fault.kind](fault).kind for fault in cause.consequences)

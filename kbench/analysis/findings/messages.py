@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 
+from kbench.analysis.findings import asynchronous
+from kbench.analysis.findings.deadlocks import deadlock
 from kbench.analysis.findings.phrases import (
     Wording,
     block_name,
     line_in,
     line_name,
+    members,
     site_name,
     thread_name,
     verb,
@@ -20,17 +23,6 @@ from kbench.replay.faults import Fault, Overflow
 _NEAR_BYTES = 1 << 20
 
 
-def _lanes(mask: int) -> str:
-    runs: list[list[int]] = []
-    for lane in (lane for lane in range(32) if mask >> lane & 1):
-        if runs and runs[-1][-1] == lane - 1:
-            runs[-1].append(lane)
-        else:
-            runs.append([lane])
-    listed = ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
-    return f"lane{'s' * (mask.bit_count() > 1)} {listed}"
-
-
 def _out_of_bounds(fault: Fault) -> Wording:
     action = f"{site_name(fault)} {verb(fault.at)}"
     why = overflow_in_words(fault.overflow) if fault.overflow else ""
@@ -40,6 +32,9 @@ def _out_of_bounds(fault: Fault) -> Wording:
             return Wording("out-of-bounds", f"{action} through a null pointer (address {address:#x})")
         return Wording("out-of-bounds", f"{action} address {address:#x}, which is in no array", why)
     spot, size = fault.spot, fault.at.size
+    if fault.area.rank == fault.loaded.launch.cluster_size:
+        what = f"{action} {spot.element} of a block whose rank is not in the cluster"
+        return Wording("out-of-bounds", what, f"Ranks go from 0 to {fault.area.rank - 1}.")
     if (buffer := fault.buffer) and buffer.freed_at:
         what = f"{action} {spot.element} after it was freed by {buffer.freed_at}"
         return Wording("out-of-bounds", what, f"It came from {buffer.made_by}. Free it after its last use.")
@@ -187,7 +182,7 @@ _NAME_WHO_COMES = "Name only the lanes that get there, or move it out of the bra
 
 def _mask_not_met(fault: Fault) -> Wording:
     what = (
-        f"{site_name(fault)} waits with mask {fault.detail:#x} for {_lanes(fault.offset)}, "
+        f"{site_name(fault)} waits with mask {fault.detail:#x} for {members('lane', fault.offset)}, "
         "which never come with that mask"
     )
     return Wording("sync", what, _NAME_WHO_COMES)
@@ -202,7 +197,9 @@ def _skipped_meeting(fault: Fault) -> Wording:
 
 
 def _partial_warp(fault: Fault) -> Wording:
-    what = f"{site_name(fault)} needs all 32 lanes of a warp, but runs without {_lanes(fault.offset)}"
+    what = (
+        f"{site_name(fault)} needs all 32 lanes of a warp, but runs without {members('lane', fault.offset)}"
+    )
     return Wording("sync", what, "Make its condition the same for the whole warp, in a block of whole warps.")
 
 
@@ -281,6 +278,8 @@ WORDINGS: dict[FaultKind, Callable[[Fault], Wording]] = {
     FaultKind.WRONG_SPACE: _wrong_space,
     FaultKind.MISALIGNED: _misaligned,
     **RACE_WORDINGS,
+    **asynchronous.WORDINGS,
+    FaultKind.STUCK: lambda fault: deadlock([fault]),
     FaultKind.UNDEFINED_MEMORY: _undefined_memory,
     FaultKind.UNDEFINED_REGISTER: _undefined_register,
     FaultKind.ABSENT_LANE: _absent_lane,

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from kbench.core.faults import Space
 from kbench.core.findings import Dim3, Kind, Origin
 from kbench.core.grids import coordinates
 from kbench.core.module import Module
@@ -13,6 +14,8 @@ class Wording(NamedTuple):
     what: str
     cure: str = ""
     names_threads: bool = False
+    origin: Origin | None = None
+    """The line to blame, if it is not that of the fault itself."""
 
 
 def triple(extents: Dim3) -> str:
@@ -40,5 +43,41 @@ def block_name(fault: Fault, block: int) -> str:
     return f"block {triple(coordinates(block, fault.loaded.launch.grid))}"
 
 
+def members(noun: str, mask: int) -> str:
+    """Such as "lanes 0-3, 8"."""
+    runs: list[list[int]] = []
+    for number in (number for number in range(32) if mask >> number & 1):
+        if runs and runs[-1][-1] == number - 1:
+            runs[-1].append(number)
+        else:
+            runs.append([number])
+    listed = ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+    return f"{noun}{'s' * (mask.bit_count() > 1)} {listed}"
+
+
+def actor(fault: Fault, site: Site | None = None) -> str:
+    """What makes an access: a line, or an asynchronous operation that the line began."""
+    operation = (site or fault.at).operation
+    return f"the {operation} on " * bool(operation) + site_name(fault, site)
+
+
+def place_name(fault: Fault) -> str:
+    is_foreign = fault.area and fault.area.space == Space.SHARED and fault.owner != fault.block
+    return fault.spot.element + (f" of {block_name(fault, fault.owner)}" if is_foreign else "")
+
+
+def barrier_name(fault: Fault) -> str:
+    is_foreign = fault.area is not None and fault.owner != fault.block
+    return (
+        f"the mbarrier at {fault.barrier_spot.element}" + f" of {block_name(fault, fault.owner)}" * is_foreign
+    )
+
+
+def phase_name(phase: int) -> str:
+    return f"phase {phase} (parity {phase % 2})"
+
+
 def verb(site: Site) -> str:
+    if site.awaits == "mbarrier":
+        return "uses"
     return {"store": "writes", "atomic": "atomically updates"}.get(site.access or "", "reads")

@@ -3,7 +3,17 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from kbench.analysis.findings.phrases import Wording, block_name, line_name, site_name, thread_name, verb
+from kbench.analysis.findings.asynchronous import operation_cure
+from kbench.analysis.findings.phrases import (
+    Wording,
+    actor,
+    block_name,
+    line_name,
+    place_name,
+    site_name,
+    thread_name,
+    verb,
+)
 from kbench.core.faults import FaultKind, MissingOrder, Space
 from kbench.replay.cures import Cure
 from kbench.replay.faults import Fault
@@ -26,8 +36,8 @@ def _both_accesses(fault: Fault, other_name: str = "it") -> str:
     elif fault.other_thread == fault.thread:
         who = "the same thread"
     return (
-        f"{site_name(fault)} {verb(fault.at)} {fault.spot.element} in {block}, {thread}, "
-        f"and {site_name(fault, fault.other)} {verb(fault.other)} {other_name} in {who}"
+        f"{actor(fault)} {verb(fault.at)} {place_name(fault)} in {block}, {thread}, "
+        f"and {actor(fault, fault.other)} {verb(fault.other)} {other_name} in {who}"
     )
 
 
@@ -56,12 +66,10 @@ def race_cure(fault: Fault, races: list[Fault]) -> str:
         )
     if MissingOrder.COPY_PENDING in lacks:
         return "The asynchronous copy may still be under way: wait for its group, then synchronise."
-    if any(site.is_tracked_by_mbarrier for race in races for site in (race.at, race.other)):
-        # The emulator finishes such a copy when it arrives, so a trial would wrongly bear out a barrier.
-        return (
-            f"Only a wait at its mbarrier finishes the asynchronous copy: {_CHECK_PHASE}, and that a buffer "
-            "is filled again only after all its readers are done."
-        )
+    if pending := [race for race in (fault, *races) if race.detail == MissingOrder.OPERATION_PENDING]:
+        return operation_cure(pending[0])
+    if MissingOrder.GRID_SYNC in lacks and fault.area and fault.area.space == Space.SHARED:
+        return "A barrier of one block does not hold up its peers: put cluster.sync() between the two."
     if dialect.has_parallel_loops and fault.area and fault.area.space == Space.GLOBAL:
         return (
             "The iterations of an outermost loop run at once. Add with `+=`, which is atomic, move one of "
@@ -115,6 +123,11 @@ def _proved(fault: Fault, races: list[Fault], cure: Cure) -> str:
 
 
 def _unproved(fault: Fault, races: list[Fault]) -> str:
+    if fault.at.operation and fault.at.access == "store" and fault.other.access == "load":
+        return (
+            "The stage is filled again before its readers are done. Have each of them arrive at an mbarrier "
+            f"after its last read, wait there before the copy, and {_CHECK_PHASE}."
+        )
     if rival := next(filter(_are_stores, [fault, *races]), None):
         lines = " and ".join(dict.fromkeys(site_name(rival, site) for site in (rival.at, rival.other)))
         also = f"Two threads also write one element, on {lines}. " * (rival is not fault)

@@ -13,6 +13,7 @@ from kbench.core.faults import FaultKind, MissingOrder
 from kbench.emulator.checkers.ordering import BENIGN, TIME_SHIFT, block_at, stamp_site, stamp_thread
 from kbench.emulator.checkers.races import (
     Use,
+    check_against_engine_reads,
     check_against_write,
     granule_of,
     is_unordered,
@@ -21,9 +22,9 @@ from kbench.emulator.checkers.races import (
     report_race,
     unordered_of,
 )
-from kbench.emulator.checkers.releases import acquire, arrive_at_mbarrier, is_lock, release_to
-from kbench.emulator.isa.atomics import PHASE
+from kbench.emulator.checkers.releases import acquire, is_lock, release_to
 from kbench.emulator.native.functions import inlined, native, out_of_line
+from kbench.emulator.state.clusters import is_in_cluster
 from kbench.emulator.state.code import Flag, Kind, Mode, Op, ResultUse
 from kbench.emulator.state.faults import thread_of
 from kbench.emulator.state.sites import context_at, op_at, result_use_of
@@ -102,21 +103,18 @@ def check_read_modify_write(m: Machine, op: Op, lane: int, old: int, new: int, r
     is_used = result_use != ResultUse.DROPPED
     is_wait = _is_wait(op, result_use)
     _check_scopes(m, op, first, lane)
-    if op.mode == Mode.MBARRIER:
-        arrive_at_mbarrier(m, op, first, lane, (old ^ new) & PHASE != 0)
+    wait = m.warp.waits[lane]
+    swaps_back = is_wait and old != new and new == wait.value and not wait.is_test
+    unlocks = (swaps_back or not is_used) and _has_waited_here(m, lane)
+    if is_wait:
+        _note_wait(m, first, lane, old, old != new)
+    elif op.mode == Mode.EXCH:
+        _check_test_and_set(m, first, lane, old != new)
     else:
-        wait = m.warp.waits[lane]
-        swaps_back = is_wait and old != new and new == wait.value and not wait.is_test
-        unlocks = (swaps_back or not is_used) and _has_waited_here(m, lane)
-        if is_wait:
-            _note_wait(m, first, lane, old, old != new)
-        elif op.mode == Mode.EXCH:
-            _check_test_and_set(m, first, lane, old != new)
-        else:
-            m.warp.waits[lane].is_test = False
-        if is_used:
-            acquire(m, op, first, lane)
-        release_to(m, op, first, lane, True, unlocks)
+        m.warp.waits[lane].is_test = False
+    if is_used:
+        acquire(m, op, first, lane)
+    release_to(m, op, first, lane, True, unlocks)
     for granule in range(first, first + (op.width >> arena.granule_shift)):
         if arena.kinds_seen & _VOLATILE_STORES and old != new and not is_wait:
             _check_against_volatile_stores(m, FaultKind.VOLATILE_AND_ATOMIC, granule, lane)
@@ -136,6 +134,8 @@ def _check_against_plain(m: Machine, granule: int, lane: int, changes: bool) -> 
     reader = unordered_of(m, Use.READ, granule, lane)
     if reader and changes:
         report_race(m, FaultKind.RACE, granule, lane, reader)
+    if m.access.arena.kinds_seen & (1 << Use.ENGINE_READ) and changes:
+        check_against_engine_reads(m, granule, lane)
     m.access.arena.kinds_seen |= 1 << Use.ATOMIC_WRITE
 
 
@@ -178,7 +178,7 @@ def _check_scopes(m: Machine, op: Op, granule: int, lane: int) -> None:
 
 @out_of_line
 def _check_block_scope(m: Machine, op: Op, granule: int, lane: int) -> None:
-    """Strong accesses of two blocks race if either has block scope."""
+    """Strong accesses of two clusters race if either has the scope of a block or a cluster."""
     arena = m.access.arena
     writes = op.kind != Kind.LOAD
     is_narrow = op.flags & Flag.BLOCK_SCOPE
@@ -199,7 +199,7 @@ def _check_block_scope(m: Machine, op: Op, granule: int, lane: int) -> None:
 @native
 def _from_other_block(m: Machine, table: int, granule: int, lane: int) -> int:
     other = m.access.arena.accesses[table][granule]
-    is_rival = is_unordered(m, other, lane, False) and block_at(m, other >> TIME_SHIFT) != m.block.index
+    is_rival = is_unordered(m, other, lane, False) and not is_in_cluster(m, block_at(m, other >> TIME_SHIFT))
     return other if is_rival else 0
 
 

@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from kbench.emulator.checkers.ordering import TIME_SHIFT, turn_at
+from kbench.emulator.checkers.ordering import TIME_SHIFT, real_time, turn_at
 from kbench.emulator.checkers.races import Use, granule_of
 from kbench.emulator.native.functions import native, out_of_line
 from kbench.emulator.native.primitives import set_bits
@@ -28,7 +28,7 @@ def note_writers(m: Machine, lanes: int, granules: int, only_adds: bool) -> None
     for part in range(granules):
         for lane in set_bits(lanes):
             granule = granule_of(m, lane, part)
-            plain = arena.writes[granule]
+            plain = real_time(m, arena.writes[granule] >> TIME_SHIFT) << TIME_SHIFT
             atomic = arena.accesses[Use.ATOMIC_WRITE][granule] if has_atomics else 0
             if atomic > plain:
                 # A block that reads its own sum depends on the blocks that added to it before.

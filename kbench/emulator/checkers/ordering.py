@@ -10,8 +10,10 @@ accesses it is ordered after, which serves the purpose of a vector clock.
 from kbench.emulator.native.functions import inlined, native, out_of_line
 from kbench.emulator.native.pointers import Array
 from kbench.emulator.native.primitives import set_bits
+from kbench.emulator.state.agents import AGENT_SLOTS, Token
 from kbench.emulator.state.code import ALL_LANES
 from kbench.emulator.state.faults import stop
+from kbench.emulator.state.lanes import lanes_differing
 from kbench.emulator.state.structs import COVER_SLOTS, HEADROOM, KNOWLEDGE, Machine, Status, Warp
 
 # A stamp describes one access in 63 bits: its time, thread and site, and the BENIGN flag. The time is in the
@@ -27,7 +29,12 @@ On an atomic write, it means that a polling thread has seen it.
 PENDING = (1 << 30) - 1
 """The time given to an asynchronous copy until its thread waits for it. It is later than any real time."""
 
+FIRST_TOKEN = 1 << 29
+"""From here up to PENDING, a stamp's time stands for a token: see `agents`."""
+
 _EVERY_WARP = 255
+_AGENT = 254
+"""A node with this for its warp says that the agent `block` has finished `time` steps."""
 _WORK_PER_NODE = 24
 """Each node counts as this many instructions, so an endless loop exhausts its budget before the memory."""
 
@@ -44,10 +51,25 @@ def stamp_site(stamp: int) -> int:
     return (stamp >> 1) & SITE_MASK
 
 
+@inlined
+def token_of(m: Machine, stamp: int) -> Token:
+    return m.tokens[(stamp >> TIME_SHIFT) - FIRST_TOKEN]
+
+
+@inlined
+def is_token(time: int) -> bool:
+    return time >= FIRST_TOKEN and time != PENDING
+
+
+@inlined
+def real_time(m: Machine, time: int) -> int:
+    return m.tokens[time - FIRST_TOKEN].issued_at if is_token(time) else time
+
+
 @native
 def tick(m: Machine) -> int:
     m.now += 1
-    if m.now > PENDING - HEADROOM:
+    if m.now > FIRST_TOKEN - HEADROOM:
         stop(m, Status.OUT_OF_TIME)
     return m.now
 
@@ -67,6 +89,7 @@ def begin_turn(m: Machine) -> None:
 
 @native
 def block_at(m: Machine, time: int) -> int:
+    time = real_time(m, time)
     if time >= m.block.resumed_at:
         return m.block.index
     return m.turns[turn_at(m, time)].block
@@ -90,8 +113,8 @@ def happened_before(m: Machine, stamp: int, lane: int, is_read: bool) -> bool:
     """Whether the access with this stamp, made in this launch, is ordered before what `lane` does now."""
     warp = m.warp
     time = stamp >> TIME_SHIFT
-    if time == PENDING:
-        return False
+    if time >= FIRST_TOKEN:
+        return time != PENDING and _is_complete(m, token_of(m, stamp), lane, is_read)
     thread = stamp_thread(stamp)
     block = block_at(m, time)
     if block == m.block.index:
@@ -103,11 +126,89 @@ def happened_before(m: Machine, stamp: int, lane: int, is_read: bool) -> bool:
             met = time < warp.last_met_at[lane] and (warp.last_met[lane] >> (thread & 31)) & 1
             if is_read and (met or time < warp.met_at):
                 return True
-    return warp.knows[lane] != 0 and _is_known(m, warp.knows[lane], block, thread, time)
+    return warp.knows[lane] != 0 and _is_known(m, warp.knows[lane], block, thread, time, time)
+
+
+@inlined
+def _is_complete(m: Machine, token: Token, lane: int, is_read: bool) -> bool:
+    if token.issued_at < (m.block.cluster.started_at if m.access.is_shared else m.launched_at):
+        return True
+    agent = token.agent if is_read else token.write_agent
+    return agent != 0 and knows_steps(m, lane, agent, token.step + 1, token.issued_at)
+
+
+@native
+def knows_steps(m: Machine, lane: int, agent: int, steps: int, since: int) -> bool:
+    """Whether a lane knows that an agent has finished so many steps, which it had not at the time `since`."""
+    warp = m.warp
+    known = warp.agents.known[agent & (AGENT_SLOTS - 1)]
+    if known.agent == agent and known.steps >= steps and (known.lanes >> lane) & 1:
+        return True
+    root = warp.knows[lane]
+    if not (root and _is_known(m, root, agent, 32 * _AGENT, steps - 1, since)):
+        return False
+    known.agent = agent
+    known.steps = steps
+    known.lanes = ~lanes_differing(warp.knows, root, -1)
+    return True
+
+
+@native
+def finished_steps(m: Machine, knowledge: int, agent: int, steps: int) -> int:
+    """Make a node that adds to some knowledge that an agent has finished so many steps."""
+    tick(m)
+    index = _add(m, knowledge, 0, _AGENT, 1, steps)
+    m.knowledge[index].block = agent
+    return index
+
+
+@native
+def covers(m: Machine, root: int, stamp: int, is_read: bool) -> bool:
+    """Whether the graph under `root` covers the access with this stamp."""
+    time = stamp >> TIME_SHIFT
+    if not root or time == PENDING:
+        return False
+    if time < FIRST_TOKEN:
+        return _is_known(m, root, block_at(m, time), stamp_thread(stamp), time, time)
+    token = token_of(m, stamp)
+    agent = token.agent if is_read else token.write_agent
+    return _is_known(m, root, agent, 32 * _AGENT, token.step, token.issued_at)
+
+
+@native
+def fence_proxies(m: Machine, lanes: int) -> None:
+    """From now on, asynchronous operations that are ordered after these lanes see all that the lanes do."""
+    fenced = full_summary(m, lanes)
+    carrier = _add_node(m, 0, 0, 0, 0, 0)
+    m.knowledge[carrier].proxied = fenced
+    join_into_lanes(m, m.warp.knows, lanes, carrier)
+
+
+@inlined
+def is_proxied(m: Machine, stamp: int, lane: int) -> bool:
+    """Whether a proxy fence lies between an access and what `lane` does now."""
+    return covers(m, m.knowledge[m.warp.knows[lane]].proxied, stamp, False)
 
 
 @native
 def _add(m: Machine, left: int, right: int, warp: int, lanes: int, time: int) -> int:
+    proxied = m.knowledge[left].proxied
+    other = m.knowledge[right].proxied
+    proxied = max(proxied, other) if _is_joined(m, proxied, other) else _add_node(m, proxied, other, 0, 0, 0)
+    index = _add_node(m, left, right, warp, lanes, time)
+    m.knowledge[index].proxied = proxied
+    return index
+
+
+@inlined
+def _is_joined(m: Machine, left: int, right: int) -> bool:
+    """Whether the newer of two nodes plainly covers the other."""
+    newer = m.knowledge[max(left, right)]
+    return left == right or min(left, right) in (0, newer.left, newer.right)
+
+
+@native
+def _add_node(m: Machine, left: int, right: int, warp: int, lanes: int, time: int) -> int:
     index = m.knowledge_count
     node = m.knowledge[index]
     node.left = left
@@ -118,6 +219,7 @@ def _add(m: Machine, left: int, right: int, warp: int, lanes: int, time: int) ->
     node.time = time
     node.created = m.now
     node.visited = 0
+    node.proxied = 0
     m.knowledge_count += 1
     m.block.has_knowledge = True
     m.block.work += _WORK_PER_NODE
@@ -130,12 +232,7 @@ def _add(m: Machine, left: int, right: int, warp: int, lanes: int, time: int) ->
 
 @native
 def join(m: Machine, left: int, right: int) -> int:
-    if left == right or not (left and right):
-        return left | right
-    newer = m.knowledge[max(left, right)]
-    if min(left, right) in (newer.left, newer.right):
-        return max(left, right)
-    return _add(m, left, right, 0, 0, 0)
+    return max(left, right) if _is_joined(m, left, right) else _add(m, left, right, 0, 0, 0)
 
 
 @native
@@ -217,9 +314,7 @@ def full_summary(m: Machine, lanes: int) -> int:
 @native
 def is_only_observed(m: Machine, stamp: int, lane: int) -> bool:
     """Whether a device-wide fence would order the access with this stamp before `lane`."""
-    root = join(m, m.warp.observed[lane], m.warp.observed_in_block[lane])
-    time = stamp >> TIME_SHIFT
-    return root != 0 and _is_known(m, root, block_at(m, time), stamp_thread(stamp), time)
+    return covers(m, join(m, m.warp.observed[lane], m.warp.observed_in_block[lane]), stamp, False)
 
 
 def _cover_slot(block: int, warp: int) -> int:
@@ -234,7 +329,7 @@ def _first_cover(m: Machine, slot: int) -> int:
 @inlined
 def _covers(m: Machine, index: int, block: int, thread: int, time: int) -> bool:
     node = m.knowledge[index]
-    in_warp = node.warp in (thread >> 5, _EVERY_WARP)
+    in_warp = node.warp == thread >> 5 or (node.warp == _EVERY_WARP and thread >> 5 != _AGENT)
     return in_warp and node.block == block and time < node.time and (node.lanes >> (thread & 31)) & 1 != 0
 
 
@@ -292,10 +387,10 @@ def _dequeue_newest(m: Machine) -> int:
 
 
 @out_of_line
-def _is_known(m: Machine, root: int, block: int, thread: int, time: int) -> bool:
+def _is_known(m: Machine, root: int, block: int, thread: int, time: int, since: int) -> bool:
     """Whether the graph under `root` covers an access.
 
-    Visits nodes newest first, back to its time.
+    Visits nodes newest first, back to the time `since`.
 
     The search stops once it has an answer, and resumes at the next query for the same root. So the last block
     of a reduction walks the graph only once for all the partial results that it reads.
@@ -309,7 +404,7 @@ def _is_known(m: Machine, root: int, block: int, thread: int, time: int) -> bool
         return True
     if _was_found(m, _cover_slot(block, _EVERY_WARP), block, thread, time):
         return True
-    while m.queue_length and m.knowledge[m.knowledge[0].queued].created > time:
+    while m.queue_length and m.knowledge[m.knowledge[0].queued].created > since:
         index = _dequeue_newest(m)
         m.fuel -= 1
         node = m.knowledge[index]

@@ -11,18 +11,22 @@ from enum import IntEnum
 from kbench.core.faults import FaultKind, MissingOrder
 from kbench.emulator.checkers.ordering import (
     BENIGN,
+    FIRST_TOKEN,
     PENDING,
     THREAD_SHIFT,
     TIME_SHIFT,
     block_at,
     happened_before,
     is_only_observed,
+    is_token,
     make_stamp,
     stamp_site,
     stamp_thread,
+    token_of,
 )
 from kbench.emulator.native.functions import inlined, native, out_of_line
 from kbench.emulator.native.primitives import set_bits
+from kbench.emulator.state.clusters import own_region, owner_of
 from kbench.emulator.state.code import Flag, Op
 from kbench.emulator.state.faults import count_fault, fault_slot, thread_of
 from kbench.emulator.state.lanes import lanes_like_next
@@ -30,7 +34,7 @@ from kbench.emulator.state.structs import Arena, FaultRecord, Machine
 
 _THREAD_BITS = 1023 << THREAD_SHIFT
 _WARP_BITS = (1023 & ~31) << THREAD_SHIFT
-_PENDING_STAMP = PENDING << TIME_SHIFT
+_FIRST_TIMELESS = FIRST_TOKEN << TIME_SHIFT
 
 
 class Use(IntEnum):
@@ -43,6 +47,8 @@ class Use(IntEnum):
     """Its tables hold the latest write and the latest read of block scope, in global memory."""
     TEST_AND_SET = 8
     """Its tables hold the latest store by a thread that had just polled the granule, and the value it saw."""
+    ENGINE_READ = 10
+    """Its one table holds a list of `Machine.readers`: see `agents`."""
 
 
 @out_of_line
@@ -54,7 +60,12 @@ def report_race(m: Machine, kind: int, granule: int, lane: int, other: int) -> F
         fault.other_block = block_at(m, other >> TIME_SHIFT)
         fault.other_thread = stamp_thread(other)
         fault.detail = MissingOrder.COPY_PENDING if other >> TIME_SHIFT == PENDING else MissingOrder.WARP_SYNC
-        if kind == FaultKind.RACE and is_only_observed(m, other, lane):
+        fault.owner = access.owner
+        if is_token(other >> TIME_SHIFT):
+            fault.detail = MissingOrder.OPERATION_PENDING
+            fault.barrier = token_of(m, other).barrier
+            fault.phase = token_of(m, other).step
+        elif kind == FaultKind.RACE and is_only_observed(m, other, lane):
             fault.detail = MissingOrder.ACQUIRE
     if fault.detail < MissingOrder.GRID_SYNC:
         time = other >> TIME_SHIFT
@@ -88,7 +99,8 @@ def _distance(m: Machine, other: int, mine: int) -> int:
     if other < m.access.floor:
         return 0
     time = other >> TIME_SHIFT
-    if time < m.block.resumed_at and not m.access.is_shared:
+    is_earlier_turn = time < m.block.resumed_at and not m.access.is_private
+    if is_earlier_turn and (m.cluster_size == 1 or block_at(m, time) != m.block.index):
         return 3
     apart = stamp_thread(other ^ mine)
     if time < m.block.synced_at or not apart:
@@ -139,7 +151,7 @@ def granule_of(m: Machine, lane: int, part: int) -> int:
 def _may_conflict(other: int, mine: int, floor: int, own_floor: int) -> bool:
     """A quick test that rules out accesses before the floor, and this thread's own completed accesses."""
     return other >= floor and (
-        (other ^ mine) & _THREAD_BITS != 0 or other < own_floor or other >= _PENDING_STAMP
+        (other ^ mine) & _THREAD_BITS != 0 or other < own_floor or other >= _FIRST_TIMELESS
     )
 
 
@@ -161,7 +173,7 @@ def check_reads(m: Machine, lanes: int, part: int) -> None:
     floor = access.floor
     own_floor = m.block.resumed_at << TIME_SHIFT
     stamp = access.stamp
-    is_shared = access.is_shared
+    is_private = access.is_private
     # If adjacent lanes read the same address, only the first and the last are kept, so skip the rest.
     like_next = lanes & (lanes >> 1) & lanes_like_next(places)
     between = like_next & (like_next << 1)
@@ -173,7 +185,7 @@ def check_reads(m: Machine, lanes: int, part: int) -> None:
             need_full_check |= 1 << lane
         elif not _may_conflict(before, mine, floor, own_floor):
             latest[granule] = mine
-        elif is_shared:
+        elif is_private:
             far = farthest[granule]
             is_nearer = (far ^ mine) & _WARP_BITS == 0 and ((far ^ before) >> TIME_SHIFT != 0 or far >= mine)
             if far < floor or (before ^ mine) & _WARP_BITS or is_nearer:
@@ -233,6 +245,8 @@ def check_write(m: Machine, granule: int, lane: int, changes: bool) -> None:
     mine = own_stamp(m, lane)
     written = arena.writes[granule]
     is_conflict = written != mine and is_unordered(m, written, lane, False)
+    # Whether a stage is refilled with the same values is chance, and says nothing about the kernel.
+    changes = changes or (m.access.is_shared != 0 and max(written, mine) >= _FIRST_TIMELESS)
     # Threads that all store the same value may also read it meanwhile. In any other case, storing an
     # unchanged value is a coincidence and can still race.
     redundant = not changes and (is_conflict or written & BENIGN)
@@ -243,11 +257,25 @@ def check_write(m: Machine, granule: int, lane: int, changes: bool) -> None:
         other = unordered_of(m, Use.ATOMIC_READ, granule, lane)
     if other:
         report_race(m, FaultKind.RACE, granule, lane, other)
+    if arena.kinds_seen & (1 << Use.ENGINE_READ) and arena.accesses[Use.ENGINE_READ][granule]:
+        check_against_engine_reads(m, granule, lane)
     if is_conflict:
         report_race(m, FaultKind.RACE if changes else FaultKind.SAME_VALUE, granule, lane, written)
-    if is_conflict and not changes:
+    if is_conflict and not changes and max(written, mine) < _FIRST_TIMELESS:
         _keep_as_read(m, granule, written & ~BENIGN, mine)
     arena.writes[granule] = mine | (BENIGN if redundant else 0)
+
+
+@native
+def check_against_engine_reads(m: Machine, granule: int, lane: int) -> None:
+    """Check a write against the operations that have read the granule, and forget those."""
+    lists = m.access.arena.accesses[Use.ENGINE_READ]
+    node = lists[granule]
+    lists[granule] = 0
+    while node and happened_before(m, m.readers[node].stamp, lane, True):
+        node = m.readers[node].next
+    if node:
+        report_race(m, FaultKind.RACE, granule, lane, m.readers[node].stamp)
 
 
 @inlined
@@ -265,8 +293,12 @@ def _keep_as_read(m: Machine, granule: int, written: int, mine: int) -> None:
 def begin_access(m: Machine, op: Op, arena: Arena, region: int, is_shared: bool, site: int) -> None:
     access = m.access
     access.arena = arena
-    access.region = region
+    access.region = own_region(m, region)
     access.is_shared = is_shared
+    access.is_private = is_shared and not m.shares_memory
+    access.owner = owner_of(m, m.regions[region]).index
     access.site = site
-    access.floor = (m.block.synced_at if is_shared else m.launched_at) << TIME_SHIFT
+    access.floor = m.launched_at << TIME_SHIFT
+    if is_shared:
+        access.floor = (m.block.synced_at if access.is_private else m.block.cluster.started_at) << TIME_SHIFT
     access.stamp = make_stamp(PENDING if op.flags & Flag.ASYNC else m.now, thread_of(m, 0), site)

@@ -2,7 +2,8 @@
 
 A fence followed by a strong write, or a write marked `release`, leaves with the granule all that the writer
 has done or knows of. Each granule keeps what was released to every block apart from what was released within
-the writer's block. Whoever acquires either part knows it like anything else, and its own fence passes it on.
+the writer's block, which here includes its cluster. Whoever acquires either part knows it like anything else,
+and its own fence passes it on.
 
 The model also wants an acquiring read, or a fence after the read. CUDA's own last-block reduction has
 neither, so a flag or a counter is taken to acquire without one. A lock is not, nor is a load that its author
@@ -12,6 +13,7 @@ marked `relaxed`: what they find is only *observed*, until a fence of a wide eno
 from kbench.emulator.checkers.ordering import full_summary, join, join_into_lanes, join_of_lanes
 from kbench.emulator.native.functions import inlined, native, out_of_line
 from kbench.emulator.native.primitives import set_bits
+from kbench.emulator.state.clusters import is_in_cluster
 from kbench.emulator.state.code import Flag, Op
 from kbench.emulator.state.structs import KNOWLEDGE, Machine
 
@@ -53,9 +55,9 @@ def is_lock(m: Machine, granule: int) -> bool:
 
 @inlined
 def _released_in_block(m: Machine, granule: int) -> int:
-    """A granule keeps this for one block only, which is the block that made the node."""
+    """A granule keeps this for one cluster only, which is that of the block that made the node."""
     index = m.access.arena.released_in_block[granule]
-    return index if index and m.knowledge[index].block == m.block.index else 0
+    return index if index and is_in_cluster(m, m.knowledge[index].block) else 0
 
 
 @native
@@ -100,16 +102,3 @@ def release_to(m: Machine, op: Op, granule: int, lane: int, adds: bool, unlocks:
         arena.released_in_block[granule] = join(m, _released_in_block(m, granule), to_block)
     if to_block and not m.access.is_shared:
         m.knowledge_kept = m.knowledge_count
-
-
-@native
-def arrive_at_mbarrier(m: Machine, op: Op, granule: int, lane: int, ends_phase: bool) -> None:
-    """Waiting threads are ordered only after the arrivals of a completed phase.
-
-    Until the phase completes, those are collected on the mbarrier's upper word.
-    """
-    arena = m.access.arena
-    upper = granule + max(4 >> arena.granule_shift, 1)
-    release_to(m, op, upper, lane, True, False)
-    if ends_phase:
-        arena.released_in_block[granule] = arena.released_in_block[upper]

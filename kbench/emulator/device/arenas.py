@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import DTypeLike, NDArray
 
 from kbench.core.memory import PAGE, Bytes, Rows, reserved
+from kbench.emulator.checkers.ordering import FIRST_TOKEN, TIME_SHIFT
 from kbench.emulator.checkers.races import Use
 from kbench.emulator.machine.cells import POISON
 from kbench.emulator.machine.pages import touch_rows
@@ -150,6 +151,14 @@ class GlobalMemory(Memory):
         if routes is not None and "routed_writer" not in self.tables:
             stamps = "routed_writer", "first_reader", "other_reader"
             self._add_tables(dict.fromkeys(stamps, np.int64), 1 << self.arena.granule_shift)
+
+    def settle(self, times: NDArray[Any]) -> None:
+        """Replace each token among the stamps of writes by its time, once all operations are complete."""
+        stamps = self.tables["writes"].reshape(self.pages.size, -1)
+        for page in np.flatnonzero(self.pages):
+            numbers = (stamps[page] >> TIME_SHIFT) - FIRST_TOKEN
+            if (places := np.flatnonzero(numbers >= 0)).size:
+                stamps[page, places] += times[numbers[places]] - (FIRST_TOKEN + numbers[places]) << TIME_SHIFT
 
     def was_written(self) -> bool:
         """By any thread."""

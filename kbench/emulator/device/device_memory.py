@@ -166,4 +166,6 @@ def _patched(data: bytes, addresses: dict[int, int]) -> Bytes:
 
 def _has_atomics(kernel: LoweredKernel) -> bool:
     ops = kernel.ops
-    return bool(np.any((ops["kind"] == Kind.ATOMIC) | (ops["flags"] & (Flag.STRONG | Flag.VOLATILE) != 0)))
+    return kernel.has_agents or bool(
+        np.any((ops["kind"] == Kind.ATOMIC) | (ops["flags"] & (Flag.STRONG | Flag.VOLATILE) != 0))
+    )

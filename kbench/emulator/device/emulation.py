@@ -25,6 +25,7 @@ from kbench.emulator.device.sites import Sites
 from kbench.emulator.lowering.lowered import LoweredKernel
 from kbench.emulator.machine.scheduler import run_slice
 from kbench.emulator.native.functions import entry_point
+from kbench.emulator.state.agents import Cluster, Reader, Token
 from kbench.emulator.state.structs import (
     COVER_SLOTS,
     FAULT_SLOTS,
@@ -51,7 +52,7 @@ _SHORT_BUDGET = 1 << 21
 _PROGRESS_SECONDS = 0.05
 _EXHAUSTED = {
     Status.TOO_MANY_SITES: f"its calls, if all were inlined, would make more than {SITES:,} instructions",
-    Status.OUT_OF_TIME: "it synchronises more than a billion times",
+    Status.OUT_OF_TIME: "it synchronises more than 500 million times",
     Status.TOO_MUCH_KNOWLEDGE: f"it has more than {KNOWLEDGE:,} fences and partial barriers to keep track of",
 }
 
@@ -150,7 +151,9 @@ class Emulation:
         self.turns = _Table(machine, "turns", "turn", Turn)
         self.dependencies = _Table(machine, "dependencies", "dependency", Dependency)
         knowledge = _Table(machine, "knowledge", "knowledge", Knowledge)
-        self._tables = (self._contexts, self.turns, self.dependencies, knowledge)
+        self._tokens = _Table(machine, "tokens", "token", Token)
+        readers = _Table(machine, "readers", "reader", Reader)
+        self._tables = (self._contexts, self.turns, self.dependencies, knowledge, self._tokens, readers)
         machine.budget = job.budget or default_budget(job)
         machine.faults = keeper.pin(self.faults)
         self.sightings = reserved(SIGHTINGS, np.uint8), reserved(SIGHTINGS, np.uint8)
@@ -159,7 +162,8 @@ class Emulation:
         machine.covers = keeper.zeros(COVER_SLOTS)
         machine.callee_contexts = keeper.pin(reserved(SITES, np.uint32))
         machine.scratch_registers = keeper.pin(aligned_zeros(2 * SLOT_BYTES * len(machine.scratch_operands)))  # type: ignore[arg-type]
-        # Node 0 and site 0 stand for none.
+        # In each of these, number 0 stands for none.
+        machine.token_count = machine.reader_count = 1
         machine.knowledge_count = machine.knowledge_kept = machine.site_count = 1
 
     @property
@@ -205,6 +209,8 @@ class Emulation:
             self._observer.begin(self)
         finished = self._finish(loaded)
         loaded.unload(self.machine)
+        for region in loaded.written if loaded.program.has_agents else ():
+            self.memory.globals[region].settle(self._tokens.used["issued_at"])
         return finished
 
     def _begin(self, loaded: LoadedLaunch) -> None:
@@ -245,7 +251,7 @@ class Emulation:
                 case Status.PRINT:
                     self._print(printed(loaded, machine, self.sites.step(machine.status_site).sources))
                 case Status.NEEDS_BLOCK:
-                    loaded.add_block(machine)
+                    loaded.add_cluster(machine)
                 case Status.NEEDS_WRITABLE:
                     region = loaded.areas[machine.status_region].number
                     self.memory.globals[region].make_writable()
@@ -274,7 +280,9 @@ class Emulation:
         machine, block = self.machine, Block.at(self.machine.block)
         is_spent = block.work > block.budget and not block.is_endless
         budget = min(block.budget, _SHORT_BUDGET) if is_spent else block.budget
-        return Cutoff(loaded.number, block.index, budget, machine.longest_wait + SLICE)
+        return Cutoff(
+            loaded.number, Cluster.at(block.cluster).first_block, budget, machine.longest_wait + SLICE
+        )
 
     def _print(self, text: str) -> None:
         self.printed.append(text)
@@ -296,6 +304,4 @@ class Emulation:
             site = self.machine.status_site
             step = self.sites.step(site)
             problem = f"{self.sites.origin(site)}: the emulator cannot run {step.name}"
-            if step.instruction.opcode.startswith("cp.async.bulk.shared"):
-                problem += ', which `cuda::memcpy_async` avoids with options=["-arch=sm_80"]'
         return UnsupportedError(f'{problem}. Run it on a GPU, with backend="cuda".')

@@ -9,8 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kbench.core.device import MULTIPROCESSORS
+from kbench.core.errors import UnsupportedError
 from kbench.core.faults import Space
-from kbench.core.memory import Bytes
+from kbench.core.grids import clusters_of
+from kbench.core.memory import Bytes, reserved
 from kbench.core.ptx import KERNELS_CACHED
 from kbench.emulator.device.arenas import BlockMemory, Keeper, Memory, aligned_zeros, dtype_of
 from kbench.emulator.device.device_memory import DeviceMemory
@@ -20,8 +22,9 @@ from kbench.emulator.device.views import Views
 from kbench.emulator.lowering.layout import DYNAMIC_SHARED, GRID_WORKSPACE, Extent, padded
 from kbench.emulator.lowering.lowered import LoweredKernel
 from kbench.emulator.lowering.steps import Reg
-from kbench.emulator.lowering.uniforms import BLOCK_INDEX, WORKSPACE_ADDRESS, special_values
-from kbench.emulator.state.code import ALL_LANES, Flag, region_address
+from kbench.emulator.lowering.uniforms import BLOCK_REGISTERS, WORKSPACE_ADDRESS, special_values
+from kbench.emulator.state.agents import USER_SLOTS, BlockAgents, Cluster, MemoryBarrier, WarpAgents
+from kbench.emulator.state.code import ALL_LANES, SHARED_REGIONS, WINDOW_SHIFT, Flag, region_address
 from kbench.emulator.state.structs import PENDING_COPIES, Block, Machine, PendingCopy, Region, Warp
 
 SLOT_BYTES = 32 * 4
@@ -40,14 +43,21 @@ class Area:
     size: int
     extent: Extent | None
     memory: Memory | None
+    rank: int | None = None
+    """Of the block whose shared memory `mapa` has mapped. One past the last stands for all beyond."""
 
 
 class LoadedLaunch:
     def __init__(self, number: int, blocks: NDArray[np.int64] | None, memory: DeviceMemory) -> None:
         self.number = number
-        self.blocks = blocks
-        """The sorted ids of those that are to run, or None for all."""
         self.launch = launch = memory.job.launches[number]
+        self.blocks = blocks = None if blocks is None else launch.with_peers(blocks)
+        """The sorted ids of those that are to run, or None for all."""
+        self.order = blocks
+        """The same in the order in which they start. It is None only if that is the order of their ids."""
+        if launch.cluster_size > 1:
+            every = np.arange(launch.block_count) if blocks is None else blocks
+            self.order = clusters_of(every, launch.grid, launch.cluster).ravel()
         self.program = program = memory.reach.kernels[number]
         self.memory = memory
         self.written = memory.reach.written_by(number)
@@ -63,7 +73,7 @@ class LoadedLaunch:
         self.has_overlapped = False
         """Whether blocks ran side by side, since one of them waited for another."""
         self.views = Views(memory.job, launch, program)
-        self._shared: dict[int, Memory] = {}
+        self._shared: list[Memory] = []
         self._parameters = [memory.encoded(value) for value in launch.parameters]
         self.areas = [area for space in Space for area in self._areas(space)]
         self._keeper = Keeper()
@@ -79,7 +89,15 @@ class LoadedLaunch:
         each = min(_BLOCKS_PER_MULTIPROCESSOR, _THREADS_PER_MULTIPROCESSOR // (32 * self.warps))
         each = min(each, _SHARED_PER_MULTIPROCESSOR // (self.shared_size + 1) or 1)
         block_bytes = self.warps * (self.program.layout.local_size + self.program.register_slots * SLOT_BYTES)
-        return min(MULTIPROCESSORS * each, MAX_BLOCK_BYTES // block_bytes or 1)
+        size = self.launch.cluster_size
+        return (min(MULTIPROCESSORS * each, MAX_BLOCK_BYTES // block_bytes) // size or 1) * size
+
+    def ordinals(self, blocks: NDArray[Any]) -> NDArray[Any]:
+        """The position of each of some blocks among those that start."""
+        if self.order is None:
+            return blocks
+        by_id = np.argsort(self.order)
+        return by_id[self.order.searchsorted(blocks, sorter=by_id)]
 
     def is_compilers_own(self, area: Area) -> bool:
         """What passes through shared memory is Triton's choice, not its user's."""
@@ -89,11 +107,15 @@ class LoadedLaunch:
         """The number in the job of an area that has no extent."""
         return area.number - self.memory.first_buffer
 
+    def peer_number(self, area: Area) -> int:
+        """See `Region.peer`."""
+        return 0 if area.rank in (None, self.launch.cluster_size) else (area.rank or 0) + 1
+
     def install(self, machine: Machine) -> None:
         keeper, program = self._keeper, self.program
         rows = [
             (area.start, area.size, *((area.extent.base, area.extent.lane_stride) if area.extent else (0, 0)),
-             area.memory.address if area.memory else 0,
+             area.memory.address if area.memory else 0, self.peer_number(area),
              0 if area.extent else self.views.table(self.buffer_of(area), area.start, keeper))
             for area in self.areas
         ]  # fmt: skip
@@ -102,17 +124,22 @@ class LoadedLaunch:
             memory.watch_routes(self.routes.get(number))
         for space in range(len(Space) + 1):
             machine.first_region[space] = sum(area.space < space for area in self.areas)
-        for axis, name in enumerate(BLOCK_INDEX):
+        for position, name in enumerate(BLOCK_REGISTERS):
             register = program.uniforms.specials.get(name)
-            machine.block_index_registers[axis] = register.number if register else 0
+            machine.block_registers[position] = register.number if register else 0
+        for axis in range(3):
             machine.grid[axis] = self.launch.grid[axis]
+            machine.cluster_shape[axis] = self.launch.cluster[axis]
+        machine.cluster_size = self.launch.cluster_size
+        machine.shared_regions = len(program.layout.extents[Space.SHARED])
+        machine.shares_memory = program.layout.maps_peers and machine.cluster_size > 1
         machine.ops = keeper.pin(program.ops)
         machine.register_slots = program.register_slots
         machine.shared_size = self.shared_size
         zeroed = program.layout.zeroed_shared()
         machine.zeroed_shared_start, machine.zeroed_shared_size = zeroed.start, len(zeroed)
         machine.launch, machine.block_count = self.number, self.block_count
-        machine.chosen_blocks = 0 if self.blocks is None else keeper.pin(self.blocks)  # type: ignore[assignment]
+        machine.chosen_blocks = 0 if self.order is None else keeper.pin(self.order)  # type: ignore[assignment]
         machine.thread_count = self.threads
         machine.warp_count = self.warps
         machine.next_block = machine.resident_count = machine.idle_work = 0
@@ -120,23 +147,37 @@ class LoadedLaunch:
         machine.resident_limit = self._resident_limit
         self._resident = np.zeros(machine.resident_limit, np.int64)
         machine.resident = keeper.pin(self._resident)
-        self.add_block(machine)
+        self.add_cluster(machine)
         machine.block = self._resident[0]
 
     def unload(self, machine: Machine) -> None:
         """Free the blocks. What findings need stays."""
-        self.exchange_site, self.has_overlapped = machine.exchange_site, machine.resident_count > 1
-        self._keeper, self._shared = Keeper(), {}
+        self.exchange_site, self.has_overlapped = (
+            machine.exchange_site,
+            machine.resident_count > machine.cluster_size,
+        )
+        self._keeper, self._shared = Keeper(), []
 
     def memory_at(self, machine: Machine, region: int) -> Memory:
-        """That of a global region, or else the running block's shared memory."""
-        return self.areas[region].memory or self._shared[ctypes.addressof(Block.at(machine.block))]
+        """That of a global region, or else the shared memory of the running block or its peer."""
+        area = self.areas[region]
+        distance = 0 if area.rank is None else area.rank - Block.at(machine.block).rank
+        return area.memory or self._shared[machine.resident_turn + distance]
 
-    def add_block(self, machine: Machine) -> None:
-        keeper = self._keeper
-        block = Block()
+    def add_cluster(self, machine: Machine) -> None:
+        cluster = self._keeper.pin(Cluster())
+        for rank in range(self.launch.cluster_size):
+            self._add_block(machine, Block(rank=rank, cluster=cluster))
+
+    def _add_block(self, machine: Machine, block: Block) -> None:
+        keeper, has_agents = self._keeper, self.program.has_agents
+        if has_agents:
+            barriers = keeper.pin(reserved(self.shared_size // 8 + 1, dtype_of(MemoryBarrier)))
+            users = keeper.zeros(USER_SLOTS + self.launch.cluster_size * self.threads)
+            block.agents = keeper.pin(BlockAgents(barriers=barriers, users=users))
         shared = BlockMemory(self.shared_size, is_shared=True, with_atomics=self.memory.has_atomics)
-        block.shared, self._shared[ctypes.addressof(block)] = shared.address, shared
+        block.shared = shared.address
+        self._shared.append(shared)
         files = self._register_files()
         copies = PENDING_COPIES if np.any(self.program.ops["flags"] & Flag.ASYNC) else 0
         slots = self.program.register_slots
@@ -152,6 +193,13 @@ class LoadedLaunch:
             warp.origins = keeper.pin(np.empty(32 * slots, np.int64))
             warp.pending = keeper.pin(np.empty(copies, dtype_of(PendingCopy)))
             warp.local = self._pin(BlockMemory(self.program.layout.local_size, is_shared=False))
+            if has_agents:
+                warp.agents = keeper.pin(
+                    WarpAgents(
+                        products_in_registers=keeper.zeros(slots, np.uint32),
+                        products_in_memory=keeper.zeros(self.program.layout.local_size // 4 + 8, np.uint32),
+                    )
+                )
         block.warps = keeper.pin(warps)
         self._resident[machine.resident_count] = keeper.pin(block)
         machine.resident_count += 1
@@ -165,7 +213,9 @@ class LoadedLaunch:
 
         files[:] = _with_constants(self.program)
         fill, uniforms, launch = partial(_fill, files), self.program.uniforms, self.launch
-        specials = special_values(launch.grid, launch.block, launch.shared, self.program.layout.static_shared)
+        specials = special_values(
+            launch.grid, launch.block, launch.cluster, launch.shared, self.program.layout.static_shared
+        )
         if self.has_grid_workspace and uniforms.specials.keys() & WORKSPACE_ADDRESS:
             halves = divmod(self.program.layout.address(GRID_WORKSPACE), 1 << 32)
             specials |= dict(zip(WORKSPACE_ADDRESS, halves, strict=True))
@@ -204,7 +254,31 @@ class LoadedLaunch:
             if space == Space.GLOBAL and not extent and self._is_freed(number):
                 size = 0
             areas.append(Area(space, number, start, size, extent, memory))
-        return areas
+        return (
+            areas + self._in_peers(areas)
+            if space == Space.SHARED and self.program.layout.maps_peers
+            else areas
+        )
+
+    def _in_peers(self, own: list[Area]) -> list[Area]:
+        size, module = self.launch.cluster_size, self.launch.module
+        if len(own) * (size + 2) > SHARED_REGIONS:
+            raise UnsupportedError(
+                f"{module.file}: in a cluster of {size} blocks the emulator can tell "
+                f"{SHARED_REGIONS // (size + 2) - 2} shared variables apart, and {module.name} has "
+                f'{len(own) - 2}. Merge some into a struct, or run with backend="cuda".'
+            )
+        return [
+            replace(
+                area,
+                number=area.number + (rank + 1) * len(own),
+                start=area.start + ((rank + 1) * len(own) << WINDOW_SHIFT),
+                size=area.size if rank < size else 0,
+                rank=rank,
+            )
+            for rank in range(size + 1)
+            for area in own
+        ]
 
 
 def _fill(files: Bytes, register: Reg, values: Any) -> None:

@@ -1,21 +1,14 @@
-"""Asynchronous copies, and the barriers in shared memory that wait for them."""
+"""Expands `cp.async`, by which each thread copies a few bytes to shared memory."""
 
-from collections.abc import Callable
-from functools import partial
-
-from kbench.emulator.isa.atomics import EXPECTED_UNIT, PENDING_MASK, PENDING_UNIT, PHASE, TRANSACTION_UNIT
 from kbench.emulator.isa.opcode import Opcode, require
-from kbench.emulator.isa.rewriting import Rewriter, Written, expect, items, take_space
-from kbench.ptx.syntax import Address, Literal, Operand, Register
+from kbench.emulator.isa.rewriting import Rewriter, Written, expect, items
+from kbench.ptx.syntax import Address, Literal, Register
 
 _WORDS = {4: "b32", 8: "v2.b32", 16: "v4.b32"}
 
 
 def _copy(opcode: Opcode, code: Rewriter) -> None:
     opcode.take("async")
-    if opcode.flag("mbarrier"):
-        _arrive_after_copies(opcode, code)
-        return
     opcode.take("ca", "cg")
     opcode.take("shared", "shared::cta")
     opcode.take("global")
@@ -69,95 +62,4 @@ def _load_prefix(opcode: Opcode, code: Rewriter) -> None:
         code.emit(f"ld.global.{_WORDS[piece]}", moved if piece > 4 else moved[0], address, guard=present)
 
 
-def _arrive_after_copies(opcode: Opcode, code: Rewriter) -> None:
-    """Expand `cp.async.mbarrier.arrive`, completing the thread's earlier copies immediately.
-
-    Without `noinc`, the instruction raises the pending count before it arrives, so the net change is zero.
-    """
-    opcode.take("arrive")
-    opcode.take("b64")
-    change = -PENDING_UNIT * opcode.flag("noinc")
-    code.emit("cp.async.wait_all")
-    code.emit(
-        f"atom.release.cta{take_space(opcode)}.mbarrier.b64", code.fresh("b64"), *code.operands(1), change
-    )
-
-
-def _barrier(opcode: Opcode, code: Rewriter) -> None:
-    opcode.take("b64")
-    _BARRIER_OPERATIONS[opcode.take(*_BARRIER_OPERATIONS)](opcode, code)
-
-
-def _access(opcode: Opcode, usual: str) -> str:
-    """Return the modifiers for accessing the mbarrier.
-
-    Cluster scope becomes block scope, as clusters have one block.
-    """
-    opcode.maybe("cta", "cluster")
-    return f"{opcode.maybe(usual, 'relaxed') or usual}.cta{take_space(opcode)}"
-
-
-def _scaled(code: Rewriter, count: Operand, unit: int, addend: Written = 0) -> Register:
-    return code.compute("mad.lo.u64", code.compute("cvt.u64.u32", count), unit, addend)
-
-
-def _initialise(opcode: Opcode, code: Rewriter) -> None:
-    address, count = code.operands(2)
-    code.emit(f"st{take_space(opcode)}.b64", address, _scaled(code, count, PENDING_UNIT + EXPECTED_UNIT))
-
-
-def _invalidate(opcode: Opcode, code: Rewriter) -> None:
-    code.emit(f"st.relaxed.cta{take_space(opcode)}.b64", *code.operands(1), code.compute("mov.b64", 0))
-
-
-def _arrive(opcode: Opcode, code: Rewriter, unit: int) -> None:
-    state, address, *given = code.operands(2, 3)
-    count = given[0] if given else Literal(1)
-    opcode.flag("noComplete")  # This only promises that the arrival will not complete the phase.
-    change = (
-        _scaled(code, count, TRANSACTION_UNIT, -unit)
-        if opcode.flag("expect_tx")
-        else _scaled(code, count, -unit)
-    )
-    code.emit(f"atom.{_access(opcode, 'release')}.mbarrier.b64", state, address, change)
-
-
-def _transact(opcode: Opcode, code: Rewriter, unit: int) -> None:
-    address, count = code.operands(2)
-    change = _scaled(code, count, unit)
-    code.emit(f"atom.{_access(opcode, 'relaxed')}.mbarrier.b64", code.fresh("b64"), address, change)
-
-
-def _test(opcode: Opcode, code: Rewriter) -> None:
-    """Test whether a phase is complete.
-
-    The awaited phase is the lowest bit of the state or parity operand.
-    """
-    done, address, awaited, *_time_limit = code.operands(3, 4)
-    phase = code.compute("cvt.u64.u32", awaited) if opcode.flag("parity") else awaited
-    word = code.compute(f"ld.{_access(opcode, 'acquire')}.b64", address)
-    code.emit("setp.ne.u64", done, code.compute("and.b64", code.compute("xor.b64", word, phase), PHASE), 0)
-
-
-def _pending_count(opcode: Opcode, code: Rewriter) -> None:
-    count, state = code.operands(2)
-    code.emit(
-        "cvt.u32.u64",
-        count,
-        code.compute("div.u64", code.compute("and.b64", state, PENDING_MASK), PENDING_UNIT),
-    )
-
-
-_BARRIER_OPERATIONS: dict[str, Callable[[Opcode, Rewriter], None]] = {
-    "init": _initialise,
-    "inval": _invalidate,
-    "arrive": partial(_arrive, unit=PENDING_UNIT),
-    "arrive_drop": partial(_arrive, unit=PENDING_UNIT + EXPECTED_UNIT),
-    "expect_tx": partial(_transact, unit=TRANSACTION_UNIT),
-    "complete_tx": partial(_transact, unit=-TRANSACTION_UNIT),
-    "test_wait": _test,
-    "try_wait": _test,
-    "pending_count": _pending_count,
-}
-
-ROWS = {"cp": _copy, "kbench": _load_prefix, "mbarrier": _barrier}
+ROWS = {"cp": _copy, "kbench": _load_prefix}

@@ -6,21 +6,9 @@ from kbench.emulator.isa.floats import FLOATS, HALVES, Operands, extreme
 from kbench.emulator.isa.opcode import UNTYPED, Opcode
 from kbench.emulator.isa.semantics import Compute, Flow, Semantics
 from kbench.emulator.isa.words import maximum, minimum
-from kbench.emulator.native.values import Value, select
+from kbench.emulator.native.values import select
 
 _WORDS = ("s32", "u32", "s64", "u64")
-
-# The bit fields of an mbarrier. The transaction count can go negative, so it takes the top bits.
-PHASE, PENDING_UNIT, EXPECTED_UNIT, TRANSACTION_UNIT = 1, 1 << 1, 1 << 22, 1 << 43
-PENDING_MASK = EXPECTED_UNIT - PENDING_UNIT
-_EXPECTED_MASK = TRANSACTION_UNIT - EXPECTED_UNIT
-
-
-def _change_barrier(old: Value, change: Value) -> Value:
-    """Add to an mbarrier's counts, and start its next phase if no arrivals or transactions are pending."""
-    word = old + change
-    renewed = word ^ PHASE | (word & _EXPECTED_MASK) // (EXPECTED_UNIT // PENDING_UNIT)
-    return select((word & ~(_EXPECTED_MASK | PHASE)) == 0, renewed, word)
 
 
 _OPERATIONS: dict[str, tuple[tuple[str, ...], Compute, Flow]] = {
@@ -28,7 +16,6 @@ _OPERATIONS: dict[str, tuple[tuple[str, ...], Compute, Flow]] = {
     "or": (UNTYPED, operator.or_, Flow.BITS),
     "xor": (UNTYPED, operator.xor, Flow.BITS),
     "exch": (UNTYPED, lambda old, new: new, Flow.BITS),
-    "mbarrier": (("b64",), _change_barrier, Flow.ALL),
     "add": (_WORDS, operator.add, Flow.ALL),
     "min": (_WORDS, minimum, Flow.ALL),
     "max": (_WORDS, maximum, Flow.ALL),

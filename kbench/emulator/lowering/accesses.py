@@ -7,6 +7,7 @@ from typing import Any
 from kbench.core.faults import Space
 from kbench.emulator.isa.lookup import atomic
 from kbench.emulator.isa.semantics import Semantics
+from kbench.emulator.lowering.clusters import rank_of
 from kbench.emulator.lowering.scope import CannotLowerError, Scope, flattened
 from kbench.emulator.lowering.steps import Reg
 from kbench.emulator.lowering.uniforms import ParameterPart
@@ -19,6 +20,7 @@ _TYPES = {
 }
 _TYPES |= {"f16": U16, "bf16": U16, "f16x2": U32, "bf16x2": U32, "f32": F32, "f64": F64}
 _SPACES = {"global", "const", "local", "param", "param::entry", "param::func", "shared", "shared::cta"}
+_SPACES |= {"shared::cluster"}
 _FLAGS = {
     "volatile": Flag.VOLATILE,
     "cv": Flag.VOLATILE,
@@ -30,6 +32,7 @@ _FLAGS = {
     "cta": Flag.BLOCK_SCOPE,
     "cluster": Flag.BLOCK_SCOPE,
     "async_copy": Flag.ASYNC,
+    "engine": Flag.ENGINE,
     "global": Flag.GLOBAL_ONLY,
 }
 _NO_EFFECT = {
@@ -176,7 +179,7 @@ def read_modify_write(scope: Scope, instruction: Instruction) -> None:
     results = tuple(scope.result(operand, how.scalar) for operand in instruction.operands[:returned])
     address, *operands = instruction.operands[returned : returned + len(semantics.sources)]
     values = tuple(scope.source(operand, how.scalar) for operand in operands)
-    mode = {"exch": Mode.EXCH, "cas": Mode.CAS, "mbarrier": Mode.MBARRIER}.get(how.others[0], Mode.NONE)
+    mode = {"exch": Mode.EXCH, "cas": Mode.CAS}.get(how.others[0], Mode.NONE)
     _emit(
         scope,
         Kind.ATOMIC,
@@ -226,9 +229,12 @@ def is_in_space(scope: Scope, instruction: Instruction) -> None:
         raise CannotLowerError
     address = scope.source(instruction.operands[1], U64)
     found = scope.compute("shr.u64", Reg("space", True), address, scope.constant(SPACE_SHIFT))
-    scope.compute(
-        "setp.eq.u64", scope.result(instruction.operands[0], PRED), found, scope.constant(Space[space], True)
-    )
+    result = scope.result(instruction.operands[0], PRED)
+    scope.compute("setp.eq.u64", result, found, scope.constant(Space[space], True))
+    if space == "SHARED" and not instruction.opcode.endswith("::cluster"):
+        own = scope.uniforms.special("%cluster_ctarank")
+        is_own = scope.compute("setp.eq.u32", Reg("own", False), rank_of(scope, address, True), own)
+        scope.compute("and.pred", result, result, is_own)
 
 
 def require_alignment(scope: Scope, instruction: Instruction) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from kbench.emulator.isa.expansions import expand
 from kbench.emulator.isa.lookup import lookup
 from kbench.emulator.isa.semantics import Flow
-from kbench.emulator.lowering import accesses, synchronization
+from kbench.emulator.lowering import accesses, agents, clusters, mbarriers, synchronization
 from kbench.emulator.lowering.scope import CannotLowerError, Scope, flattened
 from kbench.emulator.lowering.steps import Label, Reg
 from kbench.emulator.native.values import U32, U64
@@ -178,6 +178,9 @@ _PSEUDO_INSTRUCTIONS: dict[str, Lowering] = {
     "refuse": _refuse,
     "aligned": accesses.require_alignment,
     "converge": synchronization.converge,
+    "begin": agents.begin,
+    "complete": mbarriers.complete,
+    "shared_at": agents.shared_at,
 }
 
 _LOWERINGS: dict[str, Lowering] = {
@@ -199,6 +202,10 @@ _LOWERINGS: dict[str, Lowering] = {
     "fence": synchronization.fence,
     "membar": synchronization.fence,
     "cp": synchronization.copy_group,
+    "mbarrier": mbarriers.lower,
+    "wgmma": agents.product_group,
+    "mapa": clusters.map_to_peer,
+    "getctarank": clusters.peer_of,
     "activemask": synchronization.active_mask,
     "createpolicy": _cache_policy,
     "kbench": _pseudo,

@@ -40,12 +40,13 @@ class Extent:
     skew: int = 0
     """How far past the middle of its address window it starts.
 
-    A local keeps its frame offset, and so its alignment.
+    A local keeps its offset in the frame, and so its alignment. A shared variable keeps that in the block.
     """
 
 
-def padded(size: int) -> int:
-    return -(-size // _PADDING) * _PADDING
+def padded(size: int, alignment: int = _PADDING) -> int:
+    unit = max(alignment, _PADDING)
+    return -(-size // unit) * unit
 
 
 class Layout:
@@ -56,6 +57,8 @@ class Layout:
         self._numbers: dict[tuple[Space, str], int] = {}
         self.extents: dict[Space, list[Extent]] = {space: [] for space in Space}
         self.extents[Space.SHARED] += [Extent("shared memory", 0), Extent("dynamic shared memory", 0)]
+        self.maps_peers = False
+        """Whether the kernel makes addresses in the shared memory of other blocks."""
         self.whole_frames = 0
         """How many frames are one region each, for want of a region for every variable."""
         self.static_shared = 0
@@ -70,12 +73,26 @@ class Layout:
     def address(self, variable: Variable) -> int:
         """The generic address of anything but local memory and a device function's parameters."""
         space = Space[variable.space.upper()]
-        if space == Space.SHARED and variable.extern:
-            self.extents[space][DYNAMIC_SHARED] = self._extent(variable)
-            return region_address(space, DYNAMIC_SHARED)
         if (space, variable.name) not in self._numbers:
             self._add(space, variable)
-        return region_address(space, self._numbers[space, variable.name])
+        number = self._numbers[space, variable.name]
+        return region_address(space, number) + (space == Space.SHARED and self.extents[space][number].skew)
+
+    def place_shared(self, variables: list[Variable]) -> None:
+        """Give shared variables the offsets that a GPU would: swizzles and descriptors depend on those."""
+        extents, end = self.extents[Space.SHARED], RESERVED_SHARED.size
+        for variable in variables:
+            if not variable.extern and (Space.SHARED, variable.name) not in self._numbers:
+                self._add(Space.SHARED, variable)
+                if variable is not RESERVED_SHARED:
+                    extents[-1] = replace(extents[-1], skew=padded(end, variable.align))
+                    end = extents[-1].skew + variable.size
+        for variable in variables:
+            if variable.extern:
+                end = padded(end, variable.align)
+                self._numbers[Space.SHARED, variable.name] = DYNAMIC_SHARED
+                extents[DYNAMIC_SHARED] = self._extent(variable)
+        extents[DYNAMIC_SHARED] = replace(extents[DYNAMIC_SHARED], skew=padded(end))
 
     def zeroed_shared(self) -> range:
         number = self._numbers.get((Space.SHARED, RESERVED_SHARED.name))

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
@@ -14,11 +14,12 @@ from kbench.core.ptx import KERNELS_CACHED, Ptx
 from kbench.emulator.isa.handlers import handler, spread_handler
 from kbench.emulator.isa.semantics import Semantics
 from kbench.emulator.isa.subroutines import SUBROUTINES
+from kbench.emulator.lowering.agents import mark_products
 from kbench.emulator.lowering.allocation import RegisterFile, allocate
 from kbench.emulator.lowering.calls import address_taken, call, possible_callees
 from kbench.emulator.lowering.idioms import mark_barrier_loops, mark_cas_loop_loads
 from kbench.emulator.lowering.instructions import lower_body
-from kbench.emulator.lowering.layout import GRID_WORKSPACE, Layout
+from kbench.emulator.lowering.layout import GRID_WORKSPACE, RESERVED_SHARED, Layout
 from kbench.emulator.lowering.replicas import mark_replicas
 from kbench.emulator.lowering.result_uses import mark_result_uses
 from kbench.emulator.lowering.scope import CannotLowerError, Scope
@@ -28,6 +29,7 @@ from kbench.emulator.state.code import Kind, Op
 from kbench.emulator.state.structs import SITES
 from kbench.ptx.debug_info import read_names
 from kbench.ptx.parser import parse
+from kbench.ptx.signatures import shared_variables
 from kbench.ptx.symbols import Names
 from kbench.ptx.syntax import Function, Instruction
 from kbench.ptx.wide_accesses import alignment_requirements
@@ -51,6 +53,12 @@ class LoweredKernel:
     original: "LoweredKernel | None" = None
     """If this is a copy with added barriers, the kernel whose loads and stores it shares."""
 
+    @cached_property
+    def has_agents(self) -> bool:
+        """Whether it has asynchronous operations, mbarriers or anything to do with a cluster."""
+        kinds = self.ops["kind"]
+        return self.layout.maps_peers or bool(np.any((kinds >= Kind.MBARRIER) & (kinds < Kind.BARRIER)))
+
     @property
     def is_debug_build(self) -> bool:
         return any(known.parameters for known in self.names.functions.values())
@@ -64,8 +72,12 @@ def routine_at(kernel: LoweredKernel, pc: int) -> Routine:
 def lower(ptx: Ptx, entry: str, first_global: int) -> LoweredKernel:
     """`first_global` is the region number of the module's first global variable."""
     lowering = _Lowering(ptx, first_global)
-    lowering.routine(lowering.module.functions[entry], level=0, depth=0)
+    function = lowering.module.functions[entry]
+    reserved = [RESERVED_SHARED] * ("%reserved_smem_offset" in ptx.text)
+    lowering.layout.place_shared([*reserved, *shared_variables(lowering.module, function)])
+    lowering.routine(function, level=0, depth=0)
     routines = list(lowering.routines.values())
+    mark_products(routines)
     file = RegisterFile()
     steps: list[Step] = []
     for routine in routines:

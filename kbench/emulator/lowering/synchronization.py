@@ -1,5 +1,7 @@
 """Lowers barriers, fences and the instructions that a warp's lanes do together."""
 
+from kbench.emulator.lowering.agents import poll
+from kbench.emulator.lowering.mbarriers import arrive_after_copies
 from kbench.emulator.lowering.scope import CannotLowerError, Scope, flattened
 from kbench.emulator.machine.copies import EVERY_GROUP
 from kbench.emulator.native.values import PRED, U32, U64
@@ -49,6 +51,9 @@ def barrier(scope: Scope, instruction: Instruction) -> None:
     if words == ["warp", "sync"] and len(operands) == 1:
         scope.emit(Kind.SYNC_WARP, (), (scope.source(operands[0], U32),))
         return
+    if words[:1] == ["cluster"] and not operands:
+        _cluster_barrier(scope, set(words) - {"cluster", "aligned"})
+        return
     reduces = "red" in words
     known = {"cta", "sync", "aligned", "arrive", "red", "popc", "and", "or", "u32", "pred"}
     if not known.issuperset(words) or len(operands) - 2 * reduces not in (1, 2):
@@ -61,10 +66,22 @@ def barrier(scope: Scope, instruction: Instruction) -> None:
     scope.emit(Kind.BARRIER, results, (number, count, *vote), mode=mode, flags=flags)
 
 
+def _cluster_barrier(scope: Scope, words: set[str]) -> None:
+    if words in ({"arrive"}, {"arrive", "release"}, {"arrive", "relaxed"}):
+        scope.emit(Kind.CLUSTER_ARRIVE, flags=0 if "relaxed" in words else Flag.RELEASES)
+    elif words in ({"wait"}, {"wait", "acquire"}):
+        poll(scope, Kind.CLUSTER_TEST)
+    else:
+        raise CannotLowerError
+
+
 def fence(scope: Scope, instruction: Instruction) -> None:
     words = set(instruction.opcode.split("."))
-    # The emulator has no separate proxies to order.
-    if "proxy" not in words:
+    if "proxy" in words:
+        # The emulator has no cache of tensor maps, and no aliased addresses, so their fences do nothing.
+        if "async" in words:
+            scope.emit(Kind.PROXY_FENCE)
+    else:
         flags = 0 if "release" in words else Flag.ACQUIRES
         flags |= 0 if "acquire" in words else Flag.RELEASES
         scope.emit(Kind.FENCE, flags=flags | (Flag.BLOCK_SCOPE if words & {"cta", "cluster"} else 0))
@@ -78,5 +95,13 @@ def copy_group(scope: Scope, instruction: Instruction) -> None:
             scope.emit(Kind.AWAIT_COPIES, offset=EVERY_GROUP)
         case "cp.async.wait_group", (Literal(int(groups)),) if 0 <= groups < 2**32:
             scope.emit(Kind.AWAIT_COPIES, offset=groups)
+        case "cp.async.bulk.commit_group", ():
+            scope.emit(Kind.COMMIT, mode=Mode.IN_BULK_GROUP)
+        case "cp.async.bulk.wait_group", (Literal(int(groups)),) if 0 <= groups < 2**32:
+            scope.emit(Kind.AWAIT, mode=Mode.IN_BULK_GROUP, offset=groups)
+        case "cp.async.bulk.wait_group.read", (Literal(int(groups)),) if 0 <= groups < 2**32:
+            scope.emit(Kind.AWAIT, mode=Mode.READ_BY_BULK_GROUP, offset=groups)
+        case opcode, _ if opcode.startswith("cp.async.mbarrier.arrive"):
+            arrive_after_copies(scope, instruction)
         case _:
             raise CannotLowerError

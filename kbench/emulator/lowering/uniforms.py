@@ -1,5 +1,6 @@
 """Registers that are filled before a launch: constants, special registers and the kernel's parameters."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,14 +12,20 @@ from kbench.emulator.lowering.steps import Reg
 
 WORKSPACE_ADDRESS = ("%envreg1", "%envreg2")
 """The high and the low half."""
-BLOCK_INDEX = ("%ctaid.x", "%ctaid.y", "%ctaid.z")
-"""The emulator answers questions about the device as an H100 would."""
+BLOCK_REGISTERS = (
+    *(f"{name}.{axis}" for name in ("%ctaid", "%clusterid", "%cluster_ctaid") for axis in "xyz"),
+    "%cluster_ctarank",
+)
+"""The machine fills these as each block starts."""
 
 
 def special_values(
-    grid: Dim3, block: Dim3, shared: int, static_shared: int
+    grid: Dim3, block: Dim3, cluster: Dim3, shared: int, static_shared: int
 ) -> dict[str, NDArray[np.int64] | int]:
-    """The value of each special register, or an array of them with a row for each warp."""
+    """The value of each special register, or an array of them with a row for each warp.
+
+    The emulator answers questions about the device as an H100 would.
+    """
     x, y, z = block
     thread = np.arange(-(-x * y * z // 32) * 32).reshape(-1, 32)
     own_bit = 1 << thread % 32
@@ -39,15 +46,17 @@ def special_values(
         "%gridid": 1,
         "%dynamic_smem_size": shared,
         "%total_smem_size": static_shared + shared,
-        "%is_explicit_cluster": 0,
+        "%is_explicit_cluster": int(math.prod(cluster) > 1),
+        "%cluster_nctarank": math.prod(cluster),
         "WARP_SZ": 32,
     }
-    for axis, threads, blocks in zip("xyz", block, grid, strict=True):
-        values |= {f"%ntid.{axis}": threads, f"%nctaid.{axis}": blocks, f"%ctaid.{axis}": 0}
-    return values | {f"%envreg{number}": 0 for number in range(32)}
+    for axis, threads, blocks, peers in zip("xyz", block, grid, cluster, strict=True):
+        values |= {f"%ntid.{axis}": threads, f"%nctaid.{axis}": blocks}
+        values |= {f"%cluster_nctaid.{axis}": peers, f"%nclusterid.{axis}": blocks // peers}
+    return values | dict.fromkeys(BLOCK_REGISTERS, 0) | {f"%envreg{number}": 0 for number in range(32)}
 
 
-SPECIAL_REGISTERS = frozenset(special_values((1, 1, 1), (1, 1, 1), 0, 0))
+SPECIAL_REGISTERS = frozenset(special_values((1, 1, 1), (1, 1, 1), (1, 1, 1), 0, 0))
 
 
 @dataclass(frozen=True, slots=True)

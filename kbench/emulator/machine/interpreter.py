@@ -1,15 +1,21 @@
 """Runs one path of a warp, an instruction at a time for all its lanes."""
 
 from kbench.core.faults import FaultKind, Hang
+from kbench.emulator.checkers.accumulators import follow_products
+from kbench.emulator.checkers.ordering import fence_proxies
 from kbench.emulator.checkers.releases import fence
 from kbench.emulator.checkers.undefined import absorb, propagate, require_defined, undefine
 from kbench.emulator.machine.barriers import arrive_at_barrier, count_iteration, release_if_complete
 from kbench.emulator.machine.cells import forget
+from kbench.emulator.machine.cluster_barrier import arrive_in_cluster, leave_cluster, test_cluster
 from kbench.emulator.machine.collectives import arrive_in_warp, run_collectives
 from kbench.emulator.machine.copies import EVERY_GROUP, await_copies, commit_copies
+from kbench.emulator.machine.groups import await_groups, begin, commit
+from kbench.emulator.machine.mbarriers import use_mbarriers
 from kbench.emulator.machine.memory import access, check_alignment, compute_addresses
 from kbench.emulator.machine.observing import observer_of
 from kbench.emulator.machine.paths import callee_context, site_of, split
+from kbench.emulator.machine.waits import PATIENCE, report_stalls
 from kbench.emulator.native.functions import inlined, native, out_of_line
 from kbench.emulator.native.pointers import address_of
 from kbench.emulator.native.primitives import call_address, count_bits, lowest_bit, set_bits
@@ -18,9 +24,6 @@ from kbench.emulator.state.faults import NO_REGION, report, stop, thread_of
 from kbench.emulator.state.registers import define, read, true_lanes, write
 from kbench.emulator.state.sites import result_use_of
 from kbench.emulator.state.structs import Machine, Path, PathState, Status, Warp
-
-PATIENCE = 16
-"""How often a path may poll before others get to run."""
 
 
 @native
@@ -48,6 +51,8 @@ def run_path(m: Machine, warp: Warp, path: Path) -> None:
                 continue
         if observer:
             call_address(observer, m, op, lanes, site_offset + pc)
+        if warp.has_open_products:
+            follow_products(m, op, lanes, site_offset + pc)
         if op.kind == Kind.COMPUTE:
             if warp.undefined_count:
                 propagate(m, op, lanes, site_offset + pc)
@@ -154,10 +159,30 @@ def _step_in_place(m: Machine, warp: Warp, op: Op, lanes: int, site: int) -> Non
                 warp.registers, op.operands[0], lane, lanes if op.kind == Kind.ACTIVE_MASK else m.block.work
             )
         define(warp, op.operands[0], lanes)
+    elif op.kind >= Kind.MBARRIER:
+        _step_agents(m, op, lanes, site)
     elif op.kind == Kind.UNSUPPORTED or not m.muted:
         m.status_site = site
         m.status_lanes = lanes
         stop(m, Status.PRINT if op.kind == Kind.PRINT else Status.UNSUPPORTED)
+
+
+@out_of_line
+def _step_agents(m: Machine, op: Op, lanes: int, site: int) -> None:
+    if op.kind == Kind.MBARRIER:
+        use_mbarriers(m, op, lanes, site)
+    elif op.kind == Kind.BEGIN:
+        begin(m, op, lanes, site)
+    elif op.kind == Kind.COMMIT:
+        commit(m, op, lanes)
+    elif op.kind == Kind.AWAIT:
+        await_groups(m, op, lanes, site)
+    elif op.kind == Kind.PROXY_FENCE:
+        fence_proxies(m, lanes)
+    elif op.kind == Kind.CLUSTER_ARRIVE:
+        arrive_in_cluster(m, op, lanes, site)
+    else:
+        test_cluster(m, op, lanes, site)
 
 
 @inlined
@@ -207,7 +232,8 @@ def _find_hung_loop(m: Machine, op: Op, path: Path, site: int) -> None:
         hang = Hang.ENDLESS if block.is_endless else Hang.OUT_OF_BUDGET
         if block.work <= block.budget:
             hang = Hang.WAITING
-        report(m, FaultKind.HANG, block.loop_site, NO_REGION, block.loop_thread, hang)
+        if not (hang == Hang.WAITING and report_stalls(m)):
+            report(m, FaultKind.HANG, block.loop_site, NO_REGION, block.loop_thread, hang)
         stop(m, Status.HUNG)
 
 
@@ -226,6 +252,8 @@ def _exit(m: Machine, warp: Warp, path: Path, lanes: int) -> None:
     m.block.live_threads -= count_bits(lanes)
     m.changes += 1
     await_copies(m, warp, lanes, EVERY_GROUP)
+    if warp.agents:
+        leave_cluster(m, lanes)
     if warp.live:
         run_collectives(m, warp, False)
     for number in set_bits(m.block.barriers_in_use):

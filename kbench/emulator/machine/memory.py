@@ -2,6 +2,7 @@
 
 from kbench.core.faults import FaultKind, Space
 from kbench.emulator.checkers.dependencies import note_writers
+from kbench.emulator.checkers.lifetimes import visit_peer
 from kbench.emulator.checkers.races import (
     begin_access,
 )
@@ -12,9 +13,9 @@ from kbench.emulator.machine.pages import touch_places
 from kbench.emulator.machine.transfers import is_atomic_load, load, read_modify_write, store
 from kbench.emulator.native.functions import inlined, native, out_of_line
 from kbench.emulator.native.pointers import Array, at
-from kbench.emulator.native.primitives import lowest_bit, set_bits, shift_in_zeros
+from kbench.emulator.native.primitives import lowest_bit, set_bits
+from kbench.emulator.state.clusters import owner_of
 from kbench.emulator.state.code import (
-    REGIONS_PER_SPACE,
     SPACE_SHIFT,
     WINDOW_SHIFT,
     Flag,
@@ -25,6 +26,7 @@ from kbench.emulator.state.code import (
 )
 from kbench.emulator.state.faults import NO_REGION, report, stop, thread_of
 from kbench.emulator.state.lanes import add_ramp, lanes_differing, lanes_outside, set_words
+from kbench.emulator.state.regions import region_index
 from kbench.emulator.state.registers import (
     place_of,
     read,
@@ -34,20 +36,11 @@ from kbench.emulator.state.registers import (
 from kbench.emulator.state.structs import Arena, Machine, Region, Status
 
 
-@native
-def region_index(m: Machine, address: int) -> int:
-    space: int = shift_in_zeros(address, SPACE_SHIFT)
-    if space > Space.LOCAL:
-        return NO_REGION
-    index = m.first_region[space] + ((address >> WINDOW_SHIFT) & (REGIONS_PER_SPACE - 1))
-    return index if index < m.first_region[space + 1] else NO_REGION
-
-
 @inlined
 def arena_of(m: Machine, region: Region) -> Arena:
     if region.arena:
         return region.arena
-    return m.block.shared if region.start >> SPACE_SHIFT == Space.SHARED else m.warp.local
+    return owner_of(m, region).shared if region.start >> SPACE_SHIFT == Space.SHARED else m.warp.local
 
 
 @inlined
@@ -120,18 +113,20 @@ def _access_region(m: Machine, op: Op, lanes: int, site: int, result_use: int) -
         _out_of_bounds(m, op, group & stray, index, site)
     if not region.arena and (op.flags & Flag.GLOBAL_ONLY or (op.kind == Kind.ATOMIC and region.lane_stride)):
         for lane in set_bits(group & ~stray):
-            _report_address(m, FaultKind.WRONG_SPACE, lane, index, site)
+            report_address(m, FaultKind.WRONG_SPACE, lane, index, site)
     if not region.lane_stride:
         set_words(m.warp.last_access, group, site)
     if group & ~stray:
         begin_access(m, op, arena, index, start >> SPACE_SHIFT == Space.SHARED, site)
+        if region.peer:
+            visit_peer(m, op, region, group & ~stray)
         if arena.pages:
             _prepare_global(m, op, group & ~stray, size, result_use)
         if op.kind == Kind.LOAD:
             load(m, op, group & ~stray, result_use)
         elif not arena.writable:
             for lane in set_bits(group & ~stray):
-                _report_address(m, FaultKind.READ_ONLY, lane, index, site)
+                report_address(m, FaultKind.READ_ONLY, lane, index, site)
         elif op.kind == Kind.STORE:
             store(m, op, group & ~stray)
         else:
@@ -148,11 +143,11 @@ def check_alignment(m: Machine, lanes: int, size: int, site: int) -> None:
         # an offset that is aligned within the array is accepted too.
         start = m.regions[index].start if index != NO_REGION and m.regions[index].lane_stride else 0
         if address & (size - 1) and (address - start) & (size - 1):
-            _report_address(m, FaultKind.MISALIGNED, lane, index, site)
+            report_address(m, FaultKind.MISALIGNED, lane, index, site)
 
 
 @native
-def _report_address(m: Machine, kind: int, lane: int, index: int, site: int) -> int:
+def report_address(m: Machine, kind: int, lane: int, index: int, site: int) -> int:
     offset = m.addresses[lane] - (0 if index == NO_REGION else m.regions[index].start)
     return report(m, kind, site, index, thread_of(m, lane), offset)
 
@@ -160,7 +155,7 @@ def _report_address(m: Machine, kind: int, lane: int, index: int, site: int) -> 
 @out_of_line
 def _out_of_bounds(m: Machine, op: Op, lanes: int, index: int, site: int) -> None:
     for lane in set_bits(lanes):
-        slot = _report_address(m, FaultKind.OUT_OF_BOUNDS, lane, index, site)
+        slot = report_address(m, FaultKind.OUT_OF_BOUNDS, lane, index, site)
         _poison_results(m, op, lane, make_origin(slot, thread_of(m, lane), 0))
 
 

@@ -1,29 +1,22 @@
 """Decides which warp and block run. The order is fixed, so a run can be replayed exactly.
 
-Blocks run one after another. The next one starts early only if the current one does nothing but poll, since
-on a GPU both would have been resident.
+Clusters run one after another, and without clusters each block is one. A block runs until it does nothing but
+poll, and then a peer does. The next cluster starts early only if all of them poll and may be waiting for it,
+since on a GPU both would have been resident.
 """
 
-import ctypes
-
+from kbench.emulator.checkers.lifetimes import check_exit
 from kbench.emulator.checkers.ordering import begin_turn
 from kbench.emulator.machine.barriers import force_a_barrier
-from kbench.emulator.machine.cells import forget
 from kbench.emulator.machine.collectives import run_collectives
 from kbench.emulator.machine.interpreter import run_path
 from kbench.emulator.machine.memory import access
 from kbench.emulator.machine.paths import NO_PATH, choose
+from kbench.emulator.machine.starting import start_cluster
 from kbench.emulator.native.functions import inlined, native
 from kbench.emulator.native.pointers import address_of
-from kbench.emulator.native.primitives import fill_bytes, set_bits
-from kbench.emulator.state.code import ALL_LANES
 from kbench.emulator.state.faults import stop
-from kbench.emulator.state.lanes import set_words
-from kbench.emulator.state.registers import place_of
-from kbench.emulator.state.structs import Barrier, Block, Machine, PathState, Status, Wait, Warp
-
-_BARRIER_BYTES = ctypes.sizeof(Barrier)
-_WAIT_BYTES = ctypes.sizeof(Wait)
+from kbench.emulator.state.structs import Block, Machine, PathState, Status
 
 QUANTUM = 1 << 20
 """The most instructions that a warp runs before the next warp gets a turn."""
@@ -73,16 +66,25 @@ def _end_round(m: Machine, block: Block) -> None:
     if not stalled:
         m.longest_wait = max(m.longest_wait, m.idle_work)
     m.idle_work = m.idle_work + block.work - block.round_work if stalled else 0
+    m.stalls = m.stalls + 1 if stalled else 0
     if not block.live_threads:
-        block.running = False
-        if m.resident_count == 1:
-            m.knowledge_count = m.knowledge_kept
-            m.search_root = 0
+        _end_block(m, block)
     elif not block.round_ran:
         _break_deadlock(m, block)
     _begin_round(m, block)
     if stalled:
         _next_block(m, True)
+
+
+@inlined
+def _end_block(m: Machine, block: Block) -> None:
+    block.running = False
+    block.cluster.running -= 1
+    if block.agents and block.agents.has_users:
+        check_exit(m, block)
+    if m.resident_count == m.cluster_size and not block.cluster.running:
+        m.knowledge_count = m.knowledge_kept
+        m.search_root = 0
 
 
 @inlined
@@ -105,12 +107,14 @@ def _break_deadlock(m: Machine, block: Block) -> None:
 
 @native
 def _next_block(m: Machine, stalled: bool) -> None:
-    """Start a new block if there is room for one. Otherwise give the next resident one its turn."""
-    if m.next_block < m.block_count:
+    """Start a new cluster if that is needed and there is room. Otherwise give the next block its turn."""
+    running = m.block.cluster.running
+    if m.next_block < m.block_count and (not running or (m.stalls >= running and m.exchange_site)):
         for index in range(m.resident_count):
-            if not m.resident[index][0].running:
-                m.resident_turn = index
-                _start(m, m.resident[index][0])
+            if not m.resident[index][0].cluster.running:
+                start_cluster(m, index)
+                _begin_round(m, m.block)
+                m.quantum = QUANTUM
                 return
         if stalled and m.resident_count < m.resident_limit:
             stop(m, Status.NEEDS_BLOCK)
@@ -125,67 +129,3 @@ def _next_block(m: Machine, stalled: bool) -> None:
                 _begin_round(m, block)
             return
     stop(m, Status.FINISHED)
-
-
-@native
-def _start(m: Machine, block: Block) -> None:
-    m.block = block
-    block.index = m.chosen_blocks[m.next_block] if m.chosen_blocks else m.next_block
-    m.next_block += 1
-    begin_turn(m)
-    block.running = True
-    block.live_threads = m.thread_count
-    block.synced_at = m.now
-    block.work = 0
-    block.budget = m.cut_budget if block.index >= m.first_cut_block else m.budget
-    block.is_endless = False
-    block.loop_rank = 0
-    block.shared.kinds_seen = 0
-    forget(block.shared, 0, m.shared_size)
-    m.fuel -= (m.shared_size + m.register_slots * m.warp_count) >> 7
-    fill_bytes(block.shared.data + m.zeroed_shared_start, 0, m.zeroed_shared_size)
-    fill_bytes(block.shared.undefined + m.zeroed_shared_start, 0, m.zeroed_shared_size)
-    if block.has_knowledge and block.shared.released:
-        table_bytes = 4 * (m.shared_size >> block.shared.granule_shift)
-        fill_bytes(address_of(block.shared.released), 0, table_bytes)
-        fill_bytes(address_of(block.shared.released_in_block), 0, table_bytes)
-    for number in set_bits(block.barriers_in_use):
-        fill_bytes(address_of(block.barriers[number]), 0, _BARRIER_BYTES)
-    block.barriers_in_use = 0
-    for index in range(m.warp_count):
-        _start_warp(m, block, block.warps[index])
-    rest = block.index
-    for axis in range(3):
-        register = m.block_index_registers[axis]
-        for index in range(m.warp_count if register else 0):
-            set_words(place_of(block.warps[index].registers, register), ALL_LANES, rest % m.grid[axis])
-        rest //= m.grid[axis]
-    block.has_knowledge = False
-    _begin_round(m, block)
-    m.quantum = QUANTUM
-
-
-@inlined
-def _start_warp(m: Machine, block: Block, warp: Warp) -> None:
-    warp.live = warp.threads
-    warp.newly_exited = 0
-    fill_bytes(address_of(warp.last_access), 0, 4 * 32)
-    set_words(warp.iterations, ALL_LANES, 0)
-    warp.tainted_lanes = 0
-    warp.path_count = 1
-    path = warp.paths[0]
-    path.lanes = warp.threads
-    path.pc = 0
-    path.context = m.root_context
-    path.state = PathState.READY
-    if warp.undefined_count:
-        fill_bytes(address_of(warp.undefined_lanes), 0, 4 * m.register_slots)
-        warp.undefined_count = 0
-    if block.has_knowledge:
-        for lane in range(32):
-            warp.knows[lane] = 0
-            warp.fenced[lane] = 0
-            warp.fenced_in_block[lane] = 0
-            warp.observed[lane] = 0
-            warp.observed_in_block[lane] = 0
-        fill_bytes(address_of(warp.waits), 0, 32 * _WAIT_BYTES)

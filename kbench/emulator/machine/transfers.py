@@ -1,5 +1,6 @@
 """Moves values between registers and one region, for lanes whose `Machine.places` are known to lie in it."""
 
+from kbench.emulator.checkers.agents import act_as_engine, check_engine_reads
 from kbench.emulator.checkers.aliasing import check_routes
 from kbench.emulator.checkers.atomics import check_read_modify_write, check_strong_load, check_strong_store
 from kbench.emulator.checkers.races import check_reads, check_write, granule_of, stamp_plain_writes
@@ -58,7 +59,9 @@ def load(m: Machine, op: Op, lanes: int, result_use: int) -> None:
         lanes = _without_replicas(m, lanes, op.target)
     if arena.routes:
         check_routes(m, lanes, op.width * op.results, False)
-    if is_atomic_load(op, result_use):
+    if op.flags & Flag.ENGINE:
+        check_engine_reads(m, lanes, op.width * op.results)
+    elif is_atomic_load(op, result_use):
         for lane in set_bits(lanes):
             check_strong_load(m, op, lane, peek(arena.data + m.places[lane], op.width), result_use)
     else:
@@ -118,7 +121,8 @@ def store(m: Machine, op: Op, lanes: int) -> None:
     contested = 0
     if arena.writes:
         _begin_write(m, op, lanes, size)
-        contested = lanes if op.flags & (Flag.STRONG | Flag.VOLATILE) else stamp_plain_writes(m, lanes, size)
+        is_plain = not op.flags & (Flag.STRONG | Flag.VOLATILE | Flag.ENGINE)
+        contested = stamp_plain_writes(m, lanes, size) if is_plain else lanes
     changes = 0
     for element in range(op.sources - 1):
         register = op.operands[1 + element]
@@ -170,6 +174,8 @@ def _store_contested(m: Machine, op: Op, lane: int, size: int) -> None:
     if op.flags & (Flag.STRONG | Flag.VOLATILE):
         check_strong_store(m, op, lane, changes != 0)
     else:
+        if op.flags & Flag.ENGINE:
+            act_as_engine(m, lane)
         for part in range(size >> m.access.arena.granule_shift):
             check_write(m, granule_of(m, lane, part), lane, changes != 0)
 

@@ -46,6 +46,16 @@ class Kind(IntEnum):
     ABORT = auto()
     """A failed assertion, with its message as the source, or a trap."""
     UNSUPPORTED = auto()
+    MBARRIER = auto()
+    """Sources: the address, and then a count and a number of bytes, or the parity to test for."""
+    BEGIN = auto()
+    """Starts an asynchronous operation, which makes the accesses that have `Flag.ENGINE`."""
+    COMMIT = auto()
+    AWAIT = auto()
+    """Waits until at most `offset` groups are pending. For products, its result says if it has passed."""
+    PROXY_FENCE = auto()
+    CLUSTER_ARRIVE = auto()
+    CLUSTER_TEST = auto()
     BARRIER = auto()
     """Sources: the barrier's number, the thread count or 0, and a predicate if it reduces."""
     # The remaining kinds are warp collectives. Their last source is the mask of lanes that wait for each
@@ -83,7 +93,18 @@ class Mode(IntEnum):
     ARRIVE = auto()
     EXCH = auto()
     CAS = auto()
-    MBARRIER = auto()
+    # What is done to an mbarrier, apart from ARRIVE.
+    INIT = auto()
+    DROP = auto()
+    COMPLETE = auto()
+    TEST = auto()
+    # How an asynchronous operation completes.
+    ON_BARRIER = auto()
+    IN_BULK_GROUP = auto()
+    READ_BY_BULK_GROUP = auto()
+    IN_PRODUCT_GROUP = auto()
+    EARLIER_COPIES = auto()
+    """On an mbarrier, and it consists of the thread's `cp.async` copies so far."""
 
 
 class Flag(IntEnum):
@@ -109,6 +130,12 @@ class Flag(IntEnum):
     """A load that its author marked `relaxed`, and so chose not to acquire with."""
     READ_ONLY_CACHE = 1 << 14
     """A load that no write of the launch is coherent with, such as `__ldg`."""
+    ENGINE = 1 << 15
+    """An access by the copy engine or the tensor cores, for the operation that the thread began last."""
+    PASSES_ON = 1 << 16
+    """In a kernel with `wgmma`, an op that only moves its sources, or is part of a `wgmma`."""
+    PRODUCT = 1 << 17
+    """The part of a `wgmma` that writes accumulators."""
 
 
 class ResultUse(IntEnum):
@@ -155,6 +182,11 @@ REGIONS_PER_SPACE = 1 << (SPACE_SHIFT - WINDOW_SHIFT)
 SHORT_SHIFT = 24
 SHORT_MIDDLE = 1 << (SHORT_SHIFT - 1)
 SHARED_REGIONS = 1 << (32 - SHORT_SHIFT)
+SHARED_OFFSET_BITS = 18
+"""As on a GPU, so many low bits of a shared address are its offset in the block's shared memory."""
+
+INITIALISED_BARRIER = 0x6D62617272696572
+"""What the eight bytes of an mbarrier hold from `mbarrier.init` until `mbarrier.inval`."""
 
 
 def region_address(space: int, number: int) -> int:

@@ -10,6 +10,7 @@ from typing import Any
 from kbench.core.faults import FaultKind, Space
 from kbench.emulator.native.functions import inlined, native
 from kbench.emulator.native.pointers import address_of
+from kbench.emulator.state.clusters import own_region
 from kbench.emulator.state.code import SPACE_SHIFT
 from kbench.emulator.state.structs import SIGHTINGS, FaultRecord, Machine
 
@@ -29,14 +30,15 @@ def block_place(slot: Any, block: Any) -> Any:
 
 
 def byte_place(launch: Any, region: Any, owner: Any, offset: Any) -> Any:
-    """In `Machine.raced_bytes`. The `owner` of shared memory is its block. For global memory it is -1."""
+    """In `Machine.raced_bytes`. The `owner` of shared memory is its cluster's first block, and else -1."""
     return _hashed((owner << 28) + (launch << 16) + region, offset)
 
 
 @inlined
 def race_sighting(m: Machine, region: int, offset: int) -> int:
-    owner = m.block.index if m.regions[region].start >> SPACE_SHIFT == Space.SHARED else -1
-    place: int = byte_place(m.launch, region, owner, offset)
+    """The blocks of a cluster count as one owner, since they may race in each other's memory."""
+    owner = m.block.cluster.first_block if m.regions[region].start >> SPACE_SHIFT == Space.SHARED else -1
+    place: int = byte_place(m.launch, own_region(m, region), owner, offset)
     return place
 
 

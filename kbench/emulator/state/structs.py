@@ -1,13 +1,21 @@
 """All of the machine's state. Nothing is kept on the stack, so it can pause and resume at any instruction."""
 
 from enum import IntEnum, auto
-from typing import Annotated, TypeAlias
+from typing import Annotated
 
 from kbench.core.faults import BARRIERS
 from kbench.emulator.native.pointers import Array, Byte, Struct, Word
+from kbench.emulator.state.agents import (
+    LIST_SLOTS,
+    BlockAgents,
+    Cluster,
+    Reader,
+    ReaderList,
+    Token,
+    WarpAgents,
+)
+from kbench.emulator.state.agents import PerLane as PerLane
 from kbench.emulator.state.code import Op
-
-PerLane: TypeAlias = Annotated[Array[int], 32]
 
 FAULT_SLOTS = 1 << 12
 COVER_SLOTS = 1 << 14
@@ -64,7 +72,7 @@ class Arena(Struct):
 
     It is null if races are not checked.
     """
-    accesses: Annotated[Array[Array[int]], 10]
+    accesses: Annotated[Array[Array[int]], 12]
     """Two stamps for each `races.Use`."""
     kinds_seen: int
     released: Array[Word]
@@ -109,6 +117,8 @@ class Region(Struct):
     lane_stride: int
     arena: Arena
     """Null in shared and local memory, whose arenas belong to a block or a warp."""
+    peer: int
+    """For shared memory that `mapa` has mapped, one more than the rank of its block. Otherwise 0."""
     views: Array[int]
     """For each op, the address of the first `ViewLayout` that it may touch. Null if all may touch any byte.
 
@@ -122,6 +132,10 @@ class Access(Struct):
     arena: Arena
     region: int
     is_shared: int
+    is_private: int
+    """Whether it is shared memory that no other block can reach."""
+    owner: int
+    """The index of the block whose shared memory it is."""
     site: int
     floor: int
     """Accesses with a lower stamp happened before those of every thread, so they cannot race."""
@@ -158,6 +172,8 @@ class Knowledge(Struct):
     warp: Byte
     created: Word
     """When it was added. Neither it nor the nodes that it points to cover any later access."""
+    proxied: Word
+    """The node for those accesses among all that it covers which a proxy fence has followed."""
     visited: Word
     next_cover: Word
     queued: Word
@@ -206,6 +222,15 @@ class FaultRecord(Struct):
 
     For a race, a `MissingOrder`.
     """
+    owner: int
+    """The block whose shared memory it is in."""
+    barrier: int
+    phase: int
+    missing_arrivals: int
+    arrivals: int
+    missing_bytes: int
+    expected_bytes: int
+    """The address of the mbarrier that it concerns, and what is known of that barrier's phase."""
 
 
 class PathState(IntEnum):
@@ -230,6 +255,8 @@ class PendingCopy(Struct):
     size: int
     lane: int
     group: int
+    token: int
+    """Set once the copy is to complete on an mbarrier."""
 
 
 class Wait(Struct):
@@ -287,6 +314,10 @@ class Warp(Struct):
     copy_groups: PerLane
     pending_count: int
     pending: Array[PendingCopy]
+    agents: WarpAgents
+    """Null unless the kernel has asynchronous operations, mbarriers or clusters. So is `Block.agents`."""
+    has_open_products: int
+    """Whether it has begun a `wgmma` that it has not yet waited for."""
 
 
 class Barrier(Struct):
@@ -310,6 +341,11 @@ class Barrier(Struct):
 
 class Block(Struct):
     index: int
+    ordinal: int
+    """Its position among the blocks that run."""
+    rank: int
+    cluster: Cluster
+    agents: BlockAgents
     running: int
     warps: Array[Warp]
     live_threads: int
@@ -351,13 +387,20 @@ class Machine(Struct):
     zeroed_shared_start: int
     zeroed_shared_size: int
     register_slots: int
-    block_index_registers: Annotated[Array[int], 3]
+    block_registers: Annotated[Array[int], 10]
+    """The special registers that differ from block to block: see `uniforms.BLOCK_REGISTERS`."""
     grid: Annotated[Array[int], 3]
+    cluster_shape: Annotated[Array[int], 3]
+    cluster_size: int
+    shared_regions: int
+    """How many regions a block's own shared memory has. Each peer's follow, if the kernel maps any."""
+    shares_memory: int
+    """Whether blocks reach each other's shared memory."""
     launch: int
     block_count: int
     """How many blocks are to run."""
     chosen_blocks: Array[int]
-    """The ids of the blocks to run, in order. It is null if all of them run."""
+    """The ids of the blocks to run, in order, a whole cluster at a time. It may be null if all run."""
     warp_count: int
     thread_count: int
     budget: int
@@ -388,6 +431,9 @@ class Machine(Struct):
     resident_count: int
     resident_limit: int
     resident_turn: int
+    """The running block's place in `resident`, where the blocks of a cluster lie in the order of rank."""
+    stalls: int
+    """How many blocks in a row have done nothing but poll."""
     block: Block
     warp: Warp
     fuel: int
@@ -428,6 +474,16 @@ class Machine(Struct):
     knowledge_capacity: int
     knowledge_kept: int
     """Nodes with a lower index may be known to other blocks, so they are kept when the running block ends."""
+    agent_count: int
+    tokens: Array[Token]
+    token_count: int
+    token_capacity: int
+    readers: Array[Reader]
+    reader_count: int
+    reader_capacity: int
+    reader_lists: Annotated[Array[ReaderList], LIST_SLOTS]
+    cleared_writers: Annotated[Array[int], 1024]
+    """For each thread, a token and the time up to which that operation may read what the thread wrote."""
     search: int
     search_root: int
     queue_length: int

@@ -43,7 +43,7 @@ def needs_replay(survey: Survey, fault: Fault) -> bool:
         return fault.reached is None
     if fault.kind == FaultKind.OUT_OF_BOUNDS:
         return bool(fault.detail) or _drops_terms_that_are_read(survey, fault)
-    return fault.kind != FaultKind.HANG
+    return fault.kind != FaultKind.HANG and fault.kind != FaultKind.STUCK
 
 
 def _drops_terms_that_are_read(survey: Survey, fault: Fault) -> bool:
@@ -62,7 +62,7 @@ class Tainted:
     def __init__(self, survey: Survey, faults: Sequence[Fault], progress: Progress | None) -> None:
         self._survey, self._faults = survey, faults
         self._shadows = {number: reserved(size, np.uint8) for number, size in survey.writable.items()}
-        self._skipped_by: dict[int, NDArray[np.int64]] = {}
+        self._skipped_by: dict[LoadedLaunch, NDArray[np.int64]] = {}
         self._state, self._keeper = Taint(), Keeper()
         begun = {number: blocks for number, blocks in survey.schedule.items() if number in survey.checkpoints}
         survey.replay(begun, self, progress)
@@ -77,10 +77,11 @@ class Tainted:
         skipped = self._state.skipped | self._state.skipped_earlier
         if skipped & (stores | sums):
             found |= (writers.thread < 0) | (are_sums & bool(skipped & sums))
-        for launch, by_thread in self._skipped_by.items():
+        for loaded, by_thread in self._skipped_by.items():
+            launch = loaded.number
             # We take a skipped store to be meant for what its own thread or an earlier launch wrote.
-            own, blocks = writers.launch == launch, self._survey.schedule[launch]
-            ordinals = writers.block[own] if blocks is None else blocks.searchsorted(writers.block[own])
+            own = writers.launch == launch
+            ordinals = loaded.ordinals(writers.block[own])
             found[own] |= by_thread[ordinals, writers.thread[own]] & (stores | sums) != 0
             if (writers.launch < launch).any() and np.bitwise_or.reduce(by_thread, None) & (stores | sums):
                 found |= writers.launch < launch
@@ -94,7 +95,7 @@ class Tainted:
         block_faults = [(fault.slot, fault.region) for fault in faults if self._taints_blocks(fault)]
         writes = _writes(loaded)
         skipped_by = reserved(loaded.block_count * loaded.threads, np.int64)
-        self._skipped_by[loaded.number] = skipped_by.reshape(-1, loaded.threads)
+        self._skipped_by[loaded] = skipped_by.reshape(-1, loaded.threads)
         self._keeper = keeper = Keeper()
         residents, local_size = machine.resident_limit, loaded.program.layout.local_size
         warps = residents * loaded.warps

@@ -17,6 +17,7 @@ from kbench.emulator.machine.observing import CONVERGED
 from kbench.emulator.native.functions import inlined, native
 from kbench.emulator.native.pointers import Array, Byte, Struct, Word, address_of, at
 from kbench.emulator.native.primitives import fill_bytes, set_bits
+from kbench.emulator.state.clusters import own_region, owner_slot
 from kbench.emulator.state.code import ALL_LANES, SPACE_SHIFT, Flag, Kind, Op
 from kbench.emulator.state.faults import NO_REGION, thread_of
 from kbench.emulator.state.registers import undefined_lanes
@@ -163,8 +164,9 @@ def _start_block(m: Machine, t: Taint, block: TaintedBlock) -> None:
         t.warps[first + index].steered = 0
     fill_bytes(address_of(t.registers) + 4 * m.register_slots * first, 0, 4 * m.register_slots * m.warp_count)
     fill_bytes(t.local + t.local_size * first, 0, t.local_size * m.warp_count)
-    fill_bytes(t.shared + m.shared_size * m.resident_turn, 0, m.shared_size)
-    block.ordinal = m.next_block
+    if not m.block.rank:  # It runs first, and may write to the memory of peers that have not yet run.
+        fill_bytes(t.shared + m.shared_size * m.resident_turn, 0, m.cluster_size * m.shared_size)
+    block.ordinal = m.block.ordinal + 1
     block.index = m.block.index
     block.regions = 0
     block.is_out_of_step = False
@@ -303,7 +305,7 @@ def _shadow(m: Machine, t: Taint, index: int, lane: int, offset: int) -> int:
     if region.arena:
         return t.regions[index].shadow + offset if t.regions[index].shadow else 0
     if region.start >> SPACE_SHIFT == Space.SHARED:
-        return t.shared + m.shared_size * m.resident_turn + region.base + offset
+        return t.shared + m.shared_size * owner_slot(m, region) + region.base + offset
     return t.local + t.local_size * _warp_number(m) + region.base + region.lane_stride * lane + offset
 
 
@@ -317,9 +319,10 @@ def _is_tainted(shadow: int, width: int, size: int) -> bool:
 
 @inlined
 def _race_at(m: Machine, t: Taint, index: int, offset: int, size: int) -> int:
-    for byte in range(size if t.regions[index].race else 0):
+    race = t.regions[own_region(m, index)].race
+    for byte in range(size if race else 0):
         if t.raced_bytes[race_sighting(m, index, offset + byte)]:
-            return t.regions[index].race
+            return race
     return Race.NONE
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kbench.core.faults import FaultKind, Space
+from kbench.core.grids import first_of_cluster
 from kbench.core.job import Progress
 from kbench.emulator.state.code import SPACE_SHIFT, WINDOW_SHIFT, Kind
 from kbench.emulator.state.sightings import block_place, byte_place
@@ -60,7 +61,10 @@ def _where_sighted(
     blocks = history.nodes["block"][nodes].astype(np.int64)
     faulting_blocks, raced_bytes = survey.sightings
     if fault.is_race and fault.area:
-        owners = blocks if fault.area.space == Space.SHARED else np.full_like(blocks, -1)
+        launch = fault.loaded.launch
+        owners = np.full_like(blocks, -1)
+        if fault.area.space == Space.SHARED:
+            owners = first_of_cluster(blocks % launch.block_count, launch.grid, launch.cluster)
         offsets = history.nodes["address"][nodes] - fault.area.start
         sighted = raced_bytes[byte_place(fault.launch, fault.region, owners, offsets)]
     else:

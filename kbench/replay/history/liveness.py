@@ -27,6 +27,7 @@ class Window(Struct):
     size: int
     base: int
     lane_stride: int
+    peer: int
     flags: Array[Byte]
     """Null unless it is global memory. So is `pages`."""
     pages: Array[Byte]
@@ -74,6 +75,9 @@ class Slicer(Struct):
     local_start: int
     """Where the flags of local memory begin in a `LiveWarp`."""
 
+    cluster_size: int
+    cluster: LiveBlock
+    """That of the first block in the running cluster."""
     block: LiveBlock
     warp: LiveWarp
     taken: Annotated[Array[int], 8 * 32]
@@ -124,6 +128,8 @@ def flags_at(s: Slicer, address: int, size: int, lane: int) -> Array[Byte]:
     first = address_of(window.flags)
     if space == Space.SHARED:
         first = address_of(s.block.shared) + window.base
+        if window.peer:
+            first = address_of(s.cluster.shared) + (window.peer - 1) * s.block_bytes + window.base
     elif space == Space.LOCAL:
         first = address_of(s.warp) + s.local_start + window.base + window.lane_stride * lane
     return at(Array[Byte], first + offset)

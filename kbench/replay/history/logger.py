@@ -17,6 +17,7 @@ from kbench.emulator.machine.memory import access_size
 from kbench.emulator.machine.observing import CONVERGED
 from kbench.emulator.native.functions import inlined, native
 from kbench.emulator.native.pointers import Array, Struct, Word, at
+from kbench.emulator.state.clusters import owner_slot
 from kbench.emulator.state.code import SPACE_SHIFT, Flag, Kind, Op
 from kbench.emulator.state.faults import NO_REGION
 from kbench.emulator.state.registers import read, true_lanes
@@ -144,7 +145,7 @@ def _place_of_access(m: Machine, op: Op, lane: int) -> int:
     if address >> SPACE_SHIFT not in (Space.SHARED, Space.LOCAL):
         return -1
     index = region_holding(m, op, address, access_size(op))
-    if index == NO_REGION:
+    if index == NO_REGION or owner_slot(m, m.regions[index]) != m.resident_turn:
         return -1
     region = m.regions[index]
     start = m.shared_size if address >> SPACE_SHIFT == Space.LOCAL else 0

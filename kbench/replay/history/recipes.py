@@ -182,7 +182,7 @@ class _Planner:
                 return _Plan(Action.FORGET)
             case Kind.UNDEFINE:
                 return _Plan(Action.MAKE, results, Role.UNSET, Trait.VARIES | Trait.FROM_MEMORY)
-            case Kind.ACTIVE_MASK | Kind.CLOCK | Kind.ELECT:
+            case Kind.ACTIVE_MASK | Kind.CLOCK | Kind.ELECT | Kind.MBARRIER if results:
                 return _Plan(Action.MAKE, results, traits=Trait.VARIES)
             case Kind.SHUFFLE:
                 sizes = zip(step.results, (4, 1), strict=False)

@@ -117,8 +117,8 @@ class Record:
             raise UnsupportedError(
                 f"the history has over {_MOST_NODES // 2:,} values in memory at once. Use smaller arrays."
             )
-        # The machine may add one resident block before the next slice.
-        while self._residents < min(machine.resident_count + 1, machine.resident_limit):
+        # The machine may add one resident cluster before the next slice.
+        while self._residents < min(machine.resident_count + machine.cluster_size, machine.resident_limit):
             length = 1 + self._loaded.shared_size + self._loaded.warps * self._recorder.warp_length
             references = reserved(length, np.uint32)
             self._keeper.keep(references)

@@ -8,6 +8,7 @@ from kbench.emulator.machine.cells import peek
 from kbench.emulator.native.functions import inlined, native, out_of_line
 from kbench.emulator.native.pointers import Array, Word, address_of
 from kbench.emulator.native.primitives import call_address, fill_bytes, set_bits
+from kbench.emulator.state.clusters import peer
 from kbench.emulator.state.code import Op
 from kbench.emulator.state.lanes import increment_words
 from kbench.emulator.state.registers import read
@@ -57,7 +58,8 @@ def record(r: Recorder, m: Machine, op: Op, slot: Slot, lanes: int) -> None:
 def _record(r: Recorder, m: Machine, op: Op, slot: Slot, lanes: int) -> None:
     notes = r.blocks[m.resident_turn]
     if notes.block != m.block.index:
-        _begin_block(r, m, notes)
+        for rank in range(m.cluster_size):
+            _begin_block(r, m, r.blocks[m.resident_turn - m.block.rank + rank], peer(m, rank).index)
     r.warp = notes_on_warp(r, m)
     recipe = slot.recipe
     if recipe.action == Action.COPY and slot.phase == Phase.DO:
@@ -135,9 +137,9 @@ def finish(r: Recorder) -> None:
 
 
 @native
-def _begin_block(r: Recorder, m: Machine, notes: BlockNotes) -> None:
+def _begin_block(r: Recorder, m: Machine, notes: BlockNotes, block: int) -> None:
     """Registers need no clearing, as none is read before it is written or marked as unset."""
-    notes.block = m.block.index
+    notes.block = block
     references = notes.shadow.references
     notes.shadow.high = 1 + m.shared_size + m.warp_count * r.warp_length
     clear_references(references, 1 + m.shared_size)

@@ -37,9 +37,10 @@ def slice_back_to(s: Slicer, time: int) -> None:
     while s.time > time:
         slot = tracer.last
         block = at(LiveBlock, s.blocks + tracer.running[1] * s.block_bytes)
-        if block.block != tracer.running[0]:
-            fill_bytes(address_of(block), 0, s.block_bytes)
-            block.block = tracer.running[0]
+        s.cluster = at(LiveBlock, address_of(block) - tracer.running[1] % s.cluster_size * s.block_bytes)
+        if s.cluster.block != tracer.running[0]:
+            fill_bytes(address_of(s.cluster), 0, s.cluster_size * s.block_bytes)
+            s.cluster.block = tracer.running[0]
         s.block = block
         s.warp = at(LiveWarp, address_of(block) + s.first_warp + slot.warp * s.warp_bytes)
         s.plan.time = -s.time

@@ -180,7 +180,8 @@ def _lay_out(slicer: Slicer, launch: _TracedLaunch, live: dict[int, _LiveMemory]
         placing = (area.extent.base, area.extent.lane_stride) if area.extent else (0, 0)
         memory = live[area.number] if area.space == Space.GLOBAL else None
         tables = (memory.flags.ctypes.data, memory.pages.ctypes.data) if memory else (0, 0)
-        windows[index] = area.start, area.size, *placing, *tables, False
+        windows[index] = area.start, area.size, *placing, loaded.peer_number(area), *tables, False
+    slicer.cluster_size = loaded.launch.cluster_size
     slicer.windows = keeper.pin(windows)
     for space in range(len(Space) + 1):
         slicer.first_window[space] = sum(area.space < space for area in loaded.areas)

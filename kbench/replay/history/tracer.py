@@ -25,7 +25,7 @@ class Tracer(Struct):
     journal: Journal
     last: Slot
     running: Annotated[Array[int], 2]
-    """The index of the running block, and its place among the resident ones."""
+    """The first block of the running cluster, and the running block's place among the resident ones."""
     registers: int
     expected: PerLane
     """What each lane of a compare-and-swap expects to find."""
@@ -37,7 +37,7 @@ def trace(t: Tracer, m: Machine, op: Op, slot: Slot, lanes: int) -> None:
     journal.time = t.timeline.time
     change(journal, slot.facts, Fact.PREVIOUS, address_of(t.last))
     change(journal, slot.facts, Fact.LANES, lanes)
-    change(journal, t.running, 0, m.block.index)
+    change(journal, t.running, 0, m.block.cluster.first_block)
     change(journal, t.running, 1, m.resident_turn)
     t.last = slot
     action = slot.recipe.action if slot.phase == Phase.DO else Action.IGNORE

@@ -7,6 +7,7 @@ from kbench.emulator.machine.pages import touch
 from kbench.emulator.native.functions import inlined, native
 from kbench.emulator.native.pointers import Array, Word, address_of, at
 from kbench.emulator.native.primitives import call_address, set_bits
+from kbench.emulator.state.clusters import owner_slot
 from kbench.emulator.state.code import SPACE_SHIFT, Kind, Mode, Op
 from kbench.emulator.state.faults import NO_REGION
 from kbench.emulator.state.registers import read, write
@@ -121,7 +122,7 @@ def _shadow(r: Recorder, m: Machine, lane: int, index: int, address: int) -> Arr
     """The references for the bytes at an address. Null for memory to which the slice never stores."""
     place = _place(m, lane, index, address)
     if address >> SPACE_SHIFT == Space.SHARED:
-        return shifted(r.blocks[m.resident_turn].shadow.references, 1 + place)
+        return shifted(r.blocks[owner_slot(m, m.regions[index])].shadow.references, 1 + place)
     if address >> SPACE_SHIFT == Space.LOCAL:
         return shifted(r.warp.registers, r.local_start + place)
     if r.regions[index].shadow:

@@ -1,0 +1,111 @@
+"""What all tests of a barrier share: their answer, and the report of who waits for what in a hang."""
+
+from kbench.core.faults import FaultKind
+from kbench.emulator.machine.paths import site_of
+from kbench.emulator.native.functions import inlined, native, out_of_line
+from kbench.emulator.native.primitives import lowest_bit
+from kbench.emulator.state.agents import MemoryBarrier
+from kbench.emulator.state.clusters import owner_of, peer
+from kbench.emulator.state.code import ALL_LANES, Op
+from kbench.emulator.state.faults import NO_REGION, count_fault, fault_slot
+from kbench.emulator.state.lanes import set_words
+from kbench.emulator.state.regions import region_index
+from kbench.emulator.state.registers import define, place_of
+from kbench.emulator.state.structs import FaultRecord, Machine, PathState, Warp
+
+PATIENCE = 16
+"""How often a path may poll before others get to run."""
+
+
+@native
+def answer(m: Machine, op: Op, lanes: int, passed: int, site: int, address: int) -> None:
+    """Give a test its result. If any lane fails, the path lets others run at the end of its loop."""
+    warp = m.warp
+    result = place_of(warp.registers, op.operands[0])
+    set_words(result, lanes & passed, 1)
+    set_words(result, lanes & ~passed, 0)
+    define(warp, op.operands[0], lanes)
+    stall = warp.agents.stall[0]
+    if lanes & ~passed:
+        m.polls = PATIENCE + 1
+        stall.site = site
+        stall.lane = lowest_bit(lanes & ~passed)
+        stall.address = address
+    elif (lanes >> stall.lane) & 1:
+        stall.site = 0
+
+
+@inlined
+def barrier_at(m: Machine, address: int) -> MemoryBarrier:
+    region = m.regions[region_index(m, address)]
+    return owner_of(m, region).agents.barriers[(region.base + address - region.start) >> 3]
+
+
+@native
+def describe_phase(fault: FaultRecord, barrier: MemoryBarrier, address: int) -> None:
+    fault.barrier = address
+    fault.phase = barrier.phase
+    fault.arrivals = barrier.arrivals
+    fault.missing_arrivals = barrier.missing_arrivals
+    fault.expected_bytes = barrier.expected_bytes
+    fault.missing_bytes = barrier.missing_bytes
+
+
+@out_of_line
+def report_stalls(m: Machine) -> bool:
+    """Report each wait of the running cluster, unless none of its warps fails a test. Tell which."""
+    running = m.block
+    found = False
+    for at_named_barriers in range(2 if running.agents else 0):
+        for rank in range(m.cluster_size if found or not at_named_barriers else 0):
+            block = peer(m, rank)
+            m.block = block
+            for index in range(m.warp_count):
+                if at_named_barriers:
+                    _report_barriers(m, block.warps[index])
+                else:
+                    found |= _report_stall(m, block.warps[index])
+            m.block = running
+    return found
+
+
+@inlined
+def _report_stall(m: Machine, warp: Warp) -> bool:
+    stall = warp.agents.stall[0]
+    if not (stall.site and (warp.live >> stall.lane) & 1):
+        return False
+    barrier = m.block.agents.barriers[0]
+    if stall.address:
+        region = m.regions[region_index(m, stall.address)]
+        barrier = m.block.agents.barriers[(region.base + stall.address - region.start) >> 3]
+    fault = _stuck(
+        m, warp, stall.site, stall.lane, stall.address, barrier.expect_site if stall.address else 0
+    )
+    if fault.count == 1 and stall.address:
+        describe_phase(fault, barrier, stall.address)
+        fault.detail = barrier.phase - barrier.awaited_phases
+    elif fault.count == 1:
+        fault.arrivals = m.block.cluster.live_threads
+        fault.missing_arrivals = m.block.cluster.missing_threads
+    return True
+
+
+@inlined
+def _report_barriers(m: Machine, warp: Warp) -> None:
+    for index in range(warp.path_count):
+        path = warp.paths[index]
+        if path.lanes and path.state == PathState.AT_BARRIER:
+            barrier = m.block.barriers[path.barrier]
+            fault = _stuck(m, warp, site_of(m, path), lowest_bit(path.lanes), path.barrier, 0)
+            fault.arrivals = barrier.expected if barrier.expected else m.block.live_threads
+            fault.missing_arrivals = fault.arrivals - barrier.threads
+
+
+@native
+def _stuck(m: Machine, warp: Warp, site: int, lane: int, barrier: int, other_site: int) -> FaultRecord:
+    """The record's `other_thread` is the mask of the warps that wait as the first does."""
+    fault = m.faults[fault_slot(m, FaultKind.STUCK, site, NO_REGION, other_site)]
+    count_fault(m, fault, warp.index * 32 + lane, barrier)
+    if fault.block == m.block.index and fault.offset == barrier:
+        fault.other_thread |= (1 << warp.index) & ALL_LANES
+    return fault
