@@ -114,7 +114,8 @@ def happened_before(m: Machine, stamp: int, lane: int, is_read: bool) -> bool:
     warp = m.warp
     time = stamp >> TIME_SHIFT
     if time >= FIRST_TOKEN:
-        return time != PENDING and _is_complete(m, token_of(m, stamp), lane, is_read)
+        is_same_operation = time == m.access.stamp >> TIME_SHIFT
+        return time != PENDING and (is_same_operation or _is_complete(m, token_of(m, stamp), lane, is_read))
     thread = stamp_thread(stamp)
     block = block_at(m, time)
     if block == m.block.index:
