@@ -150,19 +150,11 @@ class TensorMap:
         if mark != MARK:
             return None
         shape, box, steps = (tuple(n + 1 for n in sizes[start : start + outer + 1]) for start in (4, 9, 14))
+        (is_im2col, promotion), strides = sizes[-2:], tuple(sizes[:outer])
         made = TensorMap(
-            element_type,
-            address,
-            shape,
-            tuple(sizes[:outer]),
-            box,
-            steps,
-            interleave,
-            swizzle,
-            sizes[-1],
-            fill,
+            element_type, address, shape, strides, box, steps, interleave, swizzle, promotion, fill
         )
-        if not sizes[-2]:
+        if not is_im2col:
             return made
         corners = struct.iter_unpack("<hh", data[Field.CORNERS : Field.CORNERS + 4 * (outer - 1)])
         return replace(made, box=box[:2], corners=tuple(corners))

@@ -94,9 +94,13 @@ def move(code: Rewriter, route: Route, places: tuple[Register, Register], size: 
     """Copy up to 16 bytes. `places` are the target and the source."""
     target, source = places
     words = [code.fresh("b32") for _ in range(max(size // 4, 1))]
-    form = f"v{len(words)}.b32" if size > 4 else f"b{8 * size}"
-    code.emit(f"ld.engine{route.source}.{form}", words, Address(source))
-    code.emit(f"st.engine{route.target}.{form}", Address(target), words)
+    code.emit(f"ld.engine{route.source}.{form_of(size)}", words, Address(source))
+    code.emit(f"st.engine{route.target}.{form_of(size)}", Address(target), words)
+
+
+def form_of(size: int) -> str:
+    """Nothing is loaded as 64 bits, which the points-to analysis would take for a pointer."""
+    return f"v{size // 4}.b32" if size > 4 else f"b{8 * size}"
 
 
 def reduce(code: Rewriter, route: Route, places: tuple[Register, Register], type_name: str) -> None:

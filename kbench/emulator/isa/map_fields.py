@@ -18,10 +18,10 @@ class MapFields:
         self._code, self._pointer = code, pointer
         self._check_place()
         self._check_kind(rank, is_im2col)
-        self.address = self._field(Field.ADDRESS, "b64")
+        self.address = self._field(Field.ADDRESS, 8)
         self._type = self._field(Field.ELEMENT_TYPE)
         self.is_tf32 = self.has_type("tfloat32", "tfloat32_ftz")
-        self.fills_with_nan = self._field(Field.FILL)
+        self.fills_with_nan = code.compute("setp.ne.u32", self._field(Field.FILL), 0)
         self.shape = self._counts(Field.SHAPE, rank, "globalDim")
         self.strides = [self._stride(axis) for axis in range(1, rank)]
         self.steps = self._counts(Field.ELEMENT_STRIDES, rank, "elementStrides")
@@ -54,8 +54,8 @@ class MapFields:
         types = sum(1 << TYPE_NAMES.index(name) for name in names)
         return self._code.compute("setp.ne.u32", self._code.compute("bfe.u32", types, self._type, 1), 0)
 
-    def _field(self, offset: int, type_name: str = "b32") -> Register:
-        return self._code.compute(f"ld.{type_name}", Address(self._pointer, offset))
+    def _field(self, offset: int, size: int = 4) -> Register:
+        return self._code.field(Address(self._pointer, offset), size)
 
     def _counts(self, start: int, count: int, name: str) -> list[Register]:
         code, values = self._code, []
@@ -67,7 +67,7 @@ class MapFields:
         return values
 
     def _stride(self, axis: int) -> Register:
-        code, stride = self._code, self._field(Field.STRIDES + 8 * (axis - 1), "b64")
+        code, stride = self._code, self._field(Field.STRIDES + 8 * (axis - 1), 8)
         lost = code.compute("and.b64", stride, ~(LIMITS["globalStrides"] & -PIECE))
         code.abort_if(
             code.compute("setp.ne.and.u64", lost, 0, code.compute("setp.ne.u32", self.shape[axis], 1)),
@@ -111,7 +111,7 @@ class MapFields:
         )
         deed = "an im2col copy with a tiled map" if is_im2col else "a tiled copy with an im2col map"
         code.abort_if(
-            code.compute("setp.ne.u32", self._field(Field.IS_IM2COL, "u16"), int(is_im2col)), f"starts {deed}"
+            code.compute("setp.ne.u32", self._field(Field.IS_IM2COL, 2), int(is_im2col)), f"starts {deed}"
         )
         found = code.compute("add.u32", self._field(Field.RANK), 1)
         deed = f"starts a tensor copy in {rank}D with a tensor map of rank {{}}"
@@ -133,6 +133,6 @@ class MapFields:
         )
         is_integer = self.has_type(*(name for name in TYPE_NAMES if "int" in name))
         code.abort_if(
-            code.compute("setp.ne.and.u32", self.fills_with_nan, 0, is_integer),
+            code.compute("and.pred", self.fills_with_nan, is_integer),
             f"{_USES} that fills integers with NaN",
         )

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 
 from kbench.emulator.isa.rewriting import Rewriter, Written, as_operand
-from kbench.ptx.syntax import Function, Group, Instruction, Register, Symbol, Variable
+from kbench.ptx.syntax import Address, Function, Group, Instruction, Register, Symbol, Variable
 
 SUBROUTINES: dict[str, Function] = {}
 """Those written so far, by name."""
@@ -35,6 +35,10 @@ class Subroutine(Rewriter):
         register, size = self.fresh(type_name), int(type_name[1:]) // 8
         variables.append(Variable(register.name, "reg", type_name, (), size, size))
         return register
+
+    def field(self, address: Address, size: int) -> Register:
+        """Load a field of a descriptor. `.const` tells histories that it is no data of the user's."""
+        return self.compute(f"ld.const.b{8 * size}", address)
 
     def _label(self) -> Symbol:
         label = Symbol(f"${len(self.function.labels)}")

@@ -11,6 +11,7 @@ from kbench.emulator.isa.bulk_copies import (
     advanced,
     completion,
     destinations,
+    form_of,
     move,
     operands_without_hint,
     reduce,
@@ -20,7 +21,7 @@ from kbench.emulator.isa.bulk_copies import (
 )
 from kbench.emulator.isa.map_fields import MapFields
 from kbench.emulator.isa.opcode import Opcode, require
-from kbench.emulator.isa.rewriting import Rewriter, expect, items
+from kbench.emulator.isa.rewriting import Rewriter, Written, expect, items
 from kbench.emulator.isa.subroutines import Subroutine, call, negated, subroutine
 from kbench.ptx.syntax import Address, Group, Register
 
@@ -107,15 +108,15 @@ class _RowMover:
         with code.when(
             code.compute("setp.ne.u32", code.compute("sub.u32", whole, row.first), fields.row_bytes)
         ):
-            fill = code.compute("mul.lo.u32", fields.fills_with_nan, _NAN)
-            with code.counting(0, fields.row_bytes, PIECE) as offset:
-                code.emit("st.engine.shared.v4.b32", Address(self._swizzled(offset)), [fill] * 4)
             # The tensor's row may end within a piece.
+            padded = self._last_piece_end()
+            self._fill(0, row.first, PIECE)
+            self._fill(padded, fields.row_bytes, PIECE)
             for size in (1, 2, 4, 8):
-                with code.when(
-                    code.compute("setp.eq.and.u32", fields.column_bytes, size, negated(fields.is_tf32))
-                ):
-                    self._move(whole, row.last, size)
+                with code.when(code.compute("setp.eq.u32", fields.column_bytes, size)):
+                    self._fill(row.last, padded, size)
+                    with code.when(negated(fields.is_tf32)):
+                        self._move(whole, row.last, size)
         with code.when(fields.is_tf32), self._each(row.first, row.last, 4) as (target, source):
             value = code.compute("cvt.rn.tf32.f32", code.compute("ld.engine.global.b32", Address(source)))
             code.emit("st.engine.shared.b32", Address(target), value)
@@ -128,10 +129,19 @@ class _RowMover:
         if not route.reduction:
             self._move(row.first, row.last, PIECE)
             return
-        last = code.compute("and.b32", code.compute("add.u32", row.last, PIECE - 1), -PIECE)
+        last = self._last_piece_end()
         for word, names in _REDUCED_TYPES[route.reduction].items():
             with code.when(self._map.has_type(*names)), self._each(row.first, last, size_of(word)) as places:
                 reduce(code, route, places, word)
+
+    def _last_piece_end(self) -> Register:
+        return self._code.compute("and.b32", self._code.compute("add.u32", self._row.last, PIECE - 1), -PIECE)
+
+    def _fill(self, start: Written, stop: Register, size: int) -> None:
+        code = self._code
+        with code.counting(start, stop, size) as offset:
+            words = [code.compute("selp.b32", _NAN, 0, self._map.fills_with_nan)] * max(size // 4, 1)
+            code.emit(f"st.engine.shared.{form_of(size)}", Address(self._swizzled(offset)), words)
 
     def _move(self, start: Register, stop: Register, size: int) -> None:
         with self._each(start, stop, size) as places:

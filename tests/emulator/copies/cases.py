@@ -237,15 +237,24 @@ def _tiled():
 
 
 def _interleaved():
-    for interleave, swizzle in ((1, 0), (1, 1), (1, 3), (2, 1)):
-        for name, box in (("uint16", (8, 3, 2)), ("uint16", (3, 2, 2)), ("uint32", (4, 1, 2))):
-            map = Map(name, (10, 5, 4), (512, 3072), box, swizzle=swizzle, interleave=interleave)
-            yield from _both(f"interleave {interleave} swizzle {swizzle} {name} {box}", map, (0, 1, 1))
-        map = Map("uint16", (10, 5, 3, 2), (384, 2048, 6144), (6, 2, 2, 2), (), swizzle, interleave)
-        yield from _both(f"interleave {interleave} swizzle {swizzle} 4D over the end", map, (7, 4, 1, 0))
-        yield f"load interleave {interleave} swizzle {swizzle} 4D before", Case(load((-2, -1, 0, 0)), map)
-        map = Map("uint16", (10, 5, 3, 2), (384, 2048, 6144), (7, 3, 3, 1), (2, 2, 2, 1), swizzle, interleave)
-        yield from _both(f"interleave {interleave} swizzle {swizzle} strided", map, (1, 1, 0, 0))
+    for interleave, swizzle in ((1, 0), (1, 3), (2, 1)):
+        name, options = f"interleave {interleave} swizzle {swizzle}", (swizzle, interleave)
+        yield from _both(name, Map("uint32", (10, 5, 4), (512, 3072), (4, 3, 2), (), *options), (1, 1, 1))
+        sizes = "uint16", (10, 5, 3, 2), (384, 2048, 6144)
+        map = Map(*sizes, (8, 3, 2, 2), (), *options)
+        yield from _both(f"{name} 4D over the end", map, (7, 3, 1, 0))
+        yield f"load {name} 4D before the start", Case(load((-2, -1, 0, 0)), map)
+        yield f"load {name} 4D beyond the channels", Case(load((0, 0, 3, 0)), map)
+        yield from _both(f"{name} strided", Map(*sizes, (8, 3, 3, 2), (1, 2, 2, 1), *options), (1, 1, 0, 0))
+        yield from _both(
+            f"{name} strided rows", Map(*sizes, (8, 2, 1, 1), (3, 1, 1, 1), *options), (5, 1, 0, 0)
+        )
+        map = Map("uint64", (3, 3, 3, 3, 2), (96, 320, 1024, 4096), (2, 2, 2, 2, 2), (), *options)
+        yield from _both(f"{name} 5D", map, (1, 0, 1, 1, 0))
+    yield (
+        "load interleaved rows of 6 bytes",
+        Case(load((0, 0, 0)), Map("uint16", (8, 4, 4), (128, 512), (3, 1, 1), interleave=1)),
+    )
 
 
 def _columns(rank, lower, upper, pixels=24, **options):
@@ -278,6 +287,11 @@ def _im2col():
         "im2col store padded",
         Case(store((0, 1, 1, 0), 0, ".im2col_no_offs"), _columns(4, (-1, -1), (1, 1))),
     )
+    for name, corners in {"before": ((-1, 0), (0, 0)), "after": ((0, 0), (0, 1))}.items():
+        map = _columns(4, *corners)
+        yield f"im2col store padded {name}", Case(store((0, 1, 1, 0), 0, ".im2col_no_offs"), map)
+    for name, corners in {"too far": ((-129, 0), (0, 0)), "crossed": ((3, 0), (-2, 0))}.items():
+        yield f"im2col with corners {name}", Case(gather((0, 3, 0, 0), (0, 0)), _columns(4, *corners))
     yield "im2col from before its corner", Case(gather((0, 0, 0, 0), (0, 0)), inset)
     yield "im2col from beyond its corner", Case(gather((0, 4, 1, 0), (0, 0)), inset)
     yield (
@@ -383,6 +397,8 @@ def _mistakes():
         "an element stride of 9": _matrix(rows=18, steps=(1, 9)),
         "a stride of 200": Map("uint16", (64, 20), (200,), (16, 4)),
         "a negative stride": Map("uint16", (64, 20), (-256,), (16, 1)),
+        "2^31 rows": Map("uint16", (64, 2**31), (256,), (16, 4)),
+        "over 2^31 rows": Map("uint16", (64, 2**31 + 8), (256,), (16, 4)),
         "an empty tensor": Map("uint16", (64, 0), (256,), (16, 4)),
         "NaN for integers": _matrix(nan=1),
     }.items():
