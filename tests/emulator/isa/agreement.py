@@ -41,16 +41,13 @@ def disagreements(case, operands, ours, theirs):
     """Which of the results differ by more than they may."""
     differs, kind = ours != theirs, case.results[0]
     is_approximate = ".approx" in case.name or ".full" in case.name
-    is_sum = "mma" in case.name and "unit" in case.name and not kind.startswith("f64")
-    if not (is_approximate or is_sum or kind.startswith("f64")):
+    if not (is_approximate or kind.startswith("f64")):
         return differs
     got, wanted = numbers(ours, kind), numbers(theirs, kind)
     # Which NaN an f64 operation passes on is the one thing about it that we leave to the CPU.
     agrees = np.isnan(got) & np.isnan(wanted) & kind.startswith("f64")
     if is_approximate:
         agrees |= _approximates(case, numbers(operands[0], case.sources[0]), got, wanted)
-    if is_sum:
-        agrees |= abs(got - wanted) <= _sum_tolerance(case, wanted)
     return differs & ~agrees.all(-1)
 
 
@@ -70,11 +67,3 @@ def _approximates(case, x, got, wanted):
     allowed = (places + 1) * _spacing(name, wanted) + relative * abs(wanted) + absolute
     both_nan = np.isnan(got) & np.isnan(wanted)
     return both_nan | (got == wanted) | np.isfinite(wanted) & (abs(got - wanted) <= allowed)
-
-
-def _sum_tolerance(case, wanted):
-    """The ISA fixes neither order nor rounding. Each of up to 33 small terms loses 2**-24 when aligned."""
-    name = case.results[0].partition("x")[0]
-    # An sm_90 GPU multiplies 8-bit floats in two passes, and rounds the first one's sum, here below 8.
-    between_passes = _spacing(name, 4) / 2 if "e4m3" in case.name else 0
-    return 33 * 2.0**-24 + between_passes + _spacing(name, wanted)

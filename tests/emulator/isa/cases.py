@@ -8,20 +8,20 @@ import numpy as np
 
 from tests.emulator.isa.samples import samples, width
 
-HEADER = ".version 8.7\n.target sm_90\n.address_size 64\n"
+HEADER = ".version 8.7\n.target sm_90a\n.address_size 64\n"
 WARP = 32
-TILE_BYTES = 2048
+TILE_BYTES_PER_THREAD = 64
 
 _KERNEL = """
 .visible .entry {name}(.param .u64 sources, .param .u64 results, .param .u64 scratch, .param .u32 pitch)
 {{
-.shared .align 128 .b8 tile[{tile}];
+.shared .align 1024 .b8 tile[{tile}];
 .reg .pred %p<4>; .reg .b16 %h<4>; .reg .b32 %r<8>; .reg .b64 %w<4>;
 .reg .b32 %lane, %block, %shared, %pitch; .reg .b64 %at, %global, %offset, %word;
 {declarations}
 mov.u32 %lane, %tid.x; mov.u32 %block, %ctaid.x; mov.u32 %shared, tile;
 ld.param.u64 %global, [scratch]; mad.wide.u32 %global, %block, {tile}, %global;
-ld.param.u32 %pitch, [pitch]; mad.lo.u32 %r0, %block, 32, %lane; mul.wide.u32 %offset, %r0, 8;
+ld.param.u32 %pitch, [pitch]; mad.lo.u32 %r0, %block, {block}, %lane; mul.wide.u32 %offset, %r0, 8;
 ld.param.u64 %at, [sources]; add.u64 %at, %at, %offset;
 {loads}
 {body}
@@ -37,7 +37,7 @@ _NEXT_ROW = "mad.wide.u32 %at, %pitch, 1, %at;"
 class Case:
     """The body reads %s0, %s1... and writes %d0, %d1..., which have the kinds in `sources` and `results`.
 
-    A block is one warp, with a tile of its own at %shared and another at %global.
+    A block has a tile of its own at %shared and another at %global.
     """
 
     name: str
@@ -46,13 +46,15 @@ class Case:
     sources: tuple[str, ...]
     warps: int = 0
     """Zero for as many as the recording has."""
+    block: int = WARP
 
     def kernel(self, name):
         operands = [*zip(registers("s", self.sources), self.sources, strict=True)]
         results = [*zip(registers("d", self.results), self.results, strict=True)]
         return _KERNEL.format(
             name=name,
-            tile=TILE_BYTES,
+            block=self.block,
+            tile=TILE_BYTES_PER_THREAD * self.block,
             declarations=" ".join(f".reg .{_register_type(kind)} {at};" for at, kind in operands + results),
             loads="\n".join(f"{_load(at, kind)} {_NEXT_ROW}" for at, kind in operands),
             body=self.body,

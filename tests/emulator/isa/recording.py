@@ -20,8 +20,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.emulator.isa import matrix_cases, scalar_cases, warp_cases
-from tests.emulator.isa.cases import HEADER, TILE_BYTES, WARP
+from tests.emulator.isa import matrix_cases, scalar_cases, warp_cases, warpgroup_cases
+from tests.emulator.isa.cases import HEADER, TILE_BYTES_PER_THREAD, WARP
 from tests.emulator.isa.samples import width
 
 COMMITTED = Path(__file__).with_name("recording.xz")
@@ -30,7 +30,8 @@ _CASES_PER_MODULE = 100
 
 @cache
 def candidates():
-    return {case.name: case for family in (scalar_cases, matrix_cases, warp_cases) for case in family.cases()}
+    families = scalar_cases, matrix_cases, warp_cases, warpgroup_cases
+    return {case.name: case for family in families for case in family.cases()}
 
 
 def _storage(case):
@@ -62,7 +63,7 @@ def assemble(cases):
         while True:
             kernels = [case.kernel(f"k{index}") for index, case in enumerate(cases)]
             source.write_text(HEADER + "".join(kernels))
-            command = ["nvcc", "-cubin", "-arch=sm_90", source, "-o", cubin]
+            command = ["nvcc", "-cubin", "-arch=sm_90a", source, "-o", cubin]
             done = subprocess.run(command, capture_output=True, text=True)
             if done.returncode == 0:
                 return cases, cubin.read_bytes()
@@ -78,10 +79,9 @@ def assemble(cases):
 def _run(cupy, kernel, case, warps):
     threads = warps * WARP
     results = cupy.zeros((len(case.results), threads), np.uint64)
-    scratch = cupy.zeros(warps * TILE_BYTES, np.uint8)
-    kernel(
-        (warps,), (WARP,), (cupy.asarray(case.operands(threads)), results, scratch, np.uint32(8 * threads))
-    )
+    scratch = cupy.zeros(threads * TILE_BYTES_PER_THREAD, np.uint8)
+    arguments = cupy.asarray(case.operands(threads)), results, scratch, np.uint32(8 * threads)
+    kernel((threads // case.block,), (case.block,), arguments)
     return results.get()
 
 

@@ -17,6 +17,12 @@ FLOATS = {
 }
 
 _COUNTS = (*range(35), 47, 48, 63, 64, 65, 127, 255, 256, 257, 264, 1 << 31, -1, -2, -5, -31, -32)
+# Which two of four places a sparse matrix fills. A tf32 number takes two places.
+_PLACES = {
+    "ordered": (4, 8, 9, 12, 13, 14),
+    "unordered": (1, 2, 3, 4, 6, 7, 8, 9, 11, 12, 13, 14),
+    "paired": (4, 14),
+}
 _NUMBERS = (
     0.25,
     0.5,
@@ -79,6 +85,8 @@ def _integer_edges(bits):
 def _integers(name, spread, choice, first, second):
     if spread == "count":
         return _words(_COUNTS)[first % len(_COUNTS)]
+    if spread in _PLACES:
+        return _words(_PLACES[spread])[first % len(_PLACES[spread])]
     if spread.isdigit():
         return first % int(spread)
     shortened = (first.view(np.int64) >> (second % 64).astype(np.int64)).view(np.uint64)
@@ -105,6 +113,12 @@ def _floats(name, spread, choice, first, second):
         return _bits([centre], name) + first % 9 - 4
     if spread == "underflow":
         return _bits(2.0**-126 * (1 + np.rint(unit * 8) * 2.0**-26), name)
+    if spread.startswith("2^"):
+        # Sizes that fall away from this one, among zeros of both signs.
+        return _bits(np.ldexp(unit, int(spread[2:]) - (second % 10).astype(int)) * (choice % 3 > 0), name)
+    if spread == "spiked":
+        edges = _float_edges(name)
+        return np.where(choice % 8 == 0, edges[second % len(edges)], _bits(np.rint(unit * 2) / 2, name))
     if spread:
         return _bits(np.rint(3 * unit) if spread == "whole" else unit, name)
     scaled = _bits(

@@ -17,7 +17,7 @@ import kbench as kb
 from kbench.emulator.isa.lookup import lookup
 from tests.emulator.isa import recording, scalar_cases
 from tests.emulator.isa.agreement import disagreements
-from tests.emulator.isa.cases import HEADER, TILE_BYTES, WARP
+from tests.emulator.isa.cases import HEADER, TILE_BYTES_PER_THREAD
 
 IN_FULL = os.environ.get("KBENCH_RECORDING")
 RECORDED = recording.load(Path(IN_FULL) if IN_FULL else recording.COMMITTED)
@@ -48,10 +48,10 @@ def test_gives_what_the_gpu_gave(name):
         kb.from_ptx(HEADER + case.kernel("case")),
         operands,
         kb.out(theirs.shape, np.uint64),
-        kb.inout(np.zeros(threads // WARP * TILE_BYTES, np.uint8)),
+        kb.inout(np.zeros(threads * TILE_BYTES_PER_THREAD, np.uint8)),
         np.uint32(8 * threads),
-        grid=threads // WARP,
-        block=WARP,
+        grid=threads // case.block,
+        block=case.block,
     )
     assert [finding.message for finding in run.findings] == []
     ours = run.outputs[0]
