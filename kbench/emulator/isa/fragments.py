@@ -105,6 +105,12 @@ def mma_fragment(role: str, name: str, shape: Sequence[int]) -> Fragment:
     return _tiled(name, m, n, 2, stacked=16)
 
 
+def filled_fragment(name: str, shape: Sequence[int]) -> Fragment:
+    """A sparse A with its gaps filled in, so that each of its registers has become two."""
+    m, _, k = shape
+    return _tiled(name, m, k, 64 // ELEMENT_BITS[name], stacked=16)
+
+
 def quad_pair_fragment(role: str, name: str, layout: str = "row") -> Fragment:
     """An operand of the f16 `mma.m8n8k4`, where each group of eight lanes multiplies its own matrices."""
     if role == "b":

@@ -9,6 +9,7 @@ from kbench.emulator.isa.fragments import (
     Fragment,
     Gatherer,
     elements_of,
+    filled_fragment,
     mma_fragment,
     quad_pair_fragment,
     registers_of,
@@ -22,7 +23,9 @@ from kbench.emulator.isa.semantics import Flow, Semantics
 from kbench.emulator.native.values import U32, Value
 
 
-def summation_of(opcode: Opcode, a: str, c: str, d: str, depth: int) -> sums.Summation:
+def summation_of(
+    opcode: Opcode, a: str, c: str, d: str, depth: int, *, in_warpgroup: bool = False, has_gaps: bool = False
+) -> sums.Summation:
     """The rule for these types, if the hardware takes `depth` products in a pass."""
     if a == "b1":
         opcode.take("popc")
@@ -31,7 +34,12 @@ def summation_of(opcode: Opcode, a: str, c: str, d: str, depth: int) -> sums.Sum
         return sums.of_integers(opcode.flag("satfinite"))
     if d == "f64":
         return sums.of_doubles(opcode.maybe(*ROUNDINGS) or "rn")
-    return sums.of_bytes_in_a_warp(d) if ELEMENT_BITS[a] == 8 else sums.of_floats(c, d, depth)
+    floats = sums.of_floats(c, d, depth)
+    if ELEMENT_BITS[a] == 8:
+        floats = (
+            sums.of_bytes_in_a_warpgroup(d) if in_warpgroup else sums.of_bytes_in_a_warp(d, 2 + 2 * has_gaps)
+        )
+    return sums.without_gaps(floats) if has_gaps else floats
 
 
 def _require_matching(a: str, b: str, c: str, d: str) -> None:
@@ -53,7 +61,9 @@ def _mma(opcode: Opcode) -> Semantics:
         )
     require(layouts == ("row", "col") and shape[:2] in ((8, 8), (16, 8)))
     left, right, starts, results = map(mma_fragment, "abcc", (a, b, c, d), [shape] * 4)
-    return product(left, right, starts, results, summation_of(opcode, a, c, d, shape[2]))
+    if has_gaps := opcode.flag("filled"):
+        left = filled_fragment(a, shape)
+    return product(left, right, starts, results, summation_of(opcode, a, c, d, shape[2], has_gaps=has_gaps))
 
 
 def _wmma(opcode: Opcode) -> Semantics:

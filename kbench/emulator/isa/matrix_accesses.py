@@ -1,4 +1,4 @@
-"""Expands matrix loads and stores into ordinary loads and stores by each lane."""
+"""Expands matrix loads and stores into ordinary ones by each lane, and lists all matrix expansions."""
 
 from collections.abc import Sequence
 
@@ -6,6 +6,7 @@ from kbench.emulator.isa.fragments import ELEMENT_BITS, Fragment, take_shape, wm
 from kbench.emulator.isa.matrices import take_warp_wide
 from kbench.emulator.isa.opcode import Opcode, require
 from kbench.emulator.isa.rewriting import LANE, Rewriter, items, pointer_type, take_space
+from kbench.emulator.isa.sparse import expand_sparse
 from kbench.emulator.isa.warpgroups import expand_wgmma
 from kbench.ptx.syntax import Address, Literal, Operand, Register
 
@@ -99,4 +100,4 @@ def _store(code: Rewriter, register: Operand, addresses: Sequence[Address], spac
         code.emit(f"st{space}.b{bits}", address, part)
 
 
-ROWS = {"ldmatrix": _rows, "stmatrix": _rows, "wmma": _fragment, "wgmma": expand_wgmma}
+ROWS = {"ldmatrix": _rows, "stmatrix": _rows, "wmma": _fragment, "mma": expand_sparse, "wgmma": expand_wgmma}

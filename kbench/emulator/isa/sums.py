@@ -137,13 +137,16 @@ def of_bytes_in_a_warpgroup(name: str) -> Summation:
     return Summation(_with_exponent, lambda start, pairs: _aligned_sum(name, start, pairs, kept=13))
 
 
-def of_bytes_in_a_warp(name: str) -> Summation:
-    """`mma` widens 8-bit floats to f16, takes the halves of its registers in turn, and adds C afterwards."""
+def of_bytes_in_a_warp(name: str, run: int) -> Summation:
+    """`mma` widens 8-bit floats to f16, and adds C last of all.
+
+    It makes a pass for each half of A's registers, where a half covers `run` columns.
+    """
 
     def add(start: Value, pairs: Pairs) -> Value:
         total = start.like(0)
         for half in (0, 1):
-            total = _aligned_sum(name, total, [pair for k, pair in enumerate(pairs) if k // 2 % 2 == half])
+            total = _aligned_sum(name, total, [pair for k, pair in enumerate(pairs) if k // run % 2 == half])
         return _bits(name, _number(name, total) + _number(name, start))
 
     return Summation(lambda kind, element: _with_exponent(kind, element, HALF), add)
@@ -185,6 +188,16 @@ def of_bits(combine: Callable[[Value, Value], Value]) -> Summation:
         lambda _, word: (word,),
         lambda start, pairs: sum((intrinsic("ctpop", combine(a, b)) for (a,), (b,) in pairs), start),
     )
+
+
+def without_gaps(summation: Summation) -> Summation:
+    """Leave out the terms in which A has a negative zero, even if B's element is infinite. See `sparse`."""
+
+    def add(start: Value, pairs: Pairs) -> Value:
+        kept = [(a, tuple(select(raw(a[0]) == SINGLE.sign, 0, part) for part in b)) for a, b in pairs]
+        return summation.add(start, kept)
+
+    return summation._replace(add=add)
 
 
 def of_undefined_bits(d_bits: int) -> Summation:

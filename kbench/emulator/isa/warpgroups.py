@@ -4,17 +4,25 @@ A warp makes 16 of the 64 rows. Each lane loads a run of 16 bytes, which no swiz
 16 rows of A or 16 columns of B. The products take these runs as they are.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kbench.emulator.isa import sums
 from kbench.emulator.isa.formats import FORMATS
-from kbench.emulator.isa.fragments import ELEMENT_BITS, WARP_SIZE, Fragment, mma_fragment, take_shape
+from kbench.emulator.isa.fragments import (
+    ELEMENT_BITS,
+    WARP_SIZE,
+    Fragment,
+    filled_fragment,
+    mma_fragment,
+    take_shape,
+)
 from kbench.emulator.isa.matrices import summation_of, take_warp_wide
 from kbench.emulator.isa.opcode import MismatchError, Opcode, require
 from kbench.emulator.isa.products import product
 from kbench.emulator.isa.rewriting import LANE, Rewriter, expect, items
 from kbench.emulator.isa.semantics import Flow, Semantics
+from kbench.emulator.isa.sparse import SPARSE, filled
 from kbench.emulator.native.values import U32, U64, Value, select
 from kbench.ptx.syntax import Address, Group, Literal, Operand, Register
 
@@ -48,13 +56,15 @@ class _InShared:
         code.emit("kbench.shared_at", start, code.compute("descriptor.start", descriptor))
         return _InShared(descriptor, major, start)
 
-    def load(self, code: Rewriter, first: Register | int, count: int) -> list[Operand]:
-        """Load `count` rows of A or columns of B. If there are only 8, half the lanes repeat the others."""
+    def load(self, code: Rewriter, first: Register | int, count: int, depth: int = 2) -> list[Operand]:
+        """Load 16 rows of A or columns of B, of `depth` runs. If `count` is 8, half the lanes repeat."""
         lane = LANE if count > 8 else code.compute("and.b32", LANE, 15)
-        address = code.compute(f"descriptor.{self.major}", self.descriptor, self.start, first, lane)
-        run: list[Operand] = [code.fresh("b32") for _ in range(4)]
-        code.emit("ld.engine.shared.v4.b32", run, Address(address))
-        return run
+        registers: list[Operand] = []
+        for run in range(0, depth, 2):
+            address = code.compute(f"descriptor.{self.major}", self.descriptor, self.start, first, run, lane)
+            registers += [code.fresh("b32") for _ in range(4)]
+            code.emit("ld.engine.shared.v4.b32", registers[-4:], Address(address))
+        return registers
 
 
 def _take_types(opcode: Opcode) -> tuple[str, str, str]:
@@ -70,38 +80,50 @@ def expand_wgmma(opcode: Opcode, code: Rewriter) -> None:
         return
     opcode.take("mma_async")
     take_warp_wide(opcode)
-    (m, n, k), (d, a, b) = take_shape(opcode), _take_types(opcode)
-    require(m == 64 and n in range(8, 257, 8) and k * ELEMENT_BITS[a] == 2 * _RUN_BITS)
+    (m, n, k), (d, a, b), is_sparse = take_shape(opcode), _take_types(opcode), bool(opcode.maybe(*SPARSE))
+    depth = 4 if is_sparse else 2
+    require(m == 64 and n in range(8, 257, 8) and k * ELEMENT_BITS[a] == depth * _RUN_BITS)
     options = [opcode.take("and"), opcode.take("popc")] if a == "b1" else []
     options += ["satfinite"] if d == "s32" and opcode.flag("satfinite") else []
-    target, left, right, keeps, *settings = code.operands(4, 8)
-    in_registers = isinstance(left, Group)
-    negates, majors = _settings(settings, a, in_registers)
-    per_column = ELEMENT_BITS[d] / 64
-    accumulators = items(target, int(n * per_column))
+    target, left, right, *rest = code.operands(4 + 2 * is_sparse, 10)
+    sparsity, (keeps, *settings) = rest[: 2 * is_sparse], rest[2 * is_sparse :]
+    negates, majors = _settings(settings, a, isinstance(left, Group))
+    per_register = 64 // ELEMENT_BITS[d]  # Columns.
+    accumulators = items(target, n // per_register)
 
     code.emit("kbench.converge")
     code.emit("kbench.begin.product")
-    starts = _starts(code, accumulators, keeps)
-    if in_registers:
-        rows = list(items(left, 4))
-    else:
-        first_row = code.compute(
-            "mul.lo.u32", code.compute("and.b32", Register("%warpid"), 3), _ROWS_OF_A_WARP
-        )
-        rows = _InShared.described_by(code, left, majors[0]).load(code, first_row, _ROWS_OF_A_WARP)
+    starts, rows = _starts(code, accumulators, keeps), _rows(code, left, majors[0])
     if negates:
         rows = [code.compute(f"neg.factors.{a}", register) for register in rows]
+    if is_sparse:
+        rows = filled(code, a, _as_fragment(code, rows, majors[0]), *sparsity)
+    layouts = "filled" if is_sparse else majors[0], majors[1]
     shared, done = _InShared.described_by(code, right, majors[1]), 0
     while done < n:
         width = next(width for width in _WIDTHS if done + width <= n)
-        columns = [
-            part for first in range(done, done + width, 16) for part in shared.load(code, first, width)
-        ]
-        made = slice(int(done * per_column), int((done + width) * per_column))
-        name = ".".join(["mma.warpgroup", f"m16n{width}k{k}", *majors, d, a, b, *options])
+        firsts = range(done, done + width, 16)
+        columns = [register for first in firsts for register in shared.load(code, first, width, depth)]
+        made = slice(done // per_register, (done + width) // per_register)
+        name = ".".join(["mma.warpgroup", f"m16n{width}k{k}", *layouts, d, a, b, *options])
         code.emit(name, list(accumulators[made]), rows, columns, list(starts[made]))
         done += width
+
+
+def _rows(code: Rewriter, left: Operand, major: str) -> list[Operand]:
+    if major == "registers":
+        return list(items(left, 4))
+    first = code.compute("mul.lo.u32", code.compute("and.b32", Register("%warpid"), 3), _ROWS_OF_A_WARP)
+    return _InShared.described_by(code, left, major).load(code, first, _ROWS_OF_A_WARP)
+
+
+def _as_fragment(code: Rewriter, rows: list[Operand], major: str) -> list[Operand]:
+    """Bring A into the layout that it has when it is given in registers."""
+    if major == "registers":
+        return rows
+    tiles: list[Operand] = [code.fresh("b32") for _ in rows]
+    code.emit("rearrange.rows_to_tiles.x4" + ".trans" * (major == "mn_major"), tiles, rows)
+    return [tiles[index] for index in (0, 2, 1, 3)]
 
 
 def _settings(operands: Sequence[Operand], name: str, in_registers: bool) -> tuple[bool, tuple[str, str]]:
@@ -126,33 +148,31 @@ def _starts(code: Rewriter, accumulators: Sequence[Operand], keeps: Operand) -> 
     raise MismatchError
 
 
-def _runs(name: str, major: str, count: int) -> Fragment:
-    """`count` rows of A as `_InShared.load` leaves them. Those of B are its columns."""
+def _runs(name: str, major: str, count: int, depth: int) -> Fragment:
+    """`count` rows of A, of `depth` elements, as `_InShared.load` leaves them. Those of B are its columns."""
     length = _RUN_BITS // ELEMENT_BITS[name]
 
-    def element(first: int, lane: int, index: int) -> tuple[int, int]:
-        first = (first + lane // 16 * 8) % count
-        if major == "k_major":
-            return first + lane % 8, lane // 8 % 2 * length + index
-        return first + index, lane % 16
+    def element(first: int, first_k: int, index: int, lane: int) -> tuple[int, int]:
+        row, k = (first + lane // 16 * 8) % count, first_k + lane // 8 % 2 * length
+        return (row + lane % 8, k + index) if major == "k_major" else (row + index, k + lane % 8)
 
-    places = ((first, index) for first in range(0, count, 16) for index in range(length))
-    return Fragment(
-        name,
-        tuple(tuple(element(first, lane, index) for lane in range(WARP_SIZE)) for first, index in places),
-    )
+    slots = itertools.product(range(0, count, 16), range(0, depth, 2 * length), range(length))
+    return Fragment(name, tuple(tuple(element(*slot, lane) for lane in range(WARP_SIZE)) for slot in slots))
 
 
 def _product(opcode: Opcode) -> Semantics:
+    """The pseudo-instruction for some columns of a warp's rows."""
     opcode.take("warpgroup")
-    shape, majors = take_shape(opcode), (opcode.take("registers", *_MAJORS), opcode.take(*_MAJORS))
+    m, n, k = shape = take_shape(opcode)
+    layout, major = opcode.take("registers", "filled", *_MAJORS), opcode.take(*_MAJORS)
     d, a, b = _take_types(opcode)
-    left = mma_fragment("a", a, shape) if majors[0] == "registers" else _runs(a, majors[0], shape[0])
-    right, sums_held = _runs(b, majors[1], shape[1]).transposed(), mma_fragment("c", d, shape)
-    summation = (
-        sums.of_bytes_in_a_warpgroup(d) if a in _FLOAT_BYTES else summation_of(opcode, a, d, d, shape[2])
-    )
-    return product(left, right, sums_held, sums_held, summation)
+    if layout in _MAJORS:
+        left = _runs(a, layout, m, k)
+    else:
+        left = filled_fragment(a, shape) if layout == "filled" else mma_fragment("a", a, shape)
+    sums = mma_fragment("c", d, shape)
+    summation = summation_of(opcode, a, d, d, k, in_warpgroup=True, has_gaps=layout == "filled")
+    return product(left, _runs(b, major, n, k).transposed(), sums, sums, summation)
 
 
 def _negation(opcode: Opcode) -> Semantics:
@@ -173,22 +193,23 @@ def _descriptor(opcode: Opcode) -> Semantics:
     if part == "start":
         return Semantics((U32,), (U64,), lambda descriptor: _bytes_at(descriptor, 0))
 
-    def address(descriptor: Value, start_address: Value, first: Value, lane: Value) -> Value:
+    def address(
+        descriptor: Value, start_address: Value, first: Value, first_run: Value, lane: Value
+    ) -> Value:
         start, leading, stride = (_bytes_at(descriptor, position) for position in (0, 16, 32))
         mode, base_offset = (descriptor >> 62).to(U32), (descriptor >> 49).to(U32)
-        is_plain = mode == 0
-        # Eight lines make a swizzle's pattern. Modes 1, 2 and 3 have 8, 4 and 2 runs in a line.
+        # Eight lines make a pattern. Modes 1, 2 and 3 have 8, 4 and 2 runs in a line, and mode 0 has one.
         runs_log = (4 - mode) & 3
-        group, half = (first >> 3) + (lane >> 4), lane >> 3 & 1
-        offset = start + ((lane & 7) << 4 + runs_log)
-        if part == "k_major":
-            offset += group * stride + half * select(is_plain, leading, 16)
-        else:
-            swizzled = (group >> runs_log) * leading + ((group & (1 << runs_log) - 1) << 4) + half * stride
-            offset += select(is_plain, group * stride + half * leading, swizzled)
-        return start_address - start + (offset ^ ((offset >> 7) - base_offset & (1 << runs_log) - 1) << 4)
+        last_run = (1 << runs_log) - 1
+        # `stride` leads from eight lines to the next eight, and `leading` to where a line goes on.
+        across, along = (first >> 3) + (lane >> 4), first_run + (lane >> 3 & 1)
+        if part == "mn_major":
+            across, along = select(mode == 0, across, along), select(mode == 0, along, across)
+        in_pattern = ((lane & 7) << runs_log | along & last_run) << 4
+        offset = start + across * stride + (along >> runs_log) * leading + in_pattern
+        return start_address - start + (offset ^ ((offset >> 7) - base_offset & last_run) << 4)
 
-    return Semantics((U32,), (U64, U32, U32, U32), address)
+    return Semantics((U32,), (U64, U32, U32, U32, U32), address)
 
 
 ROWS = {"mma": _product, "neg": _negation, "descriptor": _descriptor}
