@@ -20,6 +20,7 @@ from kbench.oracles.precision import precision_of
 from kbench.replay.faults import Fault
 from kbench.replay.history.faults import faults_on
 from kbench.replay.history.history import History
+from kbench.replay.history.operations import Accuracy
 from kbench.replay.history.recomputing import Loss, Recomputation, relative_error
 from kbench.replay.numbers import FLOATS, Format, brief
 from kbench.replay.survey import Survey
@@ -183,6 +184,8 @@ def _loss_in_words(history: History, again: Recomputation, loss: Loss) -> str:
     line, error = narrator.line(loss.node), again.error(loss.node)
     opcode = history.sites.step(history.nodes["site"].item(loss.worst)).name
     form = "TF32" if ".tf32" in opcode else FLOATS.get(Format(history.formats[loss.worst]), "an integer")
+    if history.place(loss.worst).operation.accuracy == Accuracy.SHORT_SUM:
+        form = "the 14 bits that `wgmma` keeps of a sum of 8-bit floats"
     name, value = history.name_given(loss.node), history.described(loss.node)[1]
     got, exact = told_apart(value, again.value(loss.node) or 0, brief)
     outcome = f"{f'`{name}`' if name else 'the result'} is {got} instead of {exact}"

@@ -17,8 +17,8 @@ from kbench.ptx.syntax import Function, Symbol
 
 FLOAT32 = 2.0**-24
 
-# TF32 operands are often truncated, not rounded.
-_NARROW = {"bf16": 2.0**-8, "tf32": 2.0**-10, "f16": 2.0**-11}
+# TF32 operands are often truncated, not rounded. So is the sum of a `wgmma` on 8-bit floats.
+_NARROW = {"bf16": 2.0**-8, "tf32": 2.0**-10, "f16": 2.0**-11, "short sum": 2.0**-13}
 _ARITHMETIC = ("add", "sub", "mul", "fma", "ex2", "tanh", "atom", "red")
 _MATRIX_PRODUCTS = ("mma", "wmma", "wgmma")
 
@@ -69,6 +69,8 @@ def _narrowest_in(ptx: Ptx, entry: str) -> float:
         elif name in _MATRIX_PRODUCTS and "load" not in words and "store" not in words:
             rounded.update(types[:1], {"tf32"}.intersection(types))
             multiplied.update(types)
+            if name == "wgmma" and {"e4m3", "e5m2"}.intersection(words):
+                rounded.add("short sum")
     return max((_NARROW.get(name, 0.0) for name in rounded | (multiplied & converted)), default=0.0)
 
 

@@ -16,6 +16,8 @@ class Accuracy(IntEnum):
     """A float32 result with the precision of a float16 one."""
     TF32_PRODUCT = auto()
     """Its float32 factors are cut to TF32 first."""
+    SHORT_SUM = auto()
+    """A `wgmma` on 8-bit floats, which keeps 14 bits of its sum."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,6 +106,8 @@ def instruction(opcode: str) -> Operation:
 def _accuracy(opcode: str) -> Accuracy:
     if ".tf32" in opcode:
         return Accuracy.ELEVEN_BITS if opcode.startswith("cvt") else Accuracy.TF32_PRODUCT
+    if opcode.startswith("mma.warpgroup") and (".e4m3" in opcode or ".e5m2" in opcode):
+        return Accuracy.SHORT_SUM
     if opcode.startswith("tanh.approx"):
         return Accuracy.ELEVEN_BITS
     return Accuracy.APPROXIMATE if ".approx" in opcode or ".full" in opcode else Accuracy.ROUNDED

@@ -43,6 +43,8 @@ _ROUNDOFF_F64, _ROUNDOFF_F32, _ROUNDOFF_F16, _ROUNDOFF_BF16, _ROUNDOFF_E4M3, _RO
 )
 _UNDERFLOW_F16 = 2.0**-25
 _LEAST_ROUNDING_F16 = _UNDERFLOW_F16 / 32
+_LEAST_F16, _LEAST_E4M3 = 2.0**-14, 2.0**-6
+_UNIT_OF_SUM, _UNIT_OF_SHORT_SUM = 2.0**-25, 2.0**-13
 _LEAST_STEP = 2.0**-30
 
 _VALUE_CANCELS = 256
@@ -257,8 +259,8 @@ def weigh_result(g: Graph, node: Node, estimate: Estimate, first: float, recorde
         source = Source.SINGLE if node.format == Format.F32 else Source.DOUBLE
         deviation = error * (2.0 if meaning.accuracy == Accuracy.APPROXIMATE else 0.5)
         estimate.variances[source] += deviation * deviation
-        if rule == MATRIX_PRODUCT:
-            _weigh_matrix_product(g, node, estimate, meaning)
+    if rule == MATRIX_PRODUCT and node.format != Format.F64:
+        _weigh_matrix_product(g, node, estimate, meaning)
 
 
 @inlined
@@ -275,22 +277,49 @@ def _add_narrow(g: Graph, node: Node, estimate: Estimate, bound: float) -> None:
     )
 
 
+@inlined
+def _aligned_size(g: Graph, node: Node, position: int) -> float:
+    """A tensor core aligns a subnormal factor as if it were the smallest normal number."""
+    form = g.operands[node.first_operand + position].format
+    least = _LEAST_E4M3 if form == Format.E4M3 else _LEAST_F16 if form in (Format.F16, Format.E5M2) else 0.0
+    size: float = magnitude(g.values[position])
+    return least if size > 0 and size < least else size
+
+
 @native
 def _weigh_matrix_product(g: Graph, node: Node, estimate: Estimate, meaning: Meaning) -> None:
-    """Tensor cores truncate where other instructions round, so their errors add up and do not average out."""
+    """A tensor core cuts each term off some bits below the largest one: see `emulator/isa/sums.py`.
+
+    It cuts towards zero. So far as the terms have one sign, their errors add up and do not average out.
+    """
     squares = 0.0
     total = 0.0
+    signed = 0.0
+    largest = magnitude(g.values[0])
     for term in range(node.operand_count // 2):
         product = g.values[2 * term + 1] * g.values[2 * term + 2]
         squares += product * product
         total += magnitude(product)
-    error = (magnitude(g.values[0]) + total) * _roundoff(node.format)
-    estimate.truncated += error
+        signed += product
+        size = _aligned_size(g, node, 2 * term + 1) * _aligned_size(g, node, 2 * term + 2)
+        largest = size if size > largest else largest
+    is_short = meaning.accuracy == Accuracy.SHORT_SUM
+    unit = largest * (_UNIT_OF_SHORT_SUM if is_short else _UNIT_OF_SUM)
+    most = unit * real(node.operand_count // 2)
+    most = most if most < total else total
+    lean = signed / total if total > 0 else 0.0
+    estimate.truncated += (magnitude(g.values[0]) + total) * _ROUNDOFF_F32 + most / 2 * lean * lean
+    variance = (most + unit) * unit / 3
+    bound = most + 2 * unit
     if meaning.accuracy == Accuracy.TF32_PRODUCT:
-        variance = squares * 2 * _ROUNDOFF_F16 * _ROUNDOFF_F16
-        estimate.variances[Source.NARROW] += variance
-        estimate.narrow_bound += total * 4 * _ROUNDOFF_F16
-        _blame(g, estimate, node.site, variance)
+        variance += squares * 2 * _ROUNDOFF_F16 * _ROUNDOFF_F16
+        bound += total * 4 * _ROUNDOFF_F16
+    elif not is_short:
+        estimate.variances[Source.SINGLE] += variance
+        return
+    estimate.variances[Source.NARROW] += variance
+    estimate.narrow_bound += bound
+    _blame(g, estimate, node.site, variance)
 
 
 @native

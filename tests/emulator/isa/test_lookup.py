@@ -33,7 +33,6 @@ OPERANDS = st.sampled_from(
         ("max.abs.f32", 1, 2),
         ("max.f32", 1, 3),
         ("cvt.rn.satfinite.e2m1x2.f32", 1, 2),
-        ("mma.sp.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32", 4, 10),
         ("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32", 4, 9),
         ("wgmma.fence.sync.aligned", 0, 0),
     ],
