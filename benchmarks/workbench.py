@@ -12,14 +12,13 @@ import time
 from pathlib import Path
 from statistics import median
 
-import nbformat
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from playwright.sync_api import expect
 
 import kbench as kb
-from tests.ui.browsing import Visit, chromium, jupyter, run_all_cells
+from tests.ui.browsing import Visit, chromium, jupyter, run_all_cells, write_notebook
 from tests.ui.runs import built_softmax
 
 SIDE = 4096
@@ -50,9 +49,7 @@ def timed_update(page, views, attribute, key):
 
 def open_workbench(visit, address, folder, name, run):
     source = f"import kbench as kb\nfrom tests.ui.runs import *\nkb.Workbench({run})"
-    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)])
-    notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
-    nbformat.write(notebook, folder / "kbench-notebooks" / f"{name}.ipynb")
+    write_notebook(folder / "kbench-notebooks" / f"{name}.ipynb", source)
     page = visit.open(address(f"lab/workspaces/{name}/tree/{name}.ipynb"))
     run_all_cells(page)
     expect(page.locator(".threadmap canvas")).to_have_attribute("data-run", "1", timeout=300_000)

@@ -1,6 +1,9 @@
 """Try every combination of attributes, checking each and timing it on a real device."""
 
+import difflib
+import inspect
 import math
+import re
 from collections.abc import Generator, Iterable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import closing
@@ -22,6 +25,7 @@ from kbench.running.runs import LAUNCH_OPTIONS, rerun
 from kbench.search.trials import Sweep, Trial
 
 MOST_TRIALS = 100_000
+RERUN_OPTIONS = (*LAUNCH_OPTIONS, "preset", "backend")
 
 
 def sweep(
@@ -33,12 +37,13 @@ def sweep(
 ) -> Sweep:
     """Rerun `run` for each combination in `space`, which maps attributes or defines to the values to try.
 
-    `space` may hold "grid", "block", "shared" and "cluster" too. An interrupt ends the sweep with the
-    results so far.
+    `space` may hold "grid", "block", "shared", "cluster", "preset" and "backend" too. An interrupt ends the
+    sweep with the results so far.
     """
     require_run(run, "sweep")
     require_one_kernel(run, "sweep")
     combinations = _combinations(space)
+    _require_effective(run, combinations)
     trials: dict[int, Trial] = {}
     with reporting(f"sweeping {run.kernel.name}", progress) as report:
 
@@ -64,14 +69,48 @@ def sweep(
 
 
 def trial_options(run: Run, attrs: Mapping[str, Any]) -> dict[str, Any]:
-    """The options of `rerun` that give the run behind a trial, whose `attrs` may hold launch sizes."""
-    launch = {
-        name: value
-        for name, value in attrs.items()
-        if name in LAUNCH_OPTIONS and name not in run.kernel.attrs
+    """The options of `rerun` that give the run behind a trial, whose `attrs` may hold options too."""
+    options = {
+        name: value for name, value in attrs.items() if name in RERUN_OPTIONS and name not in run.kernel.attrs
     }
-    rest = {name: value for name, value in attrs.items() if name not in launch}
-    return launch | ({"attrs": rest} if rest else {})
+    rest = {name: value for name, value in attrs.items() if name not in options}
+    return options | ({"attrs": rest} if rest else {})
+
+
+def _require_effective(run: Run, combinations: list[dict[str, Any]]) -> None:
+    """Trials that are not of what was asked for would seem to pass."""
+    kernel, first = run.kernel, trial_options(run, combinations[0])
+    names = list(first.get("attrs", ()))
+    if names and kernel.rebuildable and kernel.rebuildable.edited:
+        raise Error(
+            f"The source of {kernel.name} was edited, and each value of '{names[0]}' would print it afresh, "
+            "without the edit. Sweep the run from before the edit."
+        )
+    if "preset" in first and run.settings.reference is None:
+        raise Error("Other inputs need a reference to judge them. Sweep kb.rerun(run, reference=...).")
+    known = [*kernel.attrs, *RERUN_OPTIONS]
+    for name in names if kernel.attrs_are_macros else ():
+        if name not in kernel.attrs and not _is_used(run, name, [each[name] for each in combinations]):
+            nearest = difflib.get_close_matches(name, known) or difflib.get_close_matches(name.upper(), known)
+            cure = f"Did you mean '{nearest[0]}'?" if nearest else f"Sweep one of {', '.join(known)}."
+            raise Error(f"Nothing in {kernel.file} uses '{name}', so every trial would be the same. {cure}")
+
+
+def _is_used(run: Run, macro: str, values: list[Any]) -> bool:
+    kernel = run.kernel
+    sizes = (getattr(run.settings, name) for name in LAUNCH_OPTIONS)
+    launch = [inspect.signature(size) for size in sizes if callable(size)]
+    texts = [kernel.source, *kernel.headers.values(), *kernel.attrs.values(), *launch]
+    if macro in re.findall(r"\w+", " ".join(map(str, texts))):
+        return True
+    # A library's header may use it, as with NDEBUG. The compiler knows, if its output can be seen.
+    if kernel.stages[-1].language != "ptx":
+        return "#include" in kernel.source
+    try:
+        codes = (kernel.revised(attrs={macro: each}).stages[-1].text for each in set(map(str, values)))
+        return any(code != kernel.stages[-1].text for code in codes)
+    except Error:
+        return True
 
 
 def _combinations(space: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:
@@ -159,7 +198,7 @@ def _trial(run: Run, attrs: dict[str, Any], progress: Progress) -> Trial:
     try:
         result = rerun(run, progress=lambda share: progress(share / 2), **trial_options(run, attrs))
         counts: Mapping[str, float] = {}
-        if result.ok and run.settings.backend == "emulator":
+        if result.ok and result.settings.backend == "emulator":
             counts = efficiency(result, progress=lambda share: progress((1 + share) / 2)).totals
     except Error as error:
         return Trial(attrs, "refused", str(error))

@@ -2,31 +2,30 @@
 
 import threading
 import time
-import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Literal, get_args
 
 import msgspec
 
-from kbench.core.errors import CompileError, Error
 from kbench.core.job import Progress
 from kbench.core.located import Located
 from kbench.core.program import Program, require_run_or_program
 from kbench.core.run import Run
-from kbench.running.runs import rerun
-from kbench.ui.controls import Control, controls_for, rerun_options
+from kbench.ui.changes import Changes, Edit
+from kbench.ui.controls import Control, controls_for
 from kbench.ui.histories import Histories
 from kbench.ui.history import Entry, History
 from kbench.ui.inspector import Inspector
-from kbench.ui.kernels import ShownKernel, shown_kernels
+from kbench.ui.kernels import shown_kernels
 from kbench.ui.located import describe_located
 from kbench.ui.lookup import numbered
 from kbench.ui.palette import palettes
 from kbench.ui.programs import describe_program, opening_position
 from kbench.ui.protocol.state import Activity, Failure, StateKey, StateValue
 from kbench.ui.protocol.wire import encode
-from kbench.ui.reruns import as_rerun_of, rerun_plan
+from kbench.ui.reruns import as_comparison, as_rerun_of
 from kbench.ui.selection import Selection, opening_selection
 from kbench.ui.worker import Worker
 
@@ -55,10 +54,9 @@ class Controller:
         self._worker = Worker("kbench-rerun")
         self._lock = threading.RLock()
         self._turn = 0
-        # Changes to the controls that no run has used yet. A bad value stays here until the user corrects it.
-        self._typed: dict[str, str] = {}
-        self._source: str | None = None
-        self._edited: ShownKernel | None = None
+        self._changes = Changes()
+        self._refusal: Failure | None = None
+        """Why the last change gave no run. It stays on show through probes and sweeps."""
         self.state: dict[str, str] = dict.fromkeys(STATE, encode(None))
         self.publish("palettes", palettes())
         self._publish_status()
@@ -79,11 +77,18 @@ class Controller:
 
     def controls(self) -> list[Control]:
         with self._lock:
-            controls = [] if self.histories.is_empty else controls_for(self.history.current)
-            return [replace(each, value=self._typed.get(each.name, each.value)) for each in controls]
+            typed = self._changes.typed
+            return [replace(each, value=typed.get(each.name, each.value)) for each in self._controls_as_run()]
+
+    def _controls_as_run(self) -> list[Control]:
+        return [] if self.histories.is_empty else controls_for(self.history.entry(1).run, self.history.basis)
 
     def observe(self, listener: Listener) -> None:
         self._listeners.append(listener)
+
+    def unobserve(self, listener: Listener) -> None:
+        with self._lock:
+            self._listeners.remove(listener)
 
     def publish(self, key: StateKey | Literal["controls"], value: StateValue | list[Control]) -> None:
         with self._lock:
@@ -99,9 +104,12 @@ class Controller:
 
     def change(self, control: str, text: str) -> None:
         with self._lock:
-            if all((each.name, each.value) != (control, text) for each in self.controls()):
-                self._typed[control] = text
-                self._rerun()
+            if any((each.name, each.value) == (control, text) for each in self.controls()):
+                return
+            ran_with = {each.name: each.value for each in self._controls_as_run()}
+            typed = {**self._changes.typed, control: text}
+            typed = {name: value for name, value in typed.items() if value != ran_with.get(name)}
+            self._rerun(replace(self._changes, typed=typed))
 
     def keep_draft(self, text: str | None, name: str) -> None:
         with self._lock:
@@ -110,12 +118,15 @@ class Controller:
             drafts |= {} if text is None else {name: text}
             self.publish("drafts", drafts)
 
-    def edit(self, source: str, kernel: int = 0) -> None:
+    def edit(self, source: str | None, kernel: int = 0, headers: Mapping[str, str] | None = None) -> None:
         """`kernel` is the position of the edited one among the run's kernels."""
         with self._lock:
-            self._source, self._edited = source, numbered(shown_kernels(self.run), kernel, "kernel")
-            self.keep_draft(source, self._edited.draft)
-            self._rerun()
+            edit = Edit(
+                numbered(shown_kernels(self.history.basis.run), kernel, "kernel"), source, headers or {}
+            )
+            for name, text in edit.texts.items():
+                self.keep_draft(text, edit.shown.draft if name == edit.shown.kernel.file else name)
+            self._rerun(replace(self._changes, edit=edit))
 
     def show(self, position: int) -> None:
         """Go to another of the program's runs."""
@@ -163,7 +174,7 @@ class Controller:
     def stop(self) -> None:
         with self._lock:
             self._turn += 1
-            self._typed, self._source = {}, None
+            self._changes, self._refusal = Changes(), None
             self._publish_status()
             self._publish_controls()
 
@@ -177,26 +188,12 @@ class Controller:
                 self.history.stop_replays()
             self.stop()
 
-    def _rerun(self) -> None:
-        base, typed, source = self.history.current, dict(self._typed), self._source
-        edited = None if source is None else self._edited
-
-        def make(progress: Progress) -> Entry:
-            options = rerun_options(self.history.entry(1).run, base.run, typed)
-            if source is not None:
-                options["source"] = source
-            preset = options.get("preset", base.preset)
-            words = [f"{name} = {text.strip() or 'default'}" for name, text in typed.items()]
-            change = ", ".join(words if source is None else [*words, "edited source"])
-            start, recipe, options = rerun_plan(base.run, base.recipe, edited, options)
-            given = base.given if start is base.run else start.arguments
-            if "preset" in options:
-                options = options | {"arguments": given.given()}
-            alone = start.captured.number if start.captured else base.alone
-            run = rerun(start, progress=progress, **options)
-            return Entry(run, change, recipe, given, preset, source is not None, alone)
-
-        self.open("Running", make)
+    def _rerun(self, changes: Changes) -> None:
+        self._changes, self._refusal = changes, None
+        if changes:
+            self.open("Running", partial(changes.run, self.history.entry(1).run, self.history.basis))
+        else:
+            self.stop()
 
     def _attempt(self, turn: int, activity: str, task: Task) -> None:
         def progress(share: float) -> None:
@@ -217,18 +214,14 @@ class Controller:
         except Exception as error:  # The user's own reference and passes run here, and may raise anything.
             with self._lock:
                 if turn == self._turn:
-                    failure, self._source = self._failure(error), None
-                    self._publish_status(error=failure)
+                    self._fail(error)
 
-    def _failure(self, error: Exception) -> Failure:
-        summary, log, line = str(error), "", None
-        if isinstance(error, CompileError):
-            summary, log = summary.partition("\n")[0], error.log
-            line = error.line if error.file == (self._edited or self.run).kernel.file else None
-        elif not isinstance(error, Error):
-            log = "".join(traceback.format_exception(error))
-        title = "Cannot run" if type(error) is Error else type(error).__name__
-        return Failure(title, summary, log, line, self._source)
+    def _fail(self, error: Exception) -> None:
+        """An edit that failed stays a draft, and so does not fail the next change to a control too."""
+        failure = self._changes.failure(error)
+        if self._changes and self._refusal is None:
+            self._changes, self._refusal = Changes(self._changes.typed), failure
+        self._publish_status(error=failure)
 
     def _switch_to(self, history: History) -> None:
         self.publish("trials", None)
@@ -237,7 +230,7 @@ class Controller:
 
     def _settle(self, move: Callable[[], None]) -> None:
         move()
-        self._typed, self._source, self._edited = {}, None, None
+        self._changes, self._refusal = Changes(), None
         self.selection = opening_selection(self.run)
         self._publish_run()
 
@@ -250,6 +243,8 @@ class Controller:
             opening.position = history.position
         if (alone := history.current.alone) is not None:
             opening = as_rerun_of(alone, opening)
+        if (comparing := history.current.comparing) is not None:
+            opening = as_comparison(comparing.number, comparing.against, opening)
         self.publish("located", None)
         self.publish("run", opening)
         self.publish_located(self.run)
@@ -261,4 +256,4 @@ class Controller:
     def _publish_status(
         self, activity: str | None = None, share: float = 0, error: Failure | None = None
     ) -> None:
-        self.publish("status", Activity(activity, share, error))
+        self.publish("status", Activity(activity, share, error or self._refusal))

@@ -21,13 +21,19 @@ LAUNCH = {
     "grid": "Blocks in the grid, 'x y z'.",
     "block": "Threads in a block, 'x y z'.",
     "shared": "Bytes of dynamic shared memory.",
+    "cluster": "Blocks in a cluster, 'x y z'.",
 }
 TOLERANCES = {"rtol": "Relative tolerance.", "atol": "Absolute tolerance."}
 SPACE_MEANING = "Values to try, with commas between them and semicolons between attributes."
+SWEEP_MEANING = "Check and time every combination."
+PROBE_MEANING = "Look for inputs that fail."
 OPTIONS = (*LAUNCH, *TOLERANCES, "backend", "preset", "blocks")
 BLOCKS_MEANING = (
     "The blocks to emulate: 'sample', linear ids such as '0, -1', or coordinates such as '(1, 2)'."
 )
+BACKEND_MEANING = "Where the kernel runs. A built kernel is printed in that backend's language."
+_LISTED_VALUE = re.compile(r"(?:\([^)]*\)|\[[^]]*\]|[^,])+")
+"""A comma within brackets does not end it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +49,7 @@ class Control:
 
     @property
     def label(self) -> str:
-        return "inputs" if self.name == "preset" else self.name
+        return label_of(self.name)
 
     @property
     def menu(self) -> dict[str, str]:
@@ -51,19 +57,23 @@ class Control:
         return {choice or self.default: choice for choice in self.choices}
 
 
-def controls_for(entry: Entry) -> list[Control]:
+def label_of(name: str) -> str:
+    return "inputs" if name == "preset" else name
+
+
+def controls_for(first: Run, entry: Entry) -> list[Control]:
+    """`first` is the run whose defines are the defaults."""
     run = entry.run
     if not can_rerun(run):
         return []
     built = run.kernel.rebuildable
-    own = _schedule(built.asked, run.kernel.attrs) if built else _defines_and_launch(run)
-    preset = Control(
-        "preset", "Hostile but valid inputs.", entry.preset or "", "as given", ("", *PRESETS), True
-    )
+    own = _schedule(built.asked, run.kernel.attrs) if built else _defines_and_launch(first, run)
+    plain = "as probed" if entry.is_probed else "as given"
+    preset = Control("preset", "Hostile but valid inputs.", entry.preset or "", plain, ("", *PRESETS), True)
     return [
         # An op launches its kernels itself, and makes their inputs.
         *(() if isinstance(run.kernel, JoinedKernel) else (*own, preset)),
-        Control("backend", "Where the kernel runs.", run.settings.backend, "", get_args(Backend), True),
+        Control("backend", BACKEND_MEANING, run.settings.backend, "", get_args(Backend), True),
         _blocks_control(run.settings.blocks),
         *(
             Control(name, meaning, _text(getattr(run.settings, name)), "default")
@@ -109,23 +119,24 @@ def _schedule(given: Mapping[str, Any], attrs: Mapping[str, Any]) -> Iterator[Co
     by_name = {attribute.name: attribute for attribute in ATTRIBUTES}
     primary = [tiling if name == "tile" else name for name in PRIMARY_ATTRIBUTES]
     yield from (control(by_name[name], name, True) for name in primary)
-    yield from (
-        control(each, each.alias or each.name, False) for each in ATTRIBUTES if each.name not in primary
-    )
+    # The backend decides the target.
+    others = [each for each in ATTRIBUTES if each.name not in (*primary, "target")]
+    yield from (control(each, each.alias or each.name, False) for each in others)
     yield from (control(by_name[name.partition("@")[0]], name, False) for name in attrs if "@" in name)
 
 
-def _defines_and_launch(run: Run) -> Iterator[Control]:
+def _defines_and_launch(first: Run, run: Run) -> Iterator[Control]:
     if run.kernel.brings_launch:  # A built kernel from a saved file has lost its function, and its schedule.
         return
     for position, (name, value) in enumerate(run.kernel.attrs.items()):
         unique = f"-D{name}" if name in OPTIONS else name
-        yield Control(unique, f"The define {name}.", str(value), primary=position < PRIMARY_DEFINES)
+        default = str(first.kernel.attrs.get(name, ""))
+        yield Control(unique, f"The define {name}.", str(value), default, primary=position < PRIMARY_DEFINES)
     for name, meaning in LAUNCH.items():
         given, resolved = getattr(run.settings, name), _text(getattr(run.job.launches[0], name))
         resolved = resolved.removesuffix(" 1").removesuffix(" 1")
         follows = given is None or callable(given)
-        yield Control(name, meaning, "" if follows else resolved, resolved, primary=name != "shared")
+        yield Control(name, meaning, "" if follows else resolved, resolved, primary=name in ("grid", "block"))
 
 
 def _text(value: Any) -> str:
@@ -147,7 +158,7 @@ def literal(text: str) -> Any:
 
 
 def rerun_options(first: Run, run: Run, typed: Mapping[str, str]) -> dict[str, Any]:
-    """The options of `kb.rerun` for what was typed. An emptied launch size goes back to `first`'s."""
+    """The options of `kb.rerun` for what was typed. An emptied define or size goes back to `first`'s."""
     options: dict[str, Any] = {}
     for name, text in typed.items():
         value = _read_blocks(text) if name == "blocks" else literal(text)
@@ -156,7 +167,10 @@ def rerun_options(first: Run, run: Run, typed: Mapping[str, str]) -> dict[str, A
         if name in OPTIONS:
             options[name] = value
         else:
-            options.setdefault("attrs", {})[name.removeprefix("-D")] = attribute_value(run, text)
+            name = name.removeprefix("-D")
+            is_reset = value is None and not run.kernel.rebuildable
+            given = first.kernel.attrs.get(name) if is_reset else attribute_value(run, text)
+            options.setdefault("attrs", {})[name] = given
     return options
 
 
@@ -168,12 +182,14 @@ def attribute_value(run: Run, text: str) -> Any:
 
 
 def read_space(run: Run, text: str) -> dict[str, list[Any]]:
-    """A sweep's space, from "bind_thread = 32, 64 2; unroll = 1, 4"."""
+    """A sweep's space, from "bind_thread = 32, 64 2, (128, 1); inputs = large, tiny"."""
     space = {}
     for clause in filter(str.strip, text.split(";")):
         name, _, values = (part.strip() for part in clause.partition("="))
-        texts = [value for value in values.split(",") if value.strip()]
-        space[name] = [literal(each) if name in LAUNCH else attribute_value(run, each) for each in texts]
+        if name == label_of("preset") and name not in run.kernel.attrs:
+            name = "preset"
+        texts = [value for value in _LISTED_VALUE.findall(values) if value.strip()]
+        space[name] = [literal(each) if name in OPTIONS else attribute_value(run, each) for each in texts]
     if not space or not all(space.values()):
         raise Error(f"Write what to sweep as '{example_space(run)}', with ';' between attributes.")
     return space

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from difflib import SequenceMatcher
-from functools import cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from pathlib import PurePath
 from typing import Any
 
@@ -134,11 +134,16 @@ def listing(document: Document, ancestors: Mapping[str, list[str | None]]) -> Li
     return Listing(lines, omitted=stage.text.removesuffix("\n").count("\n") + 1 - len(texts))
 
 
+@cache
+def _kind_of(token: Any) -> str:
+    return next((name for family, name in KINDS if token in family), "")
+
+
 @lru_cache(maxsize=KEPT_TEXTS)
 def highlighted(text: str, language: Language) -> list[list[tuple[str, str]]]:
     lines, line = [], list[tuple[str, str]]()
     for _, token, value in get_lexer_by_name(LEXERS[language]).get_tokens_unprocessed(text + "\n"):
-        kind = next((name for family, name in KINDS if token in family), "")
+        kind = _kind_of(token)
         for position, piece in enumerate(value.split("\n")):
             if position:
                 lines.append(line)

@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from kbench.core.job import Progress
 from kbench.core.located import Located
+from kbench.core.run import Run
 from kbench.core.summary import counted
 from kbench.running.compare import compare
 from kbench.running.runs import rerun
@@ -15,7 +17,7 @@ from kbench.search.sweep import sweep, trial_options
 from kbench.search.trials import Trial
 from kbench.ui.controller import Controller, SupersededError
 from kbench.ui.controls import read_space
-from kbench.ui.history import Entry
+from kbench.ui.history import Comparing, Entry
 from kbench.ui.lookup import numbered
 from kbench.ui.protocol.state import TrialRow, Trials
 
@@ -32,10 +34,10 @@ class Experiments:
 
     def probe(self) -> None:
         def task(progress: Progress) -> Callable[[], None]:
-            base, number = self._controller.history.current, self._controller.history.number
+            base, number = self._controller.history.basis, self._controller.history.basis_number
             failures = probe(base.run, progress=progress)
             entries = [
-                Entry(run, run.hints[0].message, base.recipe.probed(position), run.arguments)
+                Entry(run, run.hints[0].message, base.recipe.probed(position), run.arguments, is_probed=True)
                 for position, run in enumerate(failures)
             ]
             rows = [
@@ -49,10 +51,13 @@ class Experiments:
 
         self._controller.queue("Probing", task)
 
-    def sweep(self, space: str) -> None:
+    def sweep(self, text: str) -> None:
         def task(progress: Progress) -> Callable[[], None]:
-            base, number = self._controller.history.current, self._controller.history.number
-            result = sweep(base.run, read_space(base.run, space), progress=progress)
+            base, number = self._controller.history.basis, self._controller.history.basis_number
+            space = read_space(base.run, text)
+            # As in the control, a preset changes the inputs as they were given.
+            start = replace(base.run, arguments=base.given) if "preset" in space else base.run
+            result = sweep(start, space, progress=_interrupting(progress))
             measures = list(dict.fromkeys(name for trial in result for name in _measures(trial)))
             rows = [
                 TrialRow(
@@ -66,8 +71,12 @@ class Experiments:
             ]
             passed = sum(trial.status == "ok" for trial in result)
             title = f"Sweep of run {number}: {passed:,} of {counted(len(result), 'configuration')} passed"
-            openers = [partial(_reopen, base, trial) for trial in result]
-            return partial(self._show, title, ["Configuration", "Verdict", *measures, ""], rows, openers)
+            title += f"; stopped with {result.untried:,} untried" * bool(result.untried)
+            openers = [partial(_reopen, base, start, trial) for trial in result]
+            # It is shown from here, since what a task returns is dropped once it has been stopped.
+            if rows:
+                self._show(title, ["Configuration", "Verdict", *measures, ""], rows, openers)
+            return lambda: None
 
         self._controller.queue("Sweeping", task)
 
@@ -87,13 +96,16 @@ class Experiments:
     def compare(self, number: int) -> None:
         """Check the current outputs against those of an earlier run."""
         history = self._controller.history
-        base, other = history.current, history.entry(number)
+        comparing, other = Comparing(history.basis, history.basis_number, number), history.entry(number).basis
+        base = comparing.basis
         recipe = base.recipe.compared_with(other.recipe)
-        change = f"outputs of run {history.number} against run {number}"
-        self._controller.open(
-            "Comparing",
-            lambda _: Entry(compare(base.run, other.run), change, recipe, base.given, base.preset),
-        )
+        change = f"outputs of run {comparing.number} against run {number}"
+
+        def make(_: Progress) -> Entry:
+            run = compare(base.run, other.run)
+            return Entry(run, change, recipe, base.given, alone=base.alone, comparing=comparing)
+
+        self._controller.open("Comparing", make)
 
     def open(self, trial: int) -> None:
         self._controller.open("Opening", numbered(self._openers, trial, "trial"))
@@ -105,7 +117,7 @@ class Experiments:
 
 
 def _interrupting(progress: Progress) -> Progress:
-    """Turns Stop, or a change that takes the search's place, into an interrupt. That keeps what it has."""
+    """Turns Stop, or a change that takes a search's place, into an interrupt. That keeps what it has."""
     due = 0.0
 
     def report(share: float) -> None:
@@ -132,7 +144,9 @@ def _measures(trial: Trial) -> dict[str, str]:
     }
 
 
-def _reopen(base: Entry, trial: Trial, progress: Progress) -> Entry:
-    options = trial_options(base.run, trial.attrs)
-    run = rerun(base.run, progress=progress, **options)
-    return Entry(run, trial.label, base.recipe.rerun(options), base.given, base.preset)
+def _reopen(base: Entry, start: Run, trial: Trial, progress: Progress) -> Entry:
+    options = trial_options(start, trial.attrs)
+    run, preset = rerun(start, progress=progress, **options), options.get("preset", base.preset)
+    alone = start.captured.number if start.captured else base.alone
+    recipe = base.recipe.rerun(options)
+    return Entry(run, trial.label, recipe, base.given, preset, alone=alone, is_probed=base.is_probed)

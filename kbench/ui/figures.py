@@ -195,9 +195,8 @@ def still(inspector: Inspector, *headings: str) -> bytes:
     else:
         figure = Figure(figsize=(SIZE[0], 1), layout="constrained")
     cause = textwrap.wrap(str(run.findings[0]), 105, max_lines=3) if run.findings else []
-    figure.suptitle(
-        "\n".join([*headings, verdict(run), *cause]), x=0.01, ha="left", size=10, parse_math=False
-    )
+    above = [line for heading in headings for line in textwrap.wrap(heading, 105, max_lines=2)]
+    figure.suptitle("\n".join([*above, verdict(run), *cause]), x=0.01, ha="left", size=10, parse_math=False)
     return png(figure)
 
 

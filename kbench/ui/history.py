@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from kbench.core.arguments import Arguments
 from kbench.core.errors import Error
 from kbench.core.run import Run
-from kbench.ui.arrays import is_sampled
+from kbench.ui.arrays import differs_from_expected, is_sampled
 from kbench.ui.inspector import Inspector
 from kbench.ui.kernels import shown_kernels
+from kbench.ui.protocol.launch_list import Tone
 from kbench.ui.protocol.state import HistoryRow
 from kbench.ui.recipes import Recipe
 
@@ -28,23 +29,39 @@ class Entry:
     edited: bool = False
     alone: int | None = None
     """The number of a program's launch, if that is all that has run again."""
+    is_probed: bool = False
+    """Its arguments are those that a probe found."""
+    comparing: "Comparing | None" = None
     seconds: float | None = None
     clock: float = field(default_factory=time.time)
 
+    @property
+    def basis(self) -> "Entry":
+        return self.comparing.basis if self.comparing else self
+
+    @property
+    def verdict(self) -> str:
+        if self.comparing and (self.run.ok or differs_from_expected(self.run)):
+            return "same" if self.run.ok else "differs"
+        if self.run.findings:
+            return self.run.findings[0].kind
+        return "failed" if not self.run.ok else "ok in a sample" if is_sampled(self.run) else "ok"
+
     def row(self, number: int) -> HistoryRow:
-        verdict = (
-            self.run.findings[0].kind
-            if self.run.findings
-            else "failed"
-            if not self.run.ok
-            else "ok in a sample"
-            if is_sampled(self.run)
-            else "ok"
-        )
         kernels = [each.kernel.name for each in shown_kernels(self.run)]
+        tone: Tone = "hint" if self.comparing else "good" if self.run.ok else "bad"
         return HistoryRow(
-            number, self.run.ok, verdict, self.change, self.seconds, self.run.seconds, self.clock, kernels
+            number, tone, self.verdict, self.change, self.seconds, self.run.seconds, self.clock, kernels
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Comparing:
+    """What an entry shows, if it only holds one run's outputs against another's."""
+
+    basis: Entry
+    number: int
+    against: int
 
 
 class History:
@@ -62,6 +79,15 @@ class History:
     @property
     def current(self) -> Entry:
         return self.entries[self.number]
+
+    @property
+    def basis(self) -> Entry:
+        """What a change starts from. A comparison is only a view, and never the new reference."""
+        return self.current.basis
+
+    @property
+    def basis_number(self) -> int:
+        return self.current.comparing.number if self.current.comparing else self.number
 
     def entry(self, number: int) -> Entry:
         if number not in self.entries:

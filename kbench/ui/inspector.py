@@ -68,7 +68,12 @@ class Inspector:
         output = self.description.worst_output
         if output is not None and 0 < self.arrays[output].size <= patches.SMALL:
             questions += [requests.Values(output), requests.Scale(output, self.arrays[output].fields[0])]
-        return replace(self.description, ready={request_key(each): self.answer(each) for each in questions})
+        kernels = [
+            replace(info, headers=dict(shown.kernel.headers))
+            for info, shown in zip(self.description.kernels, self.kernels, strict=True)
+        ]
+        ready = {request_key(each): self.answer(each) for each in questions}
+        return replace(self.description, kernels=kernels, ready=ready)
 
     def writers(self, output: int) -> OutputWriters:
         return numbered(self._output_writers, output, "output")

@@ -1,5 +1,6 @@
 """The kernels of a run, with their texts. A run that joins a program's launches has several."""
 
+import difflib
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -75,3 +76,15 @@ def shown_kernels(run: Run) -> list[ShownKernel]:
         )
         for kernel, runs in launches.items()
     ]
+
+
+def unified_diff(run: Run, file: str, text: str) -> str:
+    """From the run's text of a file. Of several files with one made-up name, the most alike is meant."""
+    kernels = [each.kernel for each in shown_kernels(run)]
+    olds = [old for each in kernels if (old := {**each.headers, each.file: each.source}.get(file))]
+    new = text.splitlines(keepends=True)
+    diffs = [
+        list(difflib.unified_diff(old.splitlines(keepends=True), new, file, file)) for old in olds or [""]
+    ]
+    ending = "\n\\ No newline at end of file\n"
+    return "".join(line if line.endswith("\n") else line + ending for line in min(diffs, key=len))

@@ -1,19 +1,29 @@
 """The `%%cuda` cell magic."""
 
+import re
 import shlex
 from itertools import takewhile
 
 from IPython.core.error import UsageError
-from IPython.core.interactiveshell import InteractiveShell
+from IPython.core.interactiveshell import ExecutionInfo, InteractiveShell
 from IPython.core.magic import Magics, cell_magic, magics_class
 
 from kbench.core.errors import Error
 from kbench.frontends.cuda.loading import from_cuda
 from kbench.ui.controls import literal
 
+_COMMENT = re.compile(r"""("[^"]*"|'[^']*')|(?<!\S)(?:#|//).*""")
+"""Or else quoted text, which is kept."""
+
 
 @magics_class
 class _CudaMagics(Magics):
+    _blank_lines = 0
+
+    def note_cell(self, cell: ExecutionInfo) -> None:
+        """IPython drops the blank lines above a magic before it calls that."""
+        self._blank_lines = len(list(takewhile(str.isspace, (cell.raw_cell or "").splitlines(keepends=True))))
+
     @cell_magic
     def cuda(self, line: str, cell: str) -> None:
         """%%cuda [VARIABLE [KERNEL]] [-DNAME=VALUE ...] [OPTION ...]
@@ -22,7 +32,7 @@ class _CudaMagics(Magics):
         KERNEL picks one of several, or a template's instance. Defines become the kernel's attrs.
         """
         try:
-            words = shlex.split(line)
+            words = shlex.split(_COMMENT.sub(lambda found: found[1] or "", line))
         except ValueError as error:
             raise UsageError(f"Cannot read the %%cuda line: {error}.") from None
         names = list(takewhile(lambda word: not word.startswith("-"), words))
@@ -31,9 +41,8 @@ class _CudaMagics(Magics):
                 'Write a variable, a kernel and options, as in: %%cuda mine "add<float, 4>" -DN=8'
             )
         defines, options = _split_defines(words[len(names) :])
-        # A blank line stands in for the magic's own, so that findings give the line numbers that the cell
-        # shows.
-        source = f"// %%cuda\n{cell}"
+        # A comment stands in for the magic's line, so that findings give the cell's own line numbers.
+        source = "\n" * self._blank_lines + f"// %%cuda\n{cell}"
         try:
             kernel = from_cuda(source, names[1] if len(names) > 1 else None, defines=defines, options=options)
         except Error as error:  # A traceback through kbench would bury the compiler's message.
@@ -61,4 +70,5 @@ def _split_defines(words: list[str]) -> tuple[dict[str, object], list[str]]:
 
 
 def register(shell: InteractiveShell) -> None:
-    shell.register_magics(_CudaMagics)
+    shell.register_magics(magics := _CudaMagics(shell))
+    shell.events.register("pre_run_cell", magics.note_cell)

@@ -9,6 +9,7 @@ from kbench.core.errors import Error
 from kbench.ui.assets import asset
 from kbench.ui.controller import Controller
 from kbench.ui.experiments import Experiments
+from kbench.ui.kernels import unified_diff
 from kbench.ui.protocol import requests
 from kbench.ui.protocol.answers import Answer, Reply
 from kbench.ui.protocol.wire import Envelope, decode_envelope, decode_request, encode, refusal
@@ -60,6 +61,8 @@ class Switchboard:
             case requests.Python():
                 start = "" if history.position is None else f"run = program.runs[{history.position}]\n"
                 return start + history.entry(request.run).recipe.python()
+            case requests.Unified():
+                return unified_diff(history.entry(1).run, request.file, request.text)
             case requests.Report():
                 return report_page(history.entry(request.run).run)
             case requests.Editor():
@@ -77,7 +80,7 @@ class Switchboard:
             case requests.Draft():
                 controller.keep_draft(command.text, command.name)
             case requests.Edit():
-                controller.edit(command.text, command.kernel)
+                controller.edit(command.text, command.kernel, command.headers)
             case requests.Show():
                 controller.show(command.position)
             case requests.Restore():

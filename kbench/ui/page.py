@@ -8,19 +8,21 @@ import panel
 import param
 from panel.custom import JSComponent
 
-from kbench.core.program import Program
-from kbench.core.run import Run
 from kbench.ui.assets import asset, views_module
-from kbench.ui.controller import STATE, Controller
-from kbench.ui.controls import Control, example_space
-from kbench.ui.experiments import Experiments
+from kbench.ui.controller import STATE
+from kbench.ui.controls import PROBE_MEANING, SPACE_MEANING, SWEEP_MEANING, Control, example_space
 from kbench.ui.messages import Switchboard
+from kbench.ui.tabs import Tabs
 from kbench.ui.updates import Updates
+
+FIELD_WIDTH, LETTER_WIDTH, HELP_WIDTH = 108, 8, 24
+"""In pixels. A field grows to fit its label."""
 
 
 class KbenchViews(JSComponent):
     _esm = views_module("renderInPanel")
 
+    tab = param.String()
     run_json = param.String()
     status_json = param.String()
     history_json = param.String()
@@ -34,15 +36,24 @@ class KbenchViews(JSComponent):
 class Page:
     """Make one while Panel sets up a session. It lives as long as that session."""
 
-    def __init__(self, shown: Run | Program) -> None:
+    def __init__(self, tabs: Tabs) -> None:
         document = panel.state.curdoc
         assert document is not None
         updates = Updates(document)
-        self._controller = controller = Controller(shown)
-        self._views = KbenchViews(  # type: ignore[no-untyped-call]
-            sizing_mode="stretch_width", margin=0, **{f"{key}_json": controller.state[key] for key in STATE}
+        tab = tabs.enter(b"".join(panel.state.session_args.get("tab", ())).decode(errors="replace"))
+        self._controller = controller = tab.controller
+        experiments = tab.experiments
+
+        def listener(key: str, text: str) -> None:
+            updates.later(partial(self._mirror, key, text))
+
+        # A run may be under way from before a reload, so listen before reading the state.
+        controller.observe(listener)
+        document.on_session_destroyed(
+            lambda _: controller.unobserve(listener), lambda _: updates.close(), lambda _: tabs.leave(tab)
         )
-        experiments = Experiments(controller)
+        state = {f"{key}_json": controller.state[key] for key in STATE}
+        self._views = KbenchViews(sizing_mode="stretch_width", margin=0, tab=tab.key, **state)  # type: ignore[no-untyped-call]
         switchboard = Switchboard(
             controller, experiments, lambda text: updates.later(partial(self._views._send_msg, text))
         )
@@ -53,17 +64,15 @@ class Page:
         self._rows = [panel.FlexBox(gap="6px 8px", align_items="end", margin=(0, 0, 10, 0)) for _ in range(2)]  # type: ignore[no-untyped-call]
         self._rows[1].visible = False
         self._more.param.watch(lambda _: updates.later(self._show_more), "value")
-        space = self._widget(panel.widgets.TextInput, "sweep over", 400)
-        sweep = self._widget(panel.widgets.Button, "Sweep", 70)
+        space = self._widget(panel.widgets.TextInput, "sweep over", 400, description=SPACE_MEANING)
+        sweep = self._widget(panel.widgets.Button, "Sweep", 70, description=SWEEP_MEANING)
         sweep.on_click(lambda _: experiments.sweep(space.value_input or space.placeholder))
-        probe = self._widget(panel.widgets.Button, "Probe", 70)
+        probe = self._widget(panel.widgets.Button, "Probe", 70, description=PROBE_MEANING)
         probe.on_click(lambda _: experiments.probe())
         self._space = space
         self._experiments = [space, sweep, probe]
         self._refresh()
         self.layout = panel.Column(*self._rows, self._views, sizing_mode="stretch_width")
-        controller.observe(lambda key, text: updates.later(partial(self._mirror, key, text)))
-        document.on_session_destroyed(lambda _: controller.close(), lambda _: updates.close())
 
     def _show_more(self) -> None:
         self._rows[1].visible = self._more.value and self._more.visible
@@ -85,7 +94,9 @@ class Page:
                 if control.name not in self._fields:
                     self._fields[control.name] = self._field(control)
                 field = self._fields[control.name]
-                if not control.choices:
+                if control.choices:
+                    field.options = control.menu
+                else:
                     field.placeholder = control.default
                 field.value = control.value
         finally:
@@ -98,12 +109,13 @@ class Page:
         self._show_more()
 
     def _field(self, control: Control) -> Any:
-        if control.choices:
-            field = self._widget(
-                panel.widgets.Select, control.label, options=control.menu, value=control.value
-            )
-        else:
-            field = self._widget(panel.widgets.TextInput, control.label)
+        kind = (
+            partial(panel.widgets.Select, options=control.menu)
+            if control.choices
+            else panel.widgets.TextInput
+        )
+        width = max(FIELD_WIDTH, LETTER_WIDTH * len(control.label) + HELP_WIDTH)
+        field = self._widget(kind, control.label, width, value=control.value, description=control.meaning)
         field.param.watch(partial(self._changed, control.name), "value")
         return field
 
@@ -111,5 +123,5 @@ class Page:
         if not self._showing:
             self._controller.change(control, event.new)
 
-    def _widget(self, kind: Callable[..., Any], label: str, width: int = 108, **options: Any) -> Any:
+    def _widget(self, kind: Callable[..., Any], label: str, width: int, **options: Any) -> Any:
         return kind(label=label, margin=0, width=width, stylesheets=[asset("panel.css")], **options)

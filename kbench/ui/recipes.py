@@ -1,5 +1,6 @@
 """The Python that makes a run of the workbench again, from the `run` that the workbench was opened on."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,10 +31,14 @@ class Recipe:
                 steps[position] = {name: value for name, value in step.items() if name != "preset"}
         # New attributes regenerate a built kernel's source, so they cannot be merged with an edit.
         if steps and isinstance(last := steps[-1], dict) and not _is_mixed(last, options):
-            attrs = last.get("attrs", {}) | options.get("attrs", {})
-            options = last | options | ({"attrs": attrs} if attrs else {})
+            merged = {name: last.get(name, {}) | options.get(name, {}) for name in ("attrs", "headers")}
+            options = last | options | {name: values for name, values in merged.items() if values}
             steps.pop()
         return Recipe((*steps, options))
+
+    def in_words(self) -> str:
+        """All that has changed since the first run, such as "edited source, BLOCK = 64"."""
+        return ", ".join(dict.fromkeys(words for step in self.steps for words in _in_words(step)))
 
     def python(self, name: str = "again") -> str:
         lines: list[str] = []
@@ -49,6 +54,20 @@ class Recipe:
                 listed = [f"{option}={_literal(option, value)}" for option, value in step.items()]
                 lines.append(f"{name} = kb.rerun({', '.join([start, *listed])})")
         return "\n".join(lines) or f"{name} = run"
+
+
+def _in_words(step: dict[str, Any] | int | str | Recipe) -> Iterator[str]:
+    if isinstance(step, int):
+        yield "inputs from a probe"
+    elif isinstance(step, str):
+        yield "one launch alone"
+    elif isinstance(step, Recipe):
+        yield "held against another run in place of the reference"
+    else:
+        yield from (f"edited {name}" for name in ("source", "headers") if name in step)
+        options = {name: step[name] for name in step if name not in ("source", "headers", "attrs", "kernel")}
+        for name, value in (step.get("attrs", {}) | options).items():
+            yield f"{name} = {'default' if value is None or callable(value) else value}"
 
 
 def _is_mixed(one: dict[str, Any], other: dict[str, Any]) -> bool:

@@ -44,3 +44,12 @@ def as_rerun_of(launch: int, described: RunInfo) -> RunInfo:
     note = f"This is launch {launch} alone, run again on its recorded inputs. No other launch has run again."
     kernels = [replace(each, edit_meaning=_repeats_only(launch)) for each in described.kernels]
     return replace(described, notes=[*described.notes, note], kernels=kernels)
+
+
+def as_comparison(number: int, against: int, described: RunInfo) -> RunInfo:
+    note = (
+        f"This holds the outputs of run {number} against those of run {against}, which the views call the "
+        f"reference here. A change starts from run {number}, and is judged by its own reference."
+    )
+    tally = described.tally.replace("the reference", f"run {against}").replace("wrong", "differ")
+    return replace(described, notes=[*described.notes, note], tally=tally, against=against)

@@ -14,6 +14,7 @@ from kbench.core.program import Program
 from kbench.core.run import Run
 from kbench.ui.page import Page
 from kbench.ui.report import PAGE_STYLE
+from kbench.ui.tabs import Tabs
 
 ADDRESS = "127.0.0.1"
 
@@ -53,6 +54,10 @@ class _TokenGate(AuthProvider):
         gate = self
 
         class Login(RequestHandler):
+            def head(self) -> None:
+                """Tells a page that has lost its connection whether this is still its server."""
+                self.set_status(200 if gate.get_user(self) else 401)
+
             def get(self) -> None:
                 if gate._fits(self.get_argument("token", None)):
                     self.set_cookie(gate._cookie, gate._token, httponly=True, samesite="Strict")
@@ -67,10 +72,11 @@ class _TokenGate(AuthProvider):
 def serve(shown: Run | Program, *, port: int = 0, open_browser: bool = False) -> None:
     """Print an address with a fresh token, and serve `shown` there until interrupted. Port 0 picks one."""
     token = secrets.token_urlsafe(24)
+    tabs = Tabs(shown)
     panel.config.raw_css.append(f"{PAGE_STYLE} html, body {{ height: auto; margin: 0 auto; padding: 8px; }}")
     try:
         server = get_server(
-            lambda: Page(shown).layout,
+            lambda: Page(tabs).layout,
             address=ADDRESS,
             port=port,
             title="kbench",

@@ -6,7 +6,7 @@ from typing import Any
 import ipywidgets
 
 from kbench.ui.controller import Controller
-from kbench.ui.controls import SPACE_MEANING, Control, example_space
+from kbench.ui.controls import PROBE_MEANING, SPACE_MEANING, SWEEP_MEANING, Control, example_space
 from kbench.ui.experiments import Experiments
 
 
@@ -15,6 +15,7 @@ class Toolbar:
         self._controller = controller
         self._made: list[Any] = []
         self.fields: dict[str, Any] = {}
+        self._menus: dict[str, dict[str, str]] = {}
         self._more = self._make(ipywidgets.ToggleButton, description="More", tooltip="Show all controls")
         self._rows = [self._make(ipywidgets.Box) for _ in range(2)]
         for row in self._rows:
@@ -25,9 +26,9 @@ class Toolbar:
             tooltip=SPACE_MEANING,
         )
         space.add_class("kbench-wide")
-        sweep = self._make(ipywidgets.Button, description="Sweep", tooltip="Check and time every combination")
+        sweep = self._make(ipywidgets.Button, description="Sweep", tooltip=SWEEP_MEANING)
         sweep.on_click(lambda _: experiments.sweep(space.value or space.placeholder))
-        probe = self._make(ipywidgets.Button, description="Probe", tooltip="Look for inputs that fail")
+        probe = self._make(ipywidgets.Button, description="Probe", tooltip=PROBE_MEANING)
         probe.on_click(lambda _: experiments.probe())
         self._space = space
         self._experiments = [space, sweep, probe]
@@ -43,8 +44,9 @@ class Toolbar:
         if controls and not self._space.value:
             self._space.placeholder = example_space(self._controller.run)
         for control in controls:
-            if control.name not in self.fields:
-                self.fields[control.name] = self._field(control)
+            # New options would reset a Dropdown's value, which could not be told from the user's doing so.
+            if self._menus.get(control.name) != control.menu:
+                self.fields[control.name], self._menus[control.name] = self._field(control), control.menu
             field = self.fields[control.name]
             # Any change to a Text wipes what is being typed, so set the placeholder only where it would show.
             if not control.choices and not control.value:

@@ -135,11 +135,22 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
 
     def _still(self) -> dict[str, Any]:
         controller = self._open()
-        if not isinstance(program := controller.shown, Program):
-            return {"image/png": figures.still(self._inspector()), "text/plain": str(self.run)}
+        shown = controller.shown
         if controller.histories.is_empty:
-            return {"text/plain": str(program)}
-        return {"image/png": figures.still(self._inspector(), program.verdict), "text/plain": str(program)}
+            return {"text/plain": str(shown)}
+        history = controller.history
+        headings = [shown.verdict] if isinstance(shown, Program) else []
+        text = str(shown if isinstance(shown, Program) else self.run)
+        if history.number > 1:
+            # The cell above the picture still has the code of the first run.
+            recipe = history.current.recipe
+            changed = [
+                f"As the notebook has it: {verdict(history.entry(1).run)}",
+                f"Below is run {history.number} of the workbench, with {recipe.in_words()}.",
+            ]
+            headings += changed
+            text = "\n".join([*changed, str(self.run), "", recipe.python()])
+        return {"image/png": figures.still(self._inspector(), *headings), "text/plain": text}
 
     def _update_stills(self) -> None:
         still = self._still()

@@ -7,14 +7,17 @@ import socket
 import subprocess
 import sys
 import time
+import tomllib
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import nbformat
 from playwright.sync_api import expect, sync_playwright
 
 from tests.ui.runs import MARKUP
 
+ROOT = Path(__file__).parents[2]
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 PATIENCE = 60
@@ -55,7 +58,7 @@ class Visit:
 def serving(arguments, folder, **variables):
     """Runs Python with `arguments`, and gives the first address with a token that it prints."""
     log = folder / "server.log"
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])} | variables
+    environment = os.environ | {"PYTHONPATH": str(ROOT)} | variables
     with log.open("w") as output:
         server = subprocess.Popen(
             [sys.executable, *arguments], cwd=folder, env=environment, stdout=output, stderr=output
@@ -86,11 +89,14 @@ def _listens(host, port):
         return probe.connect_ex((host, port)) == 0
 
 
-def panel_server(folder, run, module="runs"):
-    """Serves what an expression over a module of tests.ui gives."""
-    return serving(
-        ["-c", f"from kbench.ui.server import serve; from tests.ui.{module} import *; serve({run})"], folder
-    )
+def install_extension(home):
+    """Puts the checkout's files where the wheel would. An editable install has them as they once were."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
+    for source, target in project["tool"]["hatch"]["build"]["targets"]["wheel"]["shared-data"].items():
+        copy = shutil.copytree if (ROOT / source).is_dir() else shutil.copyfile
+        place = home / target.replace("share/jupyter", "DATA").replace("etc/jupyter", "CONFIG")
+        place.parent.mkdir(parents=True, exist_ok=True)
+        copy(ROOT / source, place)
 
 
 @contextmanager
@@ -109,9 +115,17 @@ def jupyter(folder):
     ]
     homes = {f"JUPYTER_{name}_DIR": str(folder / name) for name in ("CONFIG", "DATA", "RUNTIME")}
     command = ["-c", "from kbench.cli import main; main()", "lab", *options]
-    with serving(command, folder, IPYTHONDIR=str(folder / "ipython"), **homes) as url:
+    install_extension(folder)
+    homes |= {"JUPYTER_PATH": str(folder / "DATA"), "IPYTHONDIR": str(folder / "ipython")}
+    with serving(command, folder, **homes) as url:
         parts = urlsplit(url)
         yield lambda path: f"http://{parts.netloc}/{path}?{parts.query}"
+
+
+def write_notebook(path, *sources):
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source) for source in sources])
+    notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
+    nbformat.write(notebook, path)
 
 
 def run_all_cells(page):
@@ -148,3 +162,45 @@ def type_into(bench, control, text):
     field = bench.get_by_label(control, exact=True)
     field.fill(text)
     field.press("Enter")
+
+
+def retype(bench, old, new):
+    """Replaces the line of the open editor that has `old`."""
+    bench.locator(".cm-line", has_text=old).click()
+    keyboard = getattr(bench, "page", bench).keyboard
+    for key in ("End", "Shift+Home"):
+        keyboard.press(key)
+    keyboard.insert_text(new)
+
+
+def edit(bench, old, new):
+    bench.get_by_role("button", name="Edit", exact=True).click()
+    retype(bench, old, new)
+    getattr(bench, "page", bench).keyboard.press("Control+Enter")
+
+
+class Line:
+    """Stands between a page and its server's websockets, and can be cut."""
+
+    def __init__(self, context, pattern):
+        self.is_cut, self._sockets = False, []
+        context.route_web_socket(pattern, self._connect)
+
+    def _connect(self, socket):
+        if self.is_cut:
+            socket.close(code=4000)
+        else:
+            self._sockets += [socket, socket.connect_to_server()]
+
+    def cut(self):
+        self.is_cut = True
+        while self._sockets:
+            self._sockets.pop().close(code=4000)
+
+
+def choose_theme(page, name):
+    """JupyterLab keeps it for the tests that follow."""
+    page.evaluate(
+        f"() => {{ jupyterapp.commands.execute('apputils:change-theme', {{theme: 'JupyterLab {name}'}}) }}"
+    )
+    expect(page.locator("body")).to_have_attribute("data-jp-theme-name", f"JupyterLab {name}")

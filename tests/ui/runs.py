@@ -74,3 +74,8 @@ __global__ void row_sums(const float* x, float* y, int cols) {
 }""")
     x = np.random.default_rng(0).standard_normal((32, 40), np.float32)
     return kb.run(kernel, x, kb.out(32, x.dtype), 40, grid=1, block=32, reference=lambda x, cols: x.sum(1))
+
+
+def absolute():
+    """It is right only for positive inputs."""
+    return kb.rerun(scaled(100), source=SCALE.replace("2 * x[i]", "2 * fabsf(x[i])"))

@@ -1,4 +1,5 @@
 import hashlib
+import json
 from pathlib import Path
 
 import pytest
@@ -19,3 +20,7 @@ def test_the_bundle_was_built_from_these_sources(name):
 def test_no_view_can_turn_text_into_markup():
     sinks = ("innerHTML", "outerHTML", "insertAdjacentHTML", "document.write", "setHTMLUnsafe")
     assert [path.name for path in sources() if any(sink in path.read_text("utf-8") for sink in sinks)] == []
+
+
+def test_node_does_not_take_the_scripts_of_a_venv_in_the_checkout_for_modules():
+    assert "type" not in json.loads((UI.parents[1] / "package.json").read_text("utf-8"))

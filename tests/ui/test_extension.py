@@ -2,25 +2,21 @@ import asyncio
 import hashlib
 import json
 import shutil
-import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
-import nbformat
 import pytest
 from playwright.sync_api import expect
 
 import kbench as kb
 from kbench.ui.viewer import snapshot_in_process
 from tests.storage.altering import altered
-from tests.ui.browsing import assert_markup_stays_text, click_map, jupyter
+from tests.ui.browsing import ROOT, assert_markup_stays_text, choose_theme, click_map, write_notebook
 from tests.ui.programs import pipeline
 from tests.ui.runs import MARKUP, marked_up, scaled
 
-ROOT = Path(__file__).parents[2]
 EXTENSION = ROOT / "extensions" / "jupyterlab"
 PATIENCE = 60_000
 """The milliseconds that the server may take to work out the views."""
@@ -31,27 +27,6 @@ def test_it_was_built_from_these_sources():
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
     built = (EXTENSION / "built" / "sources.sha256").read_text().strip()
     assert built == digest, "Run `npm ci && npm run build` in extensions/jupyterlab."
-
-
-def install_extension(home):
-    """Puts the checkout's files where the wheel would. An editable install has them as they once were."""
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
-    for source, target in project["tool"]["hatch"]["build"]["targets"]["wheel"]["shared-data"].items():
-        copy = shutil.copytree if (ROOT / source).is_dir() else shutil.copyfile
-        place = home / target.replace("share/jupyter", "DATA").replace("etc/jupyter", "CONFIG")
-        place.parent.mkdir(parents=True, exist_ok=True)
-        copy(ROOT / source, place)
-
-
-@pytest.fixture(scope="module")
-def lab(browser, tmp_path_factory):
-    """The folder that JupyterLab shows, and the function that gives its addresses."""
-    home = tmp_path_factory.mktemp("lab")
-    install_extension(home)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("JUPYTER_PATH", str(home / "DATA"))
-        with jupyter(home) as address:
-            yield home / "kbench-notebooks", address
 
 
 def double_click(page, name):
@@ -92,8 +67,9 @@ def test_a_double_click_opens_a_saved_run_with_no_kernel(visit, lab):
     click_map(views.locator(".heatmap canvas"), 0.5, 0.95)
     expect(views.locator(".chip.thread")).to_contain_text("block 7")
     expect(views.locator(".workbench")).to_have_attribute("data-theme", "light")
-    page.evaluate("jupyterapp.commands.execute('apputils:change-theme', {theme: 'JupyterLab Dark'})")
+    choose_theme(page, "Dark")
     expect(views.locator(".workbench")).to_have_attribute("data-theme", "dark")
+    choose_theme(page, "Light")
     assert views.evaluate("origin") == "null"
     page.evaluate("jupyterapp.commands.execute('docmanager:save-all')")
     page.evaluate("jupyterapp.commands.execute('docmanager:save')")
@@ -105,7 +81,26 @@ def test_a_double_click_opens_a_saved_run_with_no_kernel(visit, lab):
     program = views_in(double_click(page, "program.kbench"))
     program.locator("tr[data-launch='0']").click()
     expect(program.get_by_label("Verdict")).to_contain_text("launch 0")
-    assert page.evaluate("[...jupyterapp.serviceManager.kernels.running()].length") == 0
+    assert page.evaluate("jupyterapp.shell.currentWidget.context.sessionContext.session") is None
+
+
+@pytest.mark.browser
+def test_the_viewer_follows_its_file_and_saves_a_copy(visit, lab):
+    folder, address = lab
+    path = kb.save(scaled(8, spoiled=3), folder / "changing.kbench")
+    page = open_lab(visit, address, "changing")
+    views = double_click(page, path.name).frame_locator("iframe")
+    expect(views.locator(".badge")).to_have_text("Failed")
+    kb.save(scaled(8), path)
+    expect(views.locator(".badge")).to_have_text("Passed")
+
+    (target := folder / "target.kbench").write_text("old")
+    page.evaluate("() => { jupyterapp.commands.execute('docmanager:save-as') }")
+    page.locator(".jp-Dialog input").fill(target.name)
+    page.keyboard.press("Enter")
+    with page.expect_response(lambda response: response.request.method == "PATCH"):
+        page.get_by_role("button", name="Overwrite").click()
+    assert target.read_bytes() == path.read_bytes()
 
 
 @pytest.mark.browser
@@ -130,7 +125,7 @@ def test_what_the_views_cannot_show_is_told_as_text(visit, lab, tmp_path):
 
 
 @pytest.mark.browser
-def test_the_server_shows_only_its_own_files_to_its_own_user(lab):
+def test_the_server_shows_only_its_own_files_to_its_own_user(browser, lab):
     folder, address = lab
     for place in (folder, folder.parent):
         kb.save(scaled(8), place / "guarded.kbench")
@@ -159,9 +154,7 @@ def test_working_out_the_views_has_a_time_limit(tmp_path):
 def test_cuda_cells_are_highlighted_as_they_are_typed(visit, lab):
     folder, address = lab
     body = "__global__ void k() {}  // it's C++"
-    cells = [nbformat.v4.new_code_cell(source) for source in (f"%%cuda k\n{body}", "def f(): pass")]
-    python = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
-    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=python), folder / "cells.ipynb")
+    write_notebook(folder / "cells.ipynb", f"\n%%cuda k\n{body}", "def f(): pass")
     page = visit.open(address("lab/workspaces/cells/tree/cells.ipynb"))
     first, second = (page.locator(".jp-CodeCell .cm-content").nth(number) for number in range(2))
 

@@ -4,26 +4,19 @@ import nbformat
 import pytest
 from playwright.sync_api import expect
 
-from tests.ui.browsing import assert_markup_stays_text, click_map, jupyter, picture, run_all_cells, type_into
+from tests.ui.browsing import (
+    Line,
+    assert_markup_stays_text,
+    choose_theme,
+    click_map,
+    edit,
+    picture,
+    run_all_cells,
+    type_into,
+    write_notebook,
+)
 
 pytestmark = pytest.mark.browser
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return tmp_path_factory.mktemp("lab")
-
-
-@pytest.fixture(scope="module")
-def address(browser, folder):
-    with jupyter(folder) as address:
-        yield address
-
-
-def write_notebook(folder, name, *sources):
-    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source) for source in sources])
-    notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
-    nbformat.write(notebook, folder / "kbench-notebooks" / name)
 
 
 def wait_for_run(bench, number):
@@ -31,7 +24,8 @@ def wait_for_run(bench, number):
         expect(bench.locator(view)).to_have_attribute("data-run", str(number))
 
 
-def test_the_tour_in_jupyterlab(visit, address):
+def test_the_tour_in_jupyterlab(visit, lab):
+    _, address = lab
     page = visit.open(address("lab/workspaces/tour/tree/01_tour.ipynb"))
     run_all_cells(page)
     built, faulty = (page.locator(".kbench-workbench").nth(number) for number in range(2))
@@ -81,27 +75,49 @@ def test_the_tour_in_jupyterlab(visit, address):
     expect(reader.locator(".jp-OutputArea")).to_contain_text(f"({selected[2:-1]}) (")
 
     light = faulty.locator(".threadmap canvas").evaluate_handle("canvas => [canvas, canvas.toDataURL()]")
-    page.evaluate(
-        "() => { jupyterapp.commands.execute('apputils:change-theme', {theme: 'JupyterLab Dark'}) }"
-    )
+    choose_theme(page, "Dark")
     page.wait_for_function("([canvas, before]) => canvas.toDataURL() !== before", arg=light)
+    choose_theme(page, "Light")
 
-    faulty.get_by_role("button", name="Edit", exact=True).click()
-    editor = faulty.locator(".cm-content")
-    editor.locator(".cm-line", has_text="warp < 3").click()
-    for key in ("End", "Shift+Home"):
-        page.keyboard.press(key)
-    page.keyboard.insert_text("if (lane == 0) {")
-    page.keyboard.press("Control+Enter")
+    edit(faulty, "warp < 3", "if (lane == 0) {")
     expect(faulty.locator(".badge")).to_have_text("Passed")
 
 
-def test_notebook_7_and_the_saved_picture(visit, address, folder):
+def test_fields_hear_enter_and_an_outage_is_told(visit, lab):
+    folder, address = lab
+    write_notebook(folder / "outage.ipynb", "from tests.ui.runs import *\nkb.Workbench(scaled((3, 4, 64)))")
+    line = Line(visit.context, "**/api/kernels/*/channels*")
+    page = visit.open(address("lab/workspaces/outage/tree/outage.ipynb"))
+    run_all_cells(page)
+    bench = page.locator(".kbench-workbench")
+    wait_for_run(bench, 1)
+    type_into(bench, "Block", "5")
+    expect(bench.locator(".trail .name")).to_contain_text("y[1, 1, ")
+    (field := bench.get_by_label("BLOCK", exact=True)).hover()
+    expect(field).to_have_attribute("title", "The define BLOCK.")
+
+    line.cut()
+    expect(bench.get_by_role("alert")).to_contain_text("connection to Python is lost")
+    bench.get_by_role("tab", name="Stepper").click()
+    line.is_cut = False
+    expect(bench.locator(".moment")).to_contain_text("block 5")
+    expect(bench.get_by_role("alert")).to_be_hidden()
+
+    page.evaluate("() => { jupyterapp.shell.currentWidget.sessionContext.restartKernel() }")
+    expect(bench.get_by_role("alert")).to_contain_text("run the notebook's cells again")
+    expect(bench.locator(".verdict.outdated")).to_be_visible()
+    expect(bench.locator(".kbench-controls").first).to_have_attribute("inert", "")
+    bench.get_by_role("tab", name="Memory").click()
+    expect(bench.locator(".memory")).to_contain_text("Python was restarted")
+
+
+def test_notebook_7_and_the_saved_picture(visit, lab):
+    folder, address = lab
     pytest.importorskip("notebook")
     opening = (
         "import kbench as kb\nfrom tests.ui.runs import marked_up\nbench = kb.Workbench(marked_up())\nbench"
     )
-    write_notebook(folder, "saved.ipynb", opening)
+    write_notebook(folder / "saved.ipynb", opening)
     page = visit.open(address("notebooks/saved.ipynb"))
     run_all_cells(page)
     assert_markup_stays_text(page)
@@ -113,8 +129,9 @@ def test_notebook_7_and_the_saved_picture(visit, address, folder):
     type_into(page, "block", "2")
     expect(still).not_to_have_attribute("src", first)
     page.evaluate("jupyterapp.commands.execute('docmanager:save')")
-    outputs = nbformat.read(folder / "kbench-notebooks" / "saved.ipynb", 4).cells[0].outputs
+    outputs = nbformat.read(folder / "saved.ipynb", 4).cells[0].outputs
     assert "FAILED (" in outputs[-1].data["text/plain"] and "block 2" in outputs[-1].data["text/plain"]
+    assert "of the workbench, with block = 2." in outputs[-1].data["text/plain"]
     assert base64.b64decode(outputs[-1].data["image/png"]).startswith(b"\x89PNG")
 
     page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")

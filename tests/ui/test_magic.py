@@ -51,3 +51,9 @@ def test_a_variable_a_template_and_defines_as_c_reads_them(shell):
 def test_a_mistake_is_told_without_a_traceback(shell, line, words):
     with pytest.raises(UsageError, match=words):
         shell.run_cell_magic("cuda", line, FILL)
+
+
+def test_blank_lines_above_it_count_and_a_comment_is_no_option(shell):
+    shell.run_cell(f"\n \n%%cuda -DVALUE=3 '-DNOTE=a #b'  # it's -DVALUE=4\n{FILL}").raise_error()
+    assert shell.user_ns["fill"].attrs == {"VALUE": 3, "NOTE": "a #b"}
+    assert filled(shell.user_ns["fill"], threads=2).findings[0].line == 5

@@ -9,7 +9,7 @@ import kbench as kb
 from kbench.core.findings import Origin
 from kbench.core.program import Program
 from kbench.ui import snapshot
-from tests.ui.browsing import panel_server
+from tests.ui.browsing import edit
 from tests.ui.programs import checked_op, failed_test, pipeline, timing_loop
 from tests.ui.runs import MARKUP
 
@@ -125,41 +125,28 @@ def test_a_failed_test_is_the_heatmap_of_all_that_lies_behind_it(show):
     expect(page.locator(".story")).to_contain_text("aten.neg")
 
 
-def edit(page, old, new):
-    page.get_by_role("button", name="Edit", exact=True).click()
-    page.locator(".cm-line", has_text=old).click()
-    for key in ("End", "Shift+Home"):
-        page.keyboard.press(key)
-    page.keyboard.insert_text(new)
-    page.keyboard.press("Control+Enter")
+def test_an_edit_in_a_live_program_reruns_one_launch_and_says_so(live):
+    page = live("pipeline")
+    edit(page, "float next", "float next = y[i];")
+    expect(page.get_by_text("Run repeats only launch 1")).to_be_visible()
+    expect(verdict(page)).to_contain_text("launch 1 alone, run again")
+    expect(verdict(page).locator(".badge")).to_have_text("Passed")
+    expect(page.get_by_label("Program").locator(".badge")).to_have_text("Failed")
+    row(page, 3).click()
+    expect(source(page)).to_contain_text("negative")
+    expect(page.locator(".draft")).to_be_hidden()
+    expect(page.get_by_label("grid", exact=True)).to_have_value("1")
+    row(page, 1).click()
+    expect(source(page)).to_contain_text("float next = y[i];")
 
 
-def test_an_edit_in_a_live_program_reruns_one_launch_and_says_so(visit, tmp_path):
-    with panel_server(tmp_path, "pipeline()", "programs") as url:
-        page = visit.open(url)
-        edit(page, "float next", "float next = y[i];")
-        expect(page.get_by_text("Run repeats only launch 1")).to_be_visible()
-        expect(verdict(page)).to_contain_text("launch 1 alone, run again")
-        expect(verdict(page).locator(".badge")).to_have_text("Passed")
-        expect(page.get_by_label("Program").locator(".badge")).to_have_text("Failed")
-        row(page, 3).click()
-        expect(source(page)).to_contain_text("negative")
-        expect(page.locator(".draft")).to_be_hidden()
-        expect(page.get_by_label("grid", exact=True)).to_have_value("1")
-        row(page, 1).click()
-        expect(source(page)).to_contain_text("float next = y[i];")
-        page.close()
-
-
-def test_an_edit_in_a_live_op_reruns_all_of_it(visit, tmp_path):
-    with panel_server(tmp_path, "checked_op()", "programs") as url:
-        page = visit.open(url)
-        expect(page.locator(".story")).to_be_visible()
-        row(page, 1).click()
-        expect(source(page)).to_contain_text("void shift")
-        edit(page, "float moved", "float moved = y[i] + 2;")
-        expect(verdict(page).locator(".badge")).to_have_text("Passed")
-        expect(page.get_by_text("Run calls three_launches again")).to_be_visible()
-        expect(page.locator(".cm-content")).to_contain_text("y[i] + 2")
-        expect(page.locator("tr.choice .tag.good")).to_have_count(3)
-        page.close()
+def test_an_edit_in_a_live_op_reruns_all_of_it(live):
+    page = live("checked_op")
+    expect(page.locator(".story")).to_be_visible()
+    row(page, 1).click()
+    expect(source(page)).to_contain_text("void shift")
+    edit(page, "float moved", "float moved = y[i] + 2;")
+    expect(verdict(page).locator(".badge")).to_have_text("Passed")
+    expect(page.get_by_text("Run calls three_launches again")).to_be_visible()
+    expect(page.locator(".cm-content")).to_contain_text("y[i] + 2")
+    expect(page.locator("tr.choice .tag.good")).to_have_count(3)

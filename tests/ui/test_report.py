@@ -33,7 +33,7 @@ def test_it_opens_on_the_answer(show):
     run = faulty_softmax()
     page = show(run)
     expect(page.locator(".badge")).to_have_text("Failed")
-    expect(page.locator(".cause .text")).to_have_text(run.findings[0].message)
+    expect(page.locator(".cause .text")).to_have_text(run.findings[0].message.replace("`", ""))
     expect(page.locator(".trail")).to_contain_text("y[0, 96] = NaN")
     marked = page.get_by_role("group", name="Source", exact=True).locator(".row.bad.linked")
     expect(marked).to_have_attribute("data-line", "24")

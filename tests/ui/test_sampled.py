@@ -24,7 +24,7 @@ from kbench.ui.patches import sample_all, sample_region
 from kbench.ui.protocol import requests
 from kbench.ui.protocol.requests import Region
 from kbench.ui.snapshot import take_snapshot
-from tests.ui.browsing import click_map, panel_server, type_into
+from tests.ui.browsing import click_map, type_into
 from tests.ui.runs import scaled
 
 
@@ -184,18 +184,17 @@ def test_a_report_shows_a_small_sample_of_a_large_output(visit, tmp_path, theme)
 
 
 @pytest.mark.browser
-def test_the_workbench_goes_from_a_sample_to_the_whole_grid(visit, tmp_path):
-    with panel_server(tmp_path, "scaled((200, 256), spoiled=30000, blocks=[0, -1])") as url:
-        page = visit.open(url)
-        expect(page.locator(".badge")).to_have_text("Sample passed")
-        expect(page.locator(".chip.thread")).to_contain_text("block 0")
-        click_map(page.locator(".heatmap canvas"), 0.5, 0.5)
-        expect(page.locator(".trail")).to_contain_text("was not run")
-        page.get_by_role("tab", name="Explanation").click()
-        expect(page.locator(".explanation .tag")).to_have_text("not run")
-        type_into(page, "Block", "7")
-        expect(page.locator(".block .caption")).to_contain_text("not run")
-        type_into(page, "blocks", "468")
-        expect(page.locator(".headline .tally")).to_have_text("1 of 64 elements wrong; 51,136 more not run")
-        type_into(page, "blocks", "")
-        expect(page.locator(".headline .tally")).to_have_text("1 of 51,200 elements wrong")
+def test_the_workbench_goes_from_a_sample_to_the_whole_grid(live):
+    page = live("sample")
+    expect(page.locator(".badge")).to_have_text("Sample passed")
+    expect(page.locator(".chip.thread")).to_contain_text("block 0")
+    click_map(page.locator(".heatmap canvas"), 0.5, 0.5)
+    expect(page.locator(".trail")).to_contain_text("was not run")
+    page.get_by_role("tab", name="Explanation").click()
+    expect(page.locator(".explanation .tag")).to_have_text("not run")
+    type_into(page, "Block", "7")
+    expect(page.locator(".block .caption")).to_contain_text("not run")
+    type_into(page, "blocks", "468")
+    expect(page.locator(".headline .tally")).to_have_text("1 of 64 elements wrong; 51,136 more not run")
+    type_into(page, "blocks", "")
+    expect(page.locator(".headline .tally")).to_have_text("1 of 51,200 elements wrong")

@@ -4,7 +4,6 @@ from playwright.sync_api import expect
 import kbench as kb
 from kbench.ui.controller import Controller
 from kbench.ui.experiments import Experiments
-from tests.ui.browsing import panel_server
 from tests.ui.runs import short_sums
 
 
@@ -24,20 +23,18 @@ def check_what_was_found(page):
 
 
 @pytest.mark.browser
-def test_the_line_is_found_and_kept_in_the_report_and_its_repair_passes(visit, tmp_path):
-    with panel_server(tmp_path, "short_sums()") as url:
-        page = visit.open(url)
-        page.get_by_role("button", name="Find the line").click()
-        with page.expect_download() as download:
-            page.get_by_role("button", name="Save report").click()
-        download.value.save_as(tmp_path / "found.html")
-        check_what_was_found(page)
-        page.get_by_role("button", name="Try it").first.click()
-        expect(page.locator(".badge")).to_have_text("Passed")
-        expect(page.locator(".editor")).to_contain_text("(cols + TILE - 1) / TILE")
-        page.get_by_role("button", name="Back to run 1").click()
-        expect(page.locator(".repair").first).to_be_visible()
-        page.close()
+def test_the_line_is_found_and_kept_in_the_report_and_its_repair_passes(visit, live, tmp_path):
+    page = live("short_sums")
+    page.get_by_role("button", name="Find the line").click()
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Save report").click()
+    download.value.save_as(tmp_path / "found.html")
+    check_what_was_found(page)
+    page.get_by_role("button", name="Try it").first.click()
+    expect(page.locator(".badge")).to_have_text("Passed")
+    expect(page.locator(".editor")).to_contain_text("(cols + TILE - 1) / TILE")
+    page.get_by_role("button", name="Back to run 1").click()
+    expect(page.locator(".repair").first).to_be_visible()
     check_what_was_found(visit.open((tmp_path / "found.html").as_uri()))
 
 

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import kbench as kb
-from kbench.ui import history
+from kbench.ui import experiments, history
 from kbench.ui.controller import Controller
 from kbench.ui.demo import SOURCE, faulty_softmax
 from kbench.ui.experiments import Experiments
-from tests.ui.runs import SCALE, built_softmax, scaled
+from tests.ui.runs import SCALE, absolute, built_softmax, scaled
 
 REPAIRED = SOURCE.replace(" && warp < 3", "")
 
@@ -90,6 +90,7 @@ def test_the_python_of_each_run_reproduces_it():
         lambda: controller.change("preset", ""),
         lambda: controller.change("grid", ""),
         lambda: Experiments(controller).compare(2),
+        lambda: controller.change("preset", "large"),
     ]
     for number, step in enumerate(steps, 2):
         step()
@@ -175,3 +176,47 @@ def test_a_saved_built_kernel_offers_only_what_can_still_change(tmp_path):
     assert set(bench.controls) == {"preset", "backend", "blocks", "rtol", "atol"}
     bench.controls["rtol"].value = "0.1"
     assert bench.wait().settings.rtol == 0.1
+
+
+@pytest.mark.parametrize(
+    ("space", "words"),
+    [("threads = 1, 2", "Nothing in kernel.cu uses 'threads'"), ("BLOK = 32", "Did you mean 'BLOCK'")],
+)
+def test_a_sweep_that_would_change_nothing_is_refused(space, words):
+    controller = Controller(scaled(100))
+    Experiments(controller).sweep(space)
+    assert words in state(controller, "status")["error"]["summary"]
+
+
+def test_a_sweep_takes_inputs_backends_and_the_macros_of_libraries():
+    assert [trial.status for trial in kb.sweep(absolute(), {"preset": [None, "negative"]})] == ["ok", "wrong"]
+    assert [trial.status for trial in kb.sweep(absolute(), {"backend": ["opencl"]})] == ["refused"]
+    asserting = kb.rerun(scaled(100), source=SCALE.replace("int i =", "assert(n < 0); int i ="))
+    assert kb.sweep(asserting, {"NDEBUG": [1]})[0].status == "ok"
+
+
+def test_an_edited_built_kernel_is_not_swept_without_its_edit():
+    edited = kb.rerun(built_softmax(), source=built_softmax().kernel.source + "\n")
+    with pytest.raises(kb.Error, match="without the edit"):
+        kb.sweep(edited, {"unroll": [1, 2]})
+
+
+def test_stop_keeps_the_trials_that_are_done(monkeypatch):
+    monkeypatch.setattr(experiments, "PROGRESS_SECONDS", 0)
+
+    def block(BLOCK):
+        if BLOCK == 128:
+            controller.stop()
+        return BLOCK
+
+    controller = Controller(scaled(100, block=block))
+    Experiments(controller).sweep("BLOCK = 32, 64, 128")
+    assert state(controller, "trials")["title"].endswith("passed; stopped with 1 untried")
+
+
+def test_taking_back_a_bad_value_changes_nothing_else():
+    controller = Controller(first := kb.rerun(built_softmax(), attrs={"tile": "1 1001"}))
+    controller.change("dim", "7")
+    assert state(controller, "status")["error"]
+    controller.change("dim", "")
+    assert state(controller, "status")["error"] is None and controller.run is first

@@ -24,14 +24,15 @@ const cuda = StreamLanguage.define({
 });
 const overPython = Prec.highest(cuda);
 
-const isCuda = (text) => MAGIC.test(text.split("\n", 1)[0]);
+const isCuda = (text) => /^\s*%%cuda(\s|$)/.test(text);
+const LONGEST_START = 200;
 
 function highlighting(source) {
   const language = new Compartment();
   return [
     language.of(isCuda(source) ? overPython : []),
     EditorState.transactionExtender.of(({ newDoc, startState }) => {
-      const wanted = isCuda(newDoc.line(1).text);
+      const wanted = isCuda(newDoc.sliceString(0, LONGEST_START));
       if (wanted === (language.get(startState) === overPython)) return null;
       return { effects: language.reconfigure(wanted ? overPython : []) };
     }),

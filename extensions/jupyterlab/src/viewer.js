@@ -7,10 +7,12 @@ import { ServerConnection } from "@jupyterlab/services";
 import { bugIcon } from "@jupyterlab/ui-components";
 import { Widget } from "@lumino/widgets";
 import { readSavedRun } from "./archive.js";
+import { saveCopy } from "./copying.js";
 import { viewsFrame } from "./frame.js";
 import "./viewer.css";
 
 const FACTORY = "kbench viewer";
+const LOOK_EVERY = 1500;
 const WORKING = "Working out the views…";
 const ELSEWHERE = "kb.Workbench(kb.load(path)) shows them in a notebook.";
 
@@ -26,7 +28,11 @@ class UnreadModelFactory extends Base64ModelFactory {
 }
 
 async function download(url, signal) {
-  const response = await ServerConnection.makeRequest(url, { signal }, ServerConnection.makeSettings());
+  const response = await ServerConnection.makeRequest(
+    url,
+    { signal, cache: "no-store" },
+    ServerConnection.makeSettings(),
+  );
   if (!response.ok) throw new Error(`${response.status} ${response.statusText}`);
   return response;
 }
@@ -48,18 +54,43 @@ function textElement(tag, text) {
 }
 
 class SavedRun extends Widget {
-  #closing = new AbortController();
+  #showing = new AbortController();
+  #saved = null;
+  #timer;
 
   constructor(context, contents) {
     super();
     this.addClass("kbench-viewer");
-    this.node.append(textElement("p", "Loading…"));
-    this.#open(context, contents).catch((error) => this.#showText(`Cannot open this file: ${error.message}`));
+    Object.assign(this, { context, contents });
+    this.#showText("Loading…");
+    this.#follow();
   }
 
-  async #open(context, contents) {
-    const { signal } = this.#closing;
-    await context.ready;
+  /** Shows the file afresh whenever it has been saved again. */
+  async #follow() {
+    await this.context.ready;
+    if (!this.#saved || (this.isVisible && !document.hidden)) {
+      // While the file is gone or the server is away, what is on show is the best there is.
+      const model = await this.contents.get(this.context.path, { content: false }).catch(() => null);
+      const saved = model && `${model.last_modified} ${model.size}`;
+      if (saved && saved !== this.#saved) this.reload();
+      this.#saved = saved ?? this.#saved;
+    }
+    if (!this.isDisposed) this.#timer = setTimeout(() => this.#follow(), LOOK_EVERY);
+  }
+
+  reload() {
+    this.#showing.abort();
+    this.#showing = new AbortController();
+    const { signal } = this.#showing;
+    this.#showText("Loading…");
+    this.#open(signal).catch(
+      (error) => signal.aborted || this.#showText(`Cannot open this file: ${error.message}`),
+    );
+  }
+
+  async #open(signal) {
+    const { context, contents } = this;
     const file = await download(await contents.getDownloadUrl(context.path), signal);
     const { text, snapshot, notice } = readSavedRun(new Uint8Array(await file.arrayBuffer()));
     if (notice) return this.#showText(notice);
@@ -74,7 +105,7 @@ class SavedRun extends Widget {
       this.#showText(WORKING, text);
       makeSnapshot(context.path, signal).then(
         (fresh) => show(fresh, () => giveUp("The server has another release of kbench than this page.")),
-        (error) => giveUp(error.message),
+        (error) => signal.aborted || giveUp(error.message),
       );
     };
     if (snapshot) show(snapshot, showFresh);
@@ -86,7 +117,8 @@ class SavedRun extends Widget {
   }
 
   dispose() {
-    this.#closing.abort();
+    this.#showing.abort();
+    clearTimeout(this.#timer);
     super.dispose();
   }
 }
@@ -101,7 +133,10 @@ export const viewer = {
       createNewWidget(context) {
         // Save All goes to read-only documents too, and this one has no contents to write.
         context.save = async () => {};
-        return new DocumentWidget({ context, content: new SavedRun(context, serviceManager.contents) });
+        context.saveAs = () => saveCopy(context.path, serviceManager.contents);
+        const content = new SavedRun(context, serviceManager.contents);
+        context.revert = async () => content.reload();
+        return new DocumentWidget({ context, content });
       }
     }
     const fileTypes = ["kbench"];

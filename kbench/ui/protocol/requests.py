@@ -121,6 +121,13 @@ class Python(_AboutRun, frozen=True):
     """Asks for the code that makes this run from the first one."""
 
 
+class Unified(_Request, frozen=True):
+    """Asks for the changes from the first run's text of a file to `text`, as `patch` takes them."""
+
+    file: str
+    text: str
+
+
 class Report(_AboutRun, frozen=True):
     """Asks for the text of the run's report."""
 
@@ -145,12 +152,14 @@ class Draft(_Request, frozen=True):
 
     text: str | None
     name: str
-    """The `draft` of the kernel that is being edited."""
+    """The `draft` of the kernel that is being edited, or the file of a header."""
 
 
 class Edit(_Request, frozen=True):
-    text: str
+    text: str | None
+    """None leaves the kernel's own source as it is."""
     kernel: Natural = 0
+    headers: dict[str, str] = {}
 
 
 class Show(_Request, frozen=True):
@@ -187,4 +196,4 @@ ReplayQuestion: TypeAlias = Explain | Steps | Effects | Trace | Accesses | Effic
 Question: TypeAlias = QuickQuestion | WriterQuestion | ReplayQuestion
 """All that an `Inspector` answers from its own run."""
 Command: TypeAlias = Select | Draft | Edit | Show | Restore | Compare | Open | Locate | Stop
-Request: TypeAlias = Question | Diff | Python | Report | Editor | Command
+Request: TypeAlias = Question | Diff | Unified | Python | Report | Editor | Command

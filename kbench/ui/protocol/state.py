@@ -6,7 +6,7 @@ from msgspec import UNSET, UnsetType, field
 
 from kbench.core.findings import Dim3, Hint, Origin
 from kbench.ui.protocol.answers import Answer, Message, Reply, ThreadId
-from kbench.ui.protocol.launch_list import LaunchList, ProgramInfo
+from kbench.ui.protocol.launch_list import LaunchList, ProgramInfo, Tone
 from kbench.ui.protocol.located import LocatedInfo
 
 
@@ -78,6 +78,8 @@ class KernelInfo(Message):
     """What running an edit does, unless that is plain."""
     index: int | UnsetType = UNSET
     """What a request about it has as its `kernel`. The first needs none."""
+    headers: dict[str, str] | UnsetType = UNSET
+    """In a live workbench, the texts of the user's headers, by their files. Each file names its draft."""
 
 
 FactGroup: TypeAlias = tuple[str, list[tuple[str, str]]]
@@ -116,6 +118,8 @@ class RunInfo(Message):
     """Of a run that joins several of a program's launches."""
     position: int | UnsetType = UNSET
     """Which of a program's runs this is, or is a rerun of."""
+    against: int | UnsetType = UNSET
+    """The run whose outputs stand in for the reference, if this is only a comparison."""
     id: int = 1
     ready: dict[str, Answer] | None = None
     """Answers to the views' first questions, by `request_key`."""
@@ -127,7 +131,7 @@ class Failure(Message):
     log: str
     line: int | None
     source: str | None
-    """The edited source that failed, if there was an edit."""
+    """The edited text that `line` is in."""
 
 
 class Activity(Message):
@@ -140,7 +144,7 @@ class Activity(Message):
 
 class HistoryRow(Message):
     id: int
-    ok: bool
+    tone: Tone
     verdict: str
     change: str
     seconds: float | None

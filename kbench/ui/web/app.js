@@ -49,7 +49,7 @@ export function mount(el, host) {
   /** Asks for one of a program's runs. It opens on `step` of a history, if that is given. */
   function show(position, step = null) {
     arrival = step && { position, step };
-    host.send({ type: "show", position });
+    host.send({ type: "show", position }).catch((error) => host.get("outage") || reportError(error));
   }
 
   // Each launch of a program has a session of its own, since no selection or answer carries over.

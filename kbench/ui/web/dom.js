@@ -15,13 +15,16 @@ export function h(selector, attributes = {}, ...children) {
 }
 
 export function fill(element, ...children) {
-  // Redrawing a control must not take the keyboard away from it.
+  // Redrawing a control must not take the keyboard away from it, nor what is being typed.
   const root = element.getRootNode();
-  const focused = element.contains(root.activeElement) && root.activeElement.dataset.key;
+  const old = root.activeElement;
+  const focused = element.contains(old) && old.dataset.key;
   const fragment = new DocumentFragment();
   for (const child of children.flat(Infinity)) if (child != null && child !== false) fragment.append(child);
   element.replaceChildren(fragment);
-  if (focused) element.querySelector(`[data-key="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
+  const redrawn = focused && element.querySelector(`[data-key="${CSS.escape(focused)}"]`);
+  if (redrawn) redrawn.focus({ preventScroll: true });
+  if (redrawn && old.dataset.typing) Object.assign(redrawn, { value: old.value }).dataset.typing = true;
   return element;
 }
 
@@ -70,7 +73,7 @@ export function tabs(label, options, chosen, choose) {
 }
 
 export function note(text) {
-  return h("p.note", {}, text);
+  return h("p.note", {}, prose(text));
 }
 
 /** Scrolls `pane` alone to show `child`; scrollIntoView would move the notebook too. */
@@ -115,3 +118,36 @@ export function oneAtATime(work) {
     last = last.finally(next);
   };
 }
+
+/** Text in which what stands between backticks is code. */
+export const prose = (text) =>
+  text.split(/`([^`\n]+)`/).map((words, at) => (at % 2 ? h("code", {}, words) : words));
+
+/** A field for a whole number from `min` to `max`. JupyterLab keeps Enter from ending an input, so it is heard here. */
+export function numberField(attributes, choose) {
+  const { min = -Infinity, max = Infinity } = attributes;
+  const oninput = ({ target }) => Object.assign(target.dataset, { typing: true });
+  const onchange = ({ target }) => {
+    delete target.dataset.typing;
+    choose(Math.max(min, Math.min(max, Math.round(target.valueAsNumber) || 0)), target);
+  };
+  const onkeydown = (event) => {
+    if (event.key !== "Enter") return;
+    event.preventDefault();
+    onchange(event);
+  };
+  return h("input", { type: "number", ...attributes, oninput, onchange, onkeydown });
+}
+
+export function download(name, text) {
+  const href = URL.createObjectURL(new Blob([text], { type: "application/octet-stream" }));
+  h("a", { href, download: name }).click();
+  URL.revokeObjectURL(href);
+}
+
+/** Resolves to whether it worked. Only pages that are served securely have the clipboard. */
+export const copyText = async (text) =>
+  navigator.clipboard?.writeText(text).then(
+    () => true,
+    () => false,
+  );

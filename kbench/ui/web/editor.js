@@ -68,9 +68,10 @@ export function createEditor(parent, { text, onChange, onRun }) {
     annotate(list) {
       // The text is drawn by CSS, because typing next to a real element can swallow the line break.
       const decorations = list.map(({ line, tone, label, text }) =>
-        Decoration.line({ class: tone, attributes: { "data-remark": `${label}: ${text}` } }).range(
-          lineAt(line).from,
-        ),
+        Decoration.line({
+          class: tone,
+          attributes: { "data-remark": `${label}: ${text.replaceAll("`", "")}` },
+        }).range(lineAt(line).from),
       );
       view.dispatch({ effects: setRemarks.of(Decoration.set(decorations, true)) });
     },

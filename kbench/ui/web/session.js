@@ -4,7 +4,7 @@ import { decodePatch, find } from "./patch.js";
 import { defaultLayout, wholePlane } from "./plane.js";
 import { keyOf } from "./requests.js";
 
-export const HOST_KEYS = ["run", "status", "history", "trials", "located"];
+export const HOST_KEYS = ["run", "status", "history", "trials", "located", "outage"];
 const KEPT_ANSWERS = 200;
 
 export class Session {
@@ -100,7 +100,8 @@ export class Session {
 
   /** Sends a command. Python reports the outcome, including any failure, through the published state. */
   command(type, details = {}) {
-    if (this.host.live && !this.signal.aborted) this.host.send({ type, ...details });
+    if (!this.host.live || this.signal.aborted) return;
+    this.host.send({ type, ...details }).catch((error) => this.get("outage") || reportError(error));
   }
 
   /** The "values" or the "writers" of a region of an array. A small array always comes whole. */

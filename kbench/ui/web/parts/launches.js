@@ -1,5 +1,5 @@
 // The launches in order, with what passes between them. A loop shows one pass, and a long list one page.
-import { button, fill, h, reveal } from "../dom.js";
+import { button, fill, h, numberField, reveal } from "../dom.js";
 import { count, fileName, plural } from "../format.js";
 
 const PAGE = 100;
@@ -121,17 +121,16 @@ export function launchList({ rows, folds, omitted }, choose) {
 
   function loopLine({ key, first, period, passes, pass }) {
     const launches = rows.slice(first, first + period * passes).filter(isLaunch);
-    const onchange = ({ target }) => {
-      chosenPasses.set(key, Math.max(1, Math.min(passes, Math.round(target.valueAsNumber) || 1)) - 1);
+    const picker = numberField({ min: 1, max: passes, value: pass + 1, "data-key": key }, (chosen) => {
+      chosenPasses.set(key, chosen - 1);
       draw();
-    };
-    const picker = { type: "number", min: 1, max: passes, value: pass + 1, "data-key": key, onchange };
+    });
     return across(
       "loop",
       h("b", {}, `${count(passes)} times`),
       launches.length > 0 &&
         h("span.muted", {}, `launches ${launches[0].number} to ${launches.at(-1).number}`),
-      h("label", {}, "Pass", h("input", picker)),
+      h("label", {}, "Pass", picker),
     );
   }
 
@@ -154,8 +153,8 @@ export function launchList({ rows, folds, omitted }, choose) {
         },
         { disabled: to < 0 || to >= pages },
       );
-    const onchange = ({ target }) => {
-      const row = numbered.get(target.valueAsNumber);
+    const goTo = (number, target) => {
+      const row = numbered.get(number);
       target.setCustomValidity(row ? "" : "The list has no launch of this number.");
       if (target.reportValidity()) choose(row.position);
     };
@@ -170,8 +169,7 @@ export function launchList({ rows, folds, omitted }, choose) {
         h("span.muted", {}, `Page ${count(page + 1)} of ${count(pages)}`),
         h("span.group", {}, turn("Earlier", page - 1), turn("Later", page + 1)),
       ],
-      numbered.size > 10 &&
-        h("label", {}, "Go to launch", h("input", { type: "number", "data-key": "launch", onchange })),
+      numbered.size > 10 && h("label", {}, "Go to launch", numberField({ "data-key": "launch" }, goTo)),
       faulty.some((row) => row !== rows[current]) && button("Next fault", nextFault),
     );
   }

@@ -1,5 +1,5 @@
 // Highlighted lines that follow the selection, with remarks in their margin.
-import { fill, h, reveal } from "../dom.js";
+import { fill, h, prose, reveal } from "../dom.js";
 import { linked } from "../links.js";
 import { selectLine } from "../selection.js";
 
@@ -69,7 +69,9 @@ export function listing(session, label) {
           h("span.gutter", {}, margin(line), h("span.number", {}, String(line.number))),
           h("code", {}, tokens(line)),
         ),
-        own.map(({ tone, label, text }) => h(`div.remark.${tone}`, { title: text }, h("b", {}, label), text)),
+        own.map(({ tone, label, text }) =>
+          h(`div.remark.${tone}`, { title: text }, h("b", {}, label), prose(text)),
+        ),
       );
     });
     marked = [];

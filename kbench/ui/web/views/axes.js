@@ -1,5 +1,5 @@
 // Chooses which two axes of an array the maps show, and where the others are sliced.
-import { h, menu } from "../dom.js";
+import { h, menu, numberField } from "../dom.js";
 import { foldWidth, slicedAxes, wholePlane } from "../plane.js";
 
 export function axisControls(session, { shape }) {
@@ -22,18 +22,13 @@ export function axisControls(session, { shape }) {
       "label",
       {},
       `axis ${axis} at`,
-      h("input", {
-        type: "number",
-        min: 0,
-        max: shape[axis] - 1,
-        value: layout.at[axis],
-        "data-key": `slice ${axis}`,
-        onchange: ({ target }) => {
-          const at = Math.max(0, Math.min(shape[axis] - 1, Math.round(target.valueAsNumber) || 0));
+      numberField(
+        { min: 0, max: shape[axis] - 1, value: layout.at[axis], "data-key": `slice ${axis}` },
+        (at) => {
           const now = session.camera(shape).layout;
           session.moveCamera(shape, { layout: { ...now, at: now.at.with(axis, at) } });
         },
-      }),
+      ),
     );
 
   return [

@@ -1,12 +1,13 @@
-// The main source pane, which turns into an editor. The draft survives errors and changes to the controls,
-// and Python keeps a copy of it.
+// The main source pane, which turns into an editor of the kernel's source or of one of its headers.
 import { button, fill, h, note } from "../dom.js";
+import { Drafts, filesOf } from "../drafts.js";
 import { fileName } from "../format.js";
 import { lineOf } from "../links.js";
+import { exportMenu } from "../parts/exports.js";
 import { remarksOf } from "../parts/remarks.js";
 import { sourceView } from "./source.js";
-
-const SAVE_AFTER = 300;
+import { statusEcho } from "./status.js";
+import { badge, isOutdated } from "./verdict.js";
 
 let editorModule;
 async function loadEditor(host) {
@@ -17,47 +18,61 @@ async function loadEditor(host) {
 
 export function editableSourceView(session) {
   const { host } = session;
-  const edit = button("Edit", () => open(), { title: "Edit the source and run it again" });
-  const source = sourceView(session, "Source", () => "source", host.live ? [edit] : []);
+  const edit = button("Edit", () => open(), { title: "Edit this file and run it again" });
+  const exported = () => ({ file: file().file, text: text() });
+  const source = sourceView(
+    session,
+    "Source",
+    () => "source",
+    host.live ? [exportMenu(session, exported), edit] : [],
+  );
   session.watch(["selection"], source.followIntoOtherFile);
   if (!host.live) return source;
 
+  const drafts = new Drafts(session);
   const bar = h("div.draft", { role: "status" });
   const header = h("header");
+  const exports = exportMenu(session, exported);
   const meaning = h("p.note.blame");
-  const body = h("div.editor");
-  const pane = h("div.pane", { hidden: true }, header, meaning, body);
+  const body = h("div.editor", { onfocusout: () => drafts.save() });
+  const pane = h("div.pane", { hidden: true }, header, meaning, statusEcho(session), body);
   let editor = null;
-  const drafts = host.get("drafts");
-  let saving;
+  let editorDraft;
   let pinned;
 
-  // The open editor stays with its kernel, wherever the selection goes.
-  const kernel = () => (pane.hidden ? null : session.run.kernels[pinned]) ?? session.kernel;
-  const text = () => drafts[kernel().draft] ?? kernel().source;
-  const unrun = () => text() !== kernel().source;
+  // The open editor stays with its kernel and its file, wherever the selection goes.
+  const kernel = () => (pane.hidden ? null : session.run.kernels[pinned.kernel]) ?? session.kernel;
+  function file() {
+    const files = filesOf(kernel());
+    const name = pane.hidden ? source.chosen().file : pinned.file;
+    return files.find((each) => each.file === name) ?? files[0];
+  }
+  const text = () => drafts.text(file());
+  const runEdit = () => drafts.run(kernel());
 
   /** The editor's line for a place, or 0. Source that was a string is shown at the lines of its Python file. */
   function ownLine(place) {
-    const { file, documents } = kernel();
-    if (place.endsWith(`:${file}`)) return lineOf(place);
-    const isEmbedded = documents.find(({ id }) => id === "source").file === null;
-    return isEmbedded ? session.run.origins[file].indexOf(place) + 1 : 0;
+    const name = file().file;
+    if (place.endsWith(`:${name}`)) return lineOf(place);
+    const isEmbedded =
+      name === kernel().file && kernel().documents.find(({ id }) => id === "source").file === null;
+    return isEmbedded ? session.run.origins[name].indexOf(place) + 1 : 0;
   }
 
   function keep(typed) {
-    const draft = { text: typed, name: kernel().draft };
-    drafts[draft.name] = typed;
-    clearTimeout(saving);
-    saving = setTimeout(() => session.command("draft", draft), SAVE_AFTER);
+    drafts.keep(file(), typed);
     draw();
   }
 
-  const runEdit = () => session.command("edit", { text: text(), kernel: kernel().index });
-
   function discard() {
-    keep(null);
-    editor?.setText(text());
+    for (const each of drafts.unrun(kernel())) drafts.keep(each, null);
+    drafts.save();
+    refill();
+  }
+
+  function refill() {
+    if (file().draft === editorDraft) editor.setText(text());
+    draw();
   }
 
   function show(editing) {
@@ -69,8 +84,8 @@ export function editableSourceView(session) {
     edit.focus({ preventScroll: true });
   }
 
-  async function open(index = session.kernel.index ?? 0) {
-    pinned = index;
+  async function open(wanted = { kernel: session.kernel.index ?? 0, file: file().file }) {
+    pinned = wanted;
     show(true);
     try {
       editorModule ??= await loadEditor(host);
@@ -78,7 +93,12 @@ export function editableSourceView(session) {
       fill(body, note(error.message));
       return;
     }
-    editor ??= editorModule.createEditor(fill(body), { text: text(), onChange: keep, onRun: runEdit });
+    // Each file has an editor of its own, so that Undo never brings in the text of another.
+    if (file().draft !== editorDraft) {
+      editor?.destroy();
+      editor = editorModule.createEditor(fill(body), { text: text(), onChange: keep, onRun: runEdit });
+      editorDraft = file().draft;
+    }
     editor.setText(text());
     annotate();
     editor.focus(session.selection.places.map(ownLine).find(Boolean));
@@ -88,7 +108,7 @@ export function editableSourceView(session) {
   async function tryRepair() {
     const repair = session.get("repair");
     if (!repair) return;
-    await open(repair.kernel);
+    await open({ kernel: repair.kernel });
     editor?.setText(repair.source);
     keep(repair.source);
     editor?.focus(ownLine(`${repair.line}:${repair.file}`));
@@ -100,42 +120,46 @@ export function editableSourceView(session) {
     const { error } = session.get("status");
     if (error?.source === text()) {
       editor?.annotate(
-        error.line ? [{ line: error.line, tone: "bad", label: "error", text: error.summary }] : [],
+        [{ line: error.line, tone: "bad", label: "error", text: error.summary }].filter(({ line }) => line),
       );
-    } else if (!unrun()) {
+    } else if (text() === file().source) {
       const own = remarksOf(run, kernel(), session.located).filter(({ place }) => ownLine(place));
       editor?.annotate(own.map((remark) => ({ ...remark, line: ownLine(remark.place) })));
     }
   }
 
+  function title() {
+    if (file().file !== kernel().file) return fileName(file().file);
+    if (session.run.launchList) return `${kernel().name} in ${fileName(kernel().file)}`;
+    return kernel().documents.find(({ id }) => id === "source").title;
+  }
+
   function draw() {
-    const language = kernel().documents.find(({ id }) => id === "source").title;
+    const [unrun] = drafts.unrun(kernel());
+    const [tone, word] = badge(session.run);
     edit.hidden = !kernel().canEdit;
     fill(meaning, kernel().editMeaning);
     fill(
       header,
-      h(
-        "span.title",
-        {},
-        `Editing ${session.run.launchList ? `${kernel().name} in ${fileName(kernel().file)}` : language}`,
-      ),
+      h("span.title", {}, `Editing ${title()}`),
+      !unrun && h(`span.tag.outcome.${tone}`, {}, word),
       h("span.grow"),
+      exports,
       button("Run", runEdit, { class: "button primary", title: "Build and run this text (Ctrl+Enter)" }),
       button("Close", () => show(false), { title: "Back to the linked view. Your edit is kept." }),
     );
-    bar.hidden = !unrun();
+    const isOpen = !pane.hidden && unrun?.file === file().file;
+    bar.hidden = !unrun;
     fill(
       bar,
       h("span.grow", {}, "Your edit is not part of this run."),
-      pane.hidden && button("Show edit", () => open()),
+      !isOpen && button("Show edit", () => open({ kernel: kernel().index ?? 0, file: unrun.file })),
       button("Discard", discard),
     );
   }
 
-  session.watch(["run", "kernel"], () => {
-    editor?.setText(text());
-    draw();
-  });
+  session.watch(["run", "kernel"], refill);
+  session.watch(["status", "outage"], () => pane.classList.toggle("outdated", isOutdated(session)));
   session.watch(["run", "status", "located"], annotate);
   session.watch(["repair"], tryRepair);
   session.signal.addEventListener("abort", () => editor?.destroy());

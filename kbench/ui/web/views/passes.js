@@ -1,5 +1,5 @@
 // Every stage of the build: its time, its text, what it changed, and whether it is the one that went wrong.
-import { fill, h, refresher, reveal, tabs } from "../dom.js";
+import { fill, h, prose, refresher, reveal, tabs } from "../dom.js";
 import { duration } from "../format.js";
 import { diff, loadDiff } from "../parts/diff.js";
 import { listing, textOf } from "../parts/listing.js";
@@ -19,8 +19,13 @@ export function passesView(session, shown) {
   let guilty = null;
   let hits = null;
 
+  // A pick outlasts a rerun, in which its stage may lie elsewhere. A pass may also come twice.
+  const identities = () =>
+    session.kernel.stages.map(
+      ({ name }, at, all) => `${name} ${all.slice(0, at).filter((each) => each.name === name).length}`,
+    );
   const position = () => {
-    const named = session.kernel.stages.findIndex(({ name }) => name === picked);
+    const named = identities().indexOf(picked);
     return named >= 0 ? named : (guilty ?? 0);
   };
   const side = (at) => ({ run: session.run.id, kernel: session.kernel.index, document: `stage ${at}` });
@@ -55,7 +60,7 @@ export function passesView(session, shown) {
           "data-key": `stage ${at}`,
           title: changed ? name : `${name} changed nothing`,
           onclick: () => {
-            picked = name;
+            picked = identities()[at];
             draw();
           },
         },
@@ -89,7 +94,7 @@ export function passesView(session, shown) {
     (documents) => {
       hits = documents.map(({ lines = [] }) => lines.filter(matches).length);
       if (search.value) mode = "text";
-      if (!hits[position()]) picked = session.kernel.stages[hits.findIndex(Boolean)]?.name ?? picked;
+      if (!hits[position()]) picked = identities()[hits.findIndex(Boolean)] ?? picked;
       draw();
     },
   );
@@ -102,7 +107,7 @@ export function passesView(session, shown) {
     (culprit) => {
       if (!culprit) return;
       const { stage, message } = culprit;
-      fill(verdict, h("b", {}, `First wrong after ${session.kernel.stages[stage].name}. `), message);
+      fill(verdict, h("b", {}, `First wrong after ${session.kernel.stages[stage].name}. `), prose(message));
       guilty = stage;
       if (guilty !== null && picked === null) mode = "diff";
       draw();

@@ -1,5 +1,5 @@
 // The history of runs. Each can be restored, compared with, or copied as Python code.
-import { button, fill, h } from "../dom.js";
+import { button, copyText, fill, h } from "../dom.js";
 import { duration } from "../format.js";
 
 export function runsView(session, shown) {
@@ -8,11 +8,7 @@ export function runsView(session, shown) {
 
   async function copy(run) {
     const text = await session.ask("python", { run });
-    // The clipboard is only available to pages that are served securely.
-    const copied = await navigator.clipboard?.writeText(text).then(
-      () => true,
-      () => false,
-    );
+    const copied = await copyText(text);
     const close = () => {
       code.hidden = true;
     };
@@ -30,7 +26,7 @@ export function runsView(session, shown) {
     session.set("tab", "Side by side");
   }
 
-  function row({ id, ok, verdict, change, seconds, kernelSeconds, clock }) {
+  function row({ id, tone, verdict, change, seconds, kernelSeconds, clock }) {
     const current = id === session.run.id;
     const action = (label, title, act, disabled) =>
       button(label, act, { title, disabled, "data-key": `${label} ${id}` });
@@ -38,7 +34,7 @@ export function runsView(session, shown) {
       "tr",
       { "aria-current": current },
       h("td.figure", {}, String(id)),
-      h("td", {}, h(ok ? "span.tag.good" : "span.tag.bad", {}, verdict)),
+      h("td", {}, h(`span.tag.${tone}`, {}, verdict)),
       h("td.wide", {}, h("code", {}, change)),
       h("td.figure", {}, kernelSeconds ? duration(kernelSeconds) : ""),
       h("td.figure", {}, seconds ? duration(seconds) : ""),
@@ -50,7 +46,7 @@ export function runsView(session, shown) {
         action("Diff", "Compare its source with the current run's", () => compareSource(id), current),
         action(
           "Outputs",
-          "Check the current outputs against this run's",
+          "Hold the current outputs against this run's. Later runs keep their own reference.",
           () => session.command("compare", { run: id }),
           current,
         ),

@@ -101,5 +101,5 @@ export function sourceView(session, label, preferred, extras = []) {
   }
   session.watch(["run", "kernel", "located"], draw);
 
-  return { element, follow: code.follow, followIntoOtherFile };
+  return { element, chosen, follow: code.follow, followIntoOtherFile };
 }

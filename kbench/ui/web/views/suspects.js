@@ -1,5 +1,5 @@
 // What the search for the line has found: suspects, edits that make the run pass, and the inputs that were used.
-import { button, fill, h, note } from "../dom.js";
+import { button, download, fill, h, note, prose } from "../dom.js";
 import { fileName, plural } from "../format.js";
 import { hunk } from "../parts/diff.js";
 import { uncheckedLine } from "../parts/findings.js";
@@ -19,9 +19,7 @@ function outcome({ isSearching, editsTried, suspects, repairs }) {
 
 async function saveReport(session) {
   const page = await session.host.send({ type: "report", run: session.run.id });
-  const href = URL.createObjectURL(new Blob([page], { type: "text/html" }));
-  h("a", { href, download: `${session.run.name}.html` }).click();
-  URL.revokeObjectURL(href);
+  download(`${session.run.name}.html`, page);
 }
 
 export function suspectsView(session, shown) {
@@ -52,11 +50,7 @@ export function suspectsView(session, shown) {
         found.isGuess ? h("span.tag.hint", {}, "a guess") : h("span.tag.bad", {}, "suspect"),
         h("code.statement", { title: found.text }, found.text),
       ),
-      h(
-        "p",
-        {},
-        found.evidence.split("`").map((words, at) => (at % 2 ? h("code", {}, words) : words)),
-      ),
+      h("p", {}, prose(found.evidence)),
     );
 
   const repair = (found, at) =>

@@ -1,5 +1,5 @@
 // What the last probe or sweep found. A click opens a result as the current run.
-import { fill, h, note } from "../dom.js";
+import { fill, h, note, prose } from "../dom.js";
 
 const TONES = { ok: "good", refused: "hint" };
 
@@ -18,7 +18,7 @@ export function trialsView(session, shown) {
         best && h("span.tag.accent", {}, "best"),
       ),
       figures.map((figure) => h("td.figure", {}, figure)),
-      h("td.wide.muted", { title: message }, h("div.clamped", {}, message)),
+      h("td.wide.muted", { title: message }, h("div.clamped", {}, prose(message))),
     );
 
   shown(["trials"], () => {

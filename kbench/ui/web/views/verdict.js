@@ -5,11 +5,17 @@ import { findingWords, hintWords, uncheckedLine } from "../parts/findings.js";
 import { selectFinding, selectStep } from "../selection.js";
 import { findTheLine } from "./suspects.js";
 
-function badge({ ok, differs, sampled, isPartlyChecked }) {
+/** The tone and the word of a run's verdict. */
+export function badge({ ok, differs, against, sampled, isPartlyChecked }) {
+  if (against && (ok || differs))
+    return ["hint", ok ? `Same as run ${against}` : `Differs from run ${against}`];
   if (!ok) return ["bad", "Failed"];
   if (differs) return ["hint", "Test failed"];
   return isPartlyChecked ? ["hint", "Partly checked"] : ["good", sampled ? "Sample passed" : "Passed"];
 }
+
+/** Whether the controls or the editor may hold something that the run on show knows nothing of. */
+export const isOutdated = (session) => Boolean(session.get("outage") || session.get("status").error);
 
 export function verdictView(session) {
   const element = h("section.verdict", { "aria-label": "Verdict" });
@@ -50,7 +56,7 @@ export function verdictView(session) {
         h("span.badge", {}, word),
         h("h2", {}, run.name),
         h("span.tally", {}, run.tally),
-        session.host.live && !run.ok && run.kernels.some(({ canEdit }) => canEdit) && find,
+        session.host.live && !run.ok && !run.against && run.kernels.some(({ canEdit }) => canEdit) && find,
         h("span.grow"),
         h("span.meta", {}, run.setting),
       ),
@@ -61,8 +67,9 @@ export function verdictView(session) {
         h("details", { open, ontoggle }, h("summary", {}, summary.filter(Boolean).join(", ")), rest),
     );
   });
-  session.watch(["status"], () => {
-    find.disabled = Boolean(session.get("status").activity);
+  session.watch(["status", "outage"], () => {
+    find.disabled = Boolean(session.get("status").activity || session.get("outage"));
+    element.classList.toggle("outdated", isOutdated(session));
   });
   session.watch(["run", "selection"], () => {
     for (const each of element.querySelectorAll("[data-finding]")) {
