@@ -25,7 +25,8 @@ def with_replacement(call: Call, options: Options) -> Call:
 @lru_cache(maxsize=16)
 def _recompiled(own: Kernel, edit: Kernel) -> Compiled:
     """Several kernels may share a name, one for each set of types, so each is revised for itself."""
-    return own.revised(source=edit.source, attrs=edit.attrs).compile(Arguments((), ()), Target())
+    headers = {name: text for name, text in edit.headers.items() if own.headers.get(name, text) != text}
+    return own.revised_with(headers, edit.attrs, edit.source).compile(Arguments((), ()), Target())
 
 
 def _sizes(module: Module) -> list[int | None]:

@@ -181,6 +181,16 @@ class Kernel(KernelData, ABC):
     def revised(self, *, attrs: Mapping[str, Any] | None = None, source: str | None = None) -> "Kernel":
         """This kernel with `attrs` merged in (None removes one), or with `source` in place of its own."""
 
+    def revised_with(
+        self, headers: Mapping[str, str], attrs: Mapping[str, Any] | None, source: str | None
+    ) -> "Kernel":
+        """Like `revised`, with other texts for some of its `headers` too."""
+        if headers:
+            raise UnsupportedError(
+                f"The headers of {self.name} cannot be changed. Change its source instead."
+            )
+        return self.revised(attrs=attrs, source=source)
+
     @abstractmethod
     def compile(self, arguments: Arguments, target: Target) -> Compiled:
         """The module for the emulator or for an NVIDIA GPU. It is that of `as_cuda()`."""

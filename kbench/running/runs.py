@@ -114,6 +114,7 @@ def rerun(
     *,
     attrs: Mapping[str, Any] | None = None,
     source: str | None = None,
+    headers: Mapping[str, str] | None = None,
     kernel: str | int | None = None,
     arguments: Sequence[Any] | Mapping[str, Any] | None = None,
     symbols: Mapping[str, Any] | None = None,
@@ -124,7 +125,8 @@ def rerun(
 ) -> Run:
     """`run` again, with `attrs` merged in, another `source` or `arguments`, or other options of `kb.run`.
 
-    `arguments` is a tuple of all of them, or a dict of those to change, by name.
+    `arguments` is a tuple of all of them, or a dict of those to change, by name. `headers` has other texts
+    for the user's own headers, by the names that findings give them.
     `preset` names one of the hostile kinds of input that `kb.probe` tries. After `kb.check`, the whole op is
     called again, and `kernel` may say which of its kernels an edit is for: by name, file or launch number.
     """
@@ -132,6 +134,7 @@ def rerun(
     require("attrs", attrs, Mapping | None, "a dict of attributes or defines")
     require("arguments", arguments, Iterable | None, "a tuple of all the kernel's arguments, or a dict")
     require("symbols", symbols, Mapping | None, SYMBOLS)
+    _check_headers(run, headers)
     known = [field.name for field in fields(Settings)]
     for name in options.keys() - known:
         nearest = difflib.get_close_matches(
@@ -154,7 +157,7 @@ def rerun(
             run.kernel.refuse("This rerun")
         if isinstance(arguments, Mapping):
             raise Error("After kb.check, arguments= is a tuple of all the op's positional arguments.")
-        edit = {"source": source, "attrs": attrs, "kernel": kernel}
+        edit = {"source": source, "headers": headers, "attrs": attrs, "kernel": kernel}
         return run.kernel.repeat(
             run, arguments=arguments, expected=expected, progress=progress, **edit, **options
         )
@@ -163,7 +166,8 @@ def rerun(
             f"kernel= chooses among the kernels of kb.check's op, and this run has only {run.kernel.name}."
         )
     settings = replace(run.settings, **options)
-    revised = run.kernel.revised(attrs=attrs, source=source) if attrs or source is not None else run.kernel
+    is_edited = attrs or headers or source is not None
+    revised = run.kernel.revised_with(headers or {}, attrs, source) if is_edited else run.kernel
     _check_spelling(run.kernel, revised, settings)
     inputs = run.arguments
     if arguments is None or isinstance(arguments, Mapping):
@@ -181,6 +185,16 @@ def rerun(
         inputs = with_preset(inputs, preset)
     is_expected_alike = inputs is run.arguments and "reference" not in options
     return perform(revised, inputs, settings, progress, run if is_expected_alike else None, expected)
+
+
+def _check_headers(run: Run, headers: Mapping[str, str] | None) -> None:
+    require("headers", headers, Mapping | None, "a dict from the names of headers to their texts")
+    runs = run.kernel.runs if isinstance(run.kernel, JoinedKernel) else (run,)
+    known = dict.fromkeys(name for each in runs for name in each.kernel.headers)
+    for name, text in (headers or {}).items():
+        require(f"headers[{name!r}]", text, str, "its new text")
+        if name not in known:
+            raise Error(f"{run.kernel.name} has no header {name!r}. It has {', '.join(known) or 'none'}.")
 
 
 def _check_spelling(old: Kernel, new: Kernel, settings: Settings) -> None:

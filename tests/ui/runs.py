@@ -1,6 +1,8 @@
 """Runs for the views to show."""
 
+import tempfile
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 
@@ -79,3 +81,11 @@ __global__ void row_sums(const float* x, float* y, int cols) {
 def absolute():
     """It is right only for positive inputs."""
     return kb.rerun(scaled(100), source=SCALE.replace("2 * x[i]", "2 * fabsf(x[i])"))
+
+
+def with_faulty_header():
+    folder = Path(tempfile.mkdtemp())
+    (folder / "put.h").write_text("__device__ void put(float* y) {\n  y[threadIdx.x + 1] = ONE;\n}\n")
+    (folder / "fill.cu").write_text('#include "put.h"\n\n\n__global__ void fill(float* y) { put(y); }\n')
+    kernel = kb.from_cuda(folder / "fill.cu", defines={"ONE": 1})
+    return kb.run(kernel, kb.out(8, "float32"), grid=1, block=8)

@@ -173,3 +173,16 @@ def test_a_probed_input_says_so_and_a_bad_setting_keeps_its_error_through_a_swee
     page.get_by_role("button", name="Sweep").click()
     expect(page.locator(".trials .title")).to_contain_text("0 of 2 configurations passed")
     expect(page.get_by_role("alert")).to_contain_text("5,000")
+
+
+def test_a_header_that_holds_the_fault_is_edited_and_the_edit_outlasts_a_define(live):
+    page = live("with_faulty_header")
+    expect(page.locator(".row.bad")).to_contain_text("threadIdx.x + 1")
+    edit(page, "threadIdx.x + 1", "y[threadIdx.x] = ONE")
+    expect(page.locator(".cm-line[data-remark^=error]")).to_be_visible()
+    retype(page, "ONE", "y[threadIdx.x] = ONE;")
+    page.keyboard.press("Control+Enter")
+    expect(page.locator(".badge")).to_have_text("Passed")
+    type_into(page, "ONE", "2")
+    expect(page.locator(".trail")).to_contain_text("= 2")
+    expect(page.locator(".badge")).to_have_text("Passed")

@@ -210,7 +210,7 @@ def test_stop_keeps_the_trials_that_are_done(monkeypatch):
         return BLOCK
 
     controller = Controller(scaled(100, block=block))
-    Experiments(controller).sweep("BLOCK = 32, 64, 128")
+    Experiments(controller).sweep("BLOCK = 32, 64, 128, 256")
     assert state(controller, "trials")["title"].endswith("passed; stopped with 1 untried")
 
 

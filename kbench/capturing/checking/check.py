@@ -138,6 +138,7 @@ class _Check:
         run: Run,
         *,
         source: str | None = None,
+        headers: Mapping[str, str] | None = None,
         attrs: Mapping[str, Any] | None = None,
         kernel: str | int | None = None,
         arguments: Iterable[Any] | None = None,
@@ -157,7 +158,7 @@ class _Check:
         if expected is None and settings.reference is None and arguments is None:
             expected = self.expected
         changed = _Check.of(op, settings, expected, self.backward, self.users_parameters)
-        edits = edited(run, self.edits, source, attrs, kernel)
+        edits = edited(run, self.edits, source, headers or {}, attrs, kernel)
         try:
             return require_applied(replace(changed, edits=edits).run(progress), edits)
         except Exception:

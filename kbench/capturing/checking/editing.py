@@ -17,10 +17,11 @@ def edited(
     run: Run,
     edits: Edits,
     source: str | None,
+    headers: Mapping[str, str],
     attrs: Mapping[str, Any] | None,
     which: str | int | None,
 ) -> Edits:
-    """`edits` and one more. A new `source` holds for all the kernels that had the same."""
+    """`edits` and one more. A new `source` holds for all the kernels that had the same, as a header does."""
     launches = _launches(run)
     chosen = launches if which is None else [each for each in launches if which in _aliases(each)]
     if not chosen:
@@ -29,14 +30,12 @@ def edited(
             f"{run.kernel.name} has no kernel {which!r}. Give a launch's number, a file, or one of {names}."
         )
     changes: dict[tuple[str, str], Kernel] = {}
-    if source is not None:
-        old = _closest([each.kernel for each in chosen], source)
-        alike = (
-            each.kernel
-            for each in launches
-            if (each.kernel.file, each.kernel.source) == (old.file, old.source)
-        )
-        changes = {key: each.revised(source=source) for key, each in _by_key(alike).items()}
+    old = None if source is None else _closest([each.kernel for each in chosen], source)
+    for kernel in dict.fromkeys(each.kernel for each in launches):
+        text = source if old and (kernel.file, kernel.source) == (old.file, old.source) else None
+        own = {name: headers[name] for name in headers.keys() & kernel.headers.keys()}
+        if own or text is not None:
+            changes[_key(kernel)] = kernel.revised_with(own, None, text)
     for name, value in (attrs or {}).items():
         owners = _by_key(each.kernel for each in chosen if which is not None or name in each.kernel.attrs)
         if not owners:

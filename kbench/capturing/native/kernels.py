@@ -42,14 +42,16 @@ _SPELLABLE = re.compile(r"(?!.*__nv_)[\w:<>,*() -]{1,160}")
 class ProgramKernel(CudaKernel):
     """Its `source` is the file that defines it. That may be a header, so an edit compiles its includer."""
 
-    def revised(self, *, attrs: Mapping[str, Any] | None = None, source: str | None = None) -> Kernel:
+    def revised_with(
+        self, headers: Mapping[str, str], attrs: Mapping[str, Any] | None, source: str | None
+    ) -> Kernel:
         text = self.source if source is None else read_source(source, self.file)[0]
         defines = merged(self.attrs, attrs)
-        if (text, defines) == (self.source, self.attrs):
+        if not headers and (text, defines) == (self.source, self.attrs):
             return self
         assert self.folder is not None
         main = self.code.sources.files[0].name
-        texts = {file.name: file.text for file in self.code.sources.files} | {self.file: text}
+        texts = {file.name: file.text for file in self.code.sources.files} | {**headers, self.file: text}
         program = gather_program(texts[main], main, self.folder, with_defines(self.options, defines), texts)
         embedding = self.code.embedding
         if embedding and self.file == main:

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -43,20 +43,29 @@ class CudaKernel(Kernel):
     folder: Path | None
     """What relative paths start from. None for a kernel from a saved file, which may read no local file."""
     is_from_cupy: bool = False
+    edited_headers: Mapping[str, str] = field(default_factory=dict)
+    """These are not read from the disk again."""
 
     def revised(self, *, attrs: Mapping[str, Any] | None = None, source: str | None = None) -> Kernel:
+        return self.revised_with({}, attrs, source)
+
+    def revised_with(
+        self, headers: Mapping[str, str], attrs: Mapping[str, Any] | None, source: str | None
+    ) -> Kernel:
+        edited = {**self.edited_headers, **headers}
         text, file = (self.source, self.file) if source is None else read_source(source, self.file)
         defines = merged(self.attrs, attrs)
         options = with_defines(self.options, defines)
         if self.folder is not None:
-            program = gather_program(text, file, self.folder, options)
-        elif (text, defines) == (self.source, self.attrs):
+            program = gather_program(text, file, self.folder, options, edited)
+        elif not headers and (text, defines) == (self.source, self.attrs):
             return self
         else:
-            program = sealed_program({self.file: text, **self.headers}, links_of(self.code.sources), options)
+            texts = {self.file: text, **self.headers, **headers}
+            program = sealed_program(texts, links_of(self.code.sources), options)
         embedding = self.code.embedding and after_edit(self.code.embedding, self.source, text)
         loaded = load_program(program, self.requested, defines, self.options, self.folder, embedding)
-        return replace(loaded, is_from_cupy=self.is_from_cupy)
+        return replace(loaded, is_from_cupy=self.is_from_cupy, edited_headers=edited)
 
     def compile(self, arguments: Arguments, target: Target) -> Compiled:
         return Compiled(self, self.code.module(self, CUDA, tuple(arguments.symbols), target))
