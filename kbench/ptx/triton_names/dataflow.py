@@ -80,6 +80,7 @@ def nodes_of(
     loops = list(_loops(function))
     latest: dict[str, Node] = {}
     stored: dict[Frames, Node] = {}
+    predicates = {each.operands[0]: each for each in body if each.opcode == "mov.pred"}
     for instruction, node in zip(body, nodes, strict=True):
         read = instruction.operands[bool(node.results) :]
         for register in _registers((*read, instruction.guard) if instruction.guard else read):
@@ -95,6 +96,9 @@ def nodes_of(
                 node.is_pointer = isinstance(operand.base, Symbol) and operand.base.name in pointers
             else:
                 node.operands.append(Node("literal" if isinstance(operand, Literal) else "symbol"))
+        if node.modifiers[:1] == ("mma_async",):
+            start = _value_in(node.results[0], node, latest, writers, loops)
+            _accumulate(node, start if _keeps_sums(instruction, predicates) else Node("literal"))
         _classify(node, stored)
         if instruction.guard and node.name == "ld":
             before = (latest[each] for each in node.results if each in latest)
@@ -130,6 +134,19 @@ def _value_in(
     if any(other.line in loop for loop in entered for other in writers[register]):
         return Node("carried", is_pointer=writer.is_pointer)
     return writer
+
+
+def _keeps_sums(wgmma: Instruction, predicates: dict[Operand, Instruction]) -> bool:
+    """False if a `wgmma` is sure to start from zero. `predicates` has the moves that set those."""
+    keeps = wgmma.operands[3]
+    return (predicates[keeps].operands[1] if keeps in predicates else keeps) != Literal(0)
+
+
+def _accumulate(node: Node, start: Node) -> None:
+    """A `wgmma` adds to its own results. It counts as an `mma` whose last operand is what they held."""
+    node.name = "mma"
+    node.operands.append(start)
+    start.users.append(node)
 
 
 def _classify(node: Node, stored: dict[Frames, Node]) -> None:
