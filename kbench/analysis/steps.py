@@ -139,6 +139,8 @@ class StepMaker:
             note = "from a lane that was not there"
         elif h.roles[head] == Role.STRAY and "[-" in name:
             note = "out of bounds, before the start"
+        elif place.fills:
+            note = "filled in, outside the tensor"
         elif source := source_of_input(h, head, self._sources):
             note = f"from {source}"
         elif h.roles[head] == Role.STORED:

@@ -19,7 +19,7 @@ from kbench.emulator.machine.observing import CONVERGED
 from kbench.emulator.native.functions import inlined, native
 from kbench.emulator.native.pointers import Array, Byte, Struct, Word, address_of, at
 from kbench.emulator.native.primitives import count_bits, fill_bytes, lowest_bit, set_bits
-from kbench.emulator.state.code import SPACE_SHIFT, Kind, Op
+from kbench.emulator.state.code import SPACE_SHIFT, Flag, Kind, Op
 from kbench.emulator.state.structs import SITES, Machine, Status
 from kbench.replay.observers import (
     addressing_lanes,
@@ -65,7 +65,8 @@ class _State(Struct):
 
 @native
 def count(m: Machine, op: Op, lanes: int, site: int) -> None:
-    if site == CONVERGED or not is_instruction(op):
+    """What a GPU's copy engine, tensor cores and texture unit do is no work of any lane."""
+    if site == CONVERGED or not is_instruction(op) or op.flags & (Flag.BUILT_IN | Flag.ENGINE):
         return
     state = at(_State, m.observer_state)
     counts = state.sites[site]

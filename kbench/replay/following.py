@@ -14,7 +14,7 @@ from kbench.emulator.device.sites import user_lines
 from kbench.emulator.machine.observing import CONVERGED
 from kbench.emulator.native.functions import inlined, native
 from kbench.emulator.native.pointers import Array, Byte, Struct, Word, at
-from kbench.emulator.state.code import Kind, Op
+from kbench.emulator.state.code import Flag, Kind, Op
 from kbench.emulator.state.faults import NO_REGION
 from kbench.emulator.state.registers import read, undefined_bits
 from kbench.emulator.state.structs import Machine, Status
@@ -146,7 +146,7 @@ class Follower(OneBlock):
             names = register_names(program, routine)
             for pc, step in enumerate(routine.steps, routine.start):
                 origin = next(user_lines(program, pc), None)
-                if not program.ptx.user_files:
+                if not program.ptx.user_files and not step.flags & Flag.BUILT_IN:
                     origin = Origin(program.ptx.file, step.instruction.ptx_line)
                 # A label lies before its statement, and lanes pass it on their way to others too.
                 line = lines.setdefault(origin, len(lines) + 1) if origin and step.kind != Kind.JOIN else 0

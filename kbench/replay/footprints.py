@@ -17,7 +17,7 @@ from kbench.emulator.machine.observing import CONVERGED
 from kbench.emulator.native.functions import inlined, native
 from kbench.emulator.native.pointers import Array, Byte, Struct, at
 from kbench.emulator.native.primitives import fill_bytes, set_bits
-from kbench.emulator.state.code import Kind, Op
+from kbench.emulator.state.code import Flag, Kind, Op
 from kbench.emulator.state.faults import NO_REGION
 from kbench.emulator.state.regions import region_index
 from kbench.emulator.state.structs import Machine, PerLane
@@ -63,7 +63,7 @@ def mark(m: Machine, op: Op, lanes: int, site: int) -> None:
     if not lanes or site == CONVERGED or not is_instruction(op):
         return
     for lane in set_bits(lanes):
-        state.instructions[32 * m.warp.index + lane] += 1
+        state.instructions[32 * m.warp.index + lane] += not op.flags & Flag.BUILT_IN
     if op.kind in (Kind.LOAD, Kind.STORE, Kind.ATOMIC):
         size = access_size(op)
         for lane in set_bits(addressing_lanes(m, op, lanes)):

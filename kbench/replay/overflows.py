@@ -23,7 +23,7 @@ from kbench.emulator.machine.memory import access_size, compute_addresses
 from kbench.emulator.native.functions import inlined, native
 from kbench.emulator.native.pointers import Array, Byte, Struct, address_of, at
 from kbench.emulator.native.primitives import copy_bytes
-from kbench.emulator.state.code import SPACE_SHIFT, Kind, Op
+from kbench.emulator.state.code import SPACE_SHIFT, Flag, Kind, Op
 from kbench.emulator.state.faults import NO_REGION
 from kbench.emulator.state.registers import read
 from kbench.emulator.state.structs import Machine, Status
@@ -236,6 +236,7 @@ def _recipe(step: Step) -> tuple[int, int, int, int]:
         name, others = "hi", set()
     operation = _Operation.__members__.get("MOV" if name == "cvta" else name.upper())
     is_plain = step.kind == Kind.COMPUTE and len(step.results) == 1 and 1 <= len(step.sources) <= 3
+    is_plain &= not step.flags & Flag.BUILT_IN
     if not (operation and types and is_plain) or others or (name == "mov" and step.sources[1:]):
         return 0, 0, 0, 0
     is_wide = "wide" in modifiers

@@ -191,3 +191,21 @@ def test_other_libraries_are_refused_by_name():
     with kb.capture() as program, pytest.raises(kb.UnsupportedError):
         cp.fft.fft(cp.asarray(X.astype(np.complex64)))  # transforming
     assert f":{line_of('# transforming')}: kbench cannot run cuFFT" in program.error
+
+
+def test_a_texture_object_filters_its_array():
+    from cupy.cuda import runtime, texture
+
+    source = """extern "C" __global__ void blur(cudaTextureObject_t image, float* y) {
+        y[threadIdx.x] = tex2D<float>(image, threadIdx.x + 1.0f, 1.0f);
+    }"""
+    with kb.capture() as program:
+        channels = texture.ChannelFormatDescriptor(32, 0, 0, 0, runtime.cudaChannelFormatKindFloat)
+        array = texture.CUDAarray(channels, 8, 5)
+        array.copy_from(X.reshape(5, 8))
+        resource = texture.ResourceDescriptor(runtime.cudaResourceTypeArray, cuArr=array)
+        options = texture.TextureDescriptor((runtime.cudaAddressModeClamp,) * 2, runtime.cudaFilterModeLinear)
+        y = cp.empty(7, np.float32)
+        cp.RawKernel(source, "blur")((1,), (7,), (texture.TextureObject(resource, options), y))
+        np.testing.assert_array_equal(y.get(), (X[:7] + X[1:8] + X[8:15] + X[9:16]) / 4)
+    program.assert_ok()

@@ -9,8 +9,11 @@ from cupy_backends.cuda.api import runtime
 
 from kbench.capturing import emulated_gpu as gpu
 from kbench.capturing import python_runtime as cuda
+from kbench.capturing import textures
 from kbench.capturing.device import device
 from kbench.capturing.gpu_properties import properties
+from kbench.capturing.textures import Channels, Options, Resource
+from kbench.capturing.volumes import Copy3D
 
 _INVALID_DEVICE = 101
 _MEMORY_TYPES = {
@@ -56,6 +59,20 @@ def _copy_rows(
 ) -> None:
     for row in range(height):
         _copy(target + row * target_pitch, source + row * source_pitch, width, *rest)
+
+
+def _copy_volume(address: int, *stream: int) -> None:
+    for plane in Copy3D.from_address(address).planes():
+        _copy_rows(*plane, *stream)
+
+
+def _make_array(channels: int, width: int, height: int, depth: int, flags: int = 0) -> int:
+    return textures.make_array(Channels.from_address(channels), (width, height, depth), "a CUDAarray", None)
+
+
+def _make_texture(resource: int, options: int) -> int:
+    given = Resource.from_address(resource), Options.from_address(options)
+    return textures.make_texture(*given, "a TextureObject", None)
 
 
 def _fill(target: int, byte: int, size: int, stream: int = 0) -> None:
@@ -119,6 +136,11 @@ RUNTIME: dict[str, Callable[..., Any]] = {
     "pointerGetMemoryType": lambda address: _MEMORY_TYPES[cuda.kind_of(address)],
     **dict.fromkeys(("memcpy", "memcpyAsync"), _copy),
     **dict.fromkeys(("memcpy2D", "memcpy2DAsync"), _copy_rows),
+    **dict.fromkeys(("memcpy3D", "memcpy3DAsync"), _copy_volume),
+    "malloc3DArray": _make_array,
+    "freeArray": lambda array: textures.free_array(array, "the end of its array's life", None),
+    "createTextureObject": _make_texture,
+    "destroyTextureObject": textures.destroy_texture,
     **dict.fromkeys(("memset", "memsetAsync"), _fill),
     **dict.fromkeys(("streamCreate", "streamCreateWithFlags", "streamCreateWithPriority"), _create_stream),
     "streamGetFlags": lambda stream: 0 if device().streams.is_blocking(stream) else runtime.streamNonBlocking,

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from kbench.emulator.isa import asynchronous, bulk_copies, map_edits, matrix_accesses, tensor_copies
+from kbench.emulator.isa import asynchronous, bulk_copies, map_edits, matrix_accesses, tensor_copies, textures
 from kbench.emulator.isa.opcode import MismatchError, Opcode, require
 from kbench.emulator.isa.rewriting import Fresh, Rewriter, Written, displaced, expect, items, take_space
 from kbench.ptx.syntax import Group, Instruction, Operand, Register
@@ -90,6 +90,7 @@ _ENGINE_ROWS: dict[str, _Row] = {
     "st": bulk_copies.store,
     "red": bulk_copies.store,
     "tensormap": map_edits.edit,
+    "tex": textures.fetch,
 }
 _ROWS: dict[str, _Row] = {
     **asynchronous.ROWS,

@@ -31,7 +31,8 @@ class MapFields:
         """For each axis of an im2col map's image, its first coordinate and the one after its last."""
 
         nibble = code.compute("bfe.u64", _SIZE_NIBBLES, code.compute("shl.b32", self._type, 2), 4)
-        self.column_bytes = code.compute("cvt.u32.u64", nibble)
+        self.element_size = code.compute("cvt.u32.u64", nibble)
+        self.column_bytes = code.compute("mov.b32", self.element_size)
         """What one step along the innermost axis covers."""
         self.row_bytes = code.compute("mul.lo.u32", self.box[0], self.column_bytes)
         span = code.compute("shl.b32", PIECE, self._field(Field.SWIZZLE))

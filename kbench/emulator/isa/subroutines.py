@@ -10,6 +10,11 @@ from contextlib import contextmanager
 from kbench.emulator.isa.rewriting import Rewriter, Written, as_operand
 from kbench.ptx.syntax import Address, Function, Group, Instruction, Register, Symbol, Variable
 
+FIELD = "ld.const"
+"""Loads a field of a descriptor, which histories leave out."""
+FILL = "kbench.fill"
+"""Makes the value of an element that lies outside its tensor, as histories then say."""
+
 SUBROUTINES: dict[str, Function] = {}
 """Those written so far, by name."""
 
@@ -37,8 +42,7 @@ class Subroutine(Rewriter):
         return register
 
     def field(self, address: Address, size: int) -> Register:
-        """Load a field of a descriptor. `.const` tells histories that it is no data of the user's."""
-        return self.compute(f"ld.const.b{8 * size}", address)
+        return self.compute(f"{FIELD}.b{8 * size}", address)
 
     def _label(self) -> Symbol:
         label = Symbol(f"${len(self.function.labels)}")

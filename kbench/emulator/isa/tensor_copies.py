@@ -11,7 +11,6 @@ from kbench.emulator.isa.bulk_copies import (
     advanced,
     completion,
     destinations,
-    form_of,
     move,
     operands_without_hint,
     reduce,
@@ -21,12 +20,12 @@ from kbench.emulator.isa.bulk_copies import (
 )
 from kbench.emulator.isa.map_fields import MapFields
 from kbench.emulator.isa.opcode import Opcode, require
-from kbench.emulator.isa.rewriting import Rewriter, Written, expect, items
-from kbench.emulator.isa.subroutines import Subroutine, call, negated, subroutine
+from kbench.emulator.isa.rewriting import Rewriter, expect, items
+from kbench.emulator.isa.subroutines import FILL, Subroutine, call, negated, subroutine
 from kbench.ptx.syntax import Address, Group, Register
 
 _BOX_ALIGNMENT = 128
-_NAN = 0x7FF77FF7
+_NAN = 0x7FF7_7FF7_7FF7_7FF7
 """A NaN in every floating type."""
 
 _ORDERED: dict[str, tuple[str, ...]] = {
@@ -105,17 +104,12 @@ class _RowMover:
     def load(self) -> None:
         code, fields, row = self._code, self._map, self._row
         whole = code.compute("and.b32", row.last, -PIECE)
-        with code.when(
-            code.compute("setp.ne.u32", code.compute("sub.u32", whole, row.first), fields.row_bytes)
-        ):
-            # The tensor's row may end within a piece.
-            padded = self._last_piece_end()
-            self._fill(0, row.first, PIECE)
-            self._fill(padded, fields.row_bytes, PIECE)
+        overhangs = code.compute("setp.ne.u32", code.compute("sub.u32", whole, row.first), fields.row_bytes)
+        with code.when(overhangs):
             for size in (1, 2, 4, 8):
-                with code.when(code.compute("setp.eq.u32", fields.column_bytes, size)):
-                    self._fill(row.last, padded, size)
-                    with code.when(negated(fields.is_tf32)):
+                with code.when(code.compute("setp.eq.u32", fields.element_size, size)):
+                    self._fill(size)
+                    with code.when(negated(fields.is_tf32)):  # The tensor's row may end within a piece.
                         self._move(whole, row.last, size)
         with code.when(fields.is_tf32), self._each(row.first, row.last, 4) as (target, source):
             value = code.compute("cvt.rn.tf32.f32", code.compute("ld.engine.global.b32", Address(source)))
@@ -137,11 +131,19 @@ class _RowMover:
     def _last_piece_end(self) -> Register:
         return self._code.compute("and.b32", self._code.compute("add.u32", self._row.last, PIECE - 1), -PIECE)
 
-    def _fill(self, start: Written, stop: Register, size: int) -> None:
-        code = self._code
-        with code.counting(start, stop, size) as offset:
-            words = [code.compute("selp.b32", _NAN, 0, self._map.fills_with_nan)] * max(size // 4, 1)
-            code.emit(f"st.engine.shared.{form_of(size)}", Address(self._swizzled(offset)), words)
+    def _fill(self, size: int) -> None:
+        """Set the elements, of `size` bytes each, that lie outside the tensor."""
+        code, row, word = self._code, self._row, f"b{8 * max(size, 2)}"
+        value, padded = code.compute(f"{FILL}.{word}", 0), self._last_piece_end()
+        code.emit(f"{FILL}.{word}", value, _NAN, guard=self._map.fills_with_nan)
+        count = PIECE // max(size, 2)
+        for start, stop in ((0, row.first), (padded, self._map.row_bytes)):
+            with code.counting(start, stop, PIECE) as offset:
+                code.emit(
+                    f"st.engine.shared.v{count}.{word}", Address(self._swizzled(offset)), [value] * count
+                )
+        with code.counting(row.last, padded, size) as offset:
+            code.emit(f"st.engine.shared.b{8 * size}", Address(self._swizzled(offset)), value)
 
     def _move(self, start: Register, stop: Register, size: int) -> None:
         with self._each(start, stop, size) as places:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from kbench.emulator.isa.expansions import expand
 from kbench.emulator.isa.lookup import lookup
 from kbench.emulator.isa.semantics import Flow
+from kbench.emulator.isa.subroutines import FILL
 from kbench.emulator.lowering import accesses, agents, clusters, mbarriers, synchronization
 from kbench.emulator.lowering.scope import CannotLowerError, Scope, flattened
 from kbench.emulator.lowering.steps import Label, Reg
@@ -162,6 +163,11 @@ def _abort(scope: Scope, instruction: Instruction) -> None:
             scope.emit(Kind.ABORT, (), (scope.source(value, U64),), name=deed)
 
 
+def _fill(scope: Scope, instruction: Instruction) -> None:
+    """It is a move, under a name by which histories know what a tensor copy filled in."""
+    _compute(scope, instruction._replace(opcode=instruction.opcode.replace(FILL, "mov")))
+
+
 def _refuse(scope: Scope, instruction: Instruction) -> None:
     raise CannotLowerError(*(operand.name for operand in instruction.operands if isinstance(operand, Symbol)))
 
@@ -175,6 +181,7 @@ def _pseudo(scope: Scope, instruction: Instruction) -> None:
 
 _PSEUDO_INSTRUCTIONS: dict[str, Lowering] = {
     "abort": _abort,
+    "fill": _fill,
     "refuse": _refuse,
     "aligned": accesses.require_alignment,
     "converge": synchronization.converge,

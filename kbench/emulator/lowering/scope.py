@@ -10,6 +10,7 @@ import numpy as np
 from kbench.core.faults import Space
 from kbench.emulator.isa.lookup import lookup
 from kbench.emulator.isa.semantics import Semantics
+from kbench.emulator.isa.subroutines import SUBROUTINES
 from kbench.emulator.lowering.layout import RESERVED_SHARED, Layout, padded
 from kbench.emulator.lowering.lifetimes import LoopLocal, loop_locals
 from kbench.emulator.lowering.steps import InMemory, Label, Reg, Routine, Step
@@ -159,7 +160,7 @@ class Scope:
     ) -> Step:
         step = Step(kind, self.instruction, results, sources, **fields)
         if self.routine.is_library:
-            step.flags |= Flag.LIBRARY
+            step.flags |= Flag.LIBRARY | Flag.BUILT_IN * (self.function.name in SUBROUTINES)
         self.routine.steps.append(step)
         return step
 

@@ -136,6 +136,8 @@ class Flag(IntEnum):
     """In a kernel with `wgmma`, an op that only moves its sources, or is part of a `wgmma`."""
     PRODUCT = 1 << 17
     """The part of a `wgmma` that writes accumulators."""
+    BUILT_IN = 1 << 24
+    """The op is in one of `isa.subroutines`, which do with many ops what a GPU does with one."""
 
 
 class ResultUse(IntEnum):

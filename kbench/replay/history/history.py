@@ -14,6 +14,7 @@ from kbench.core.findings import Dim3, Origin
 from kbench.core.grids import coordinates
 from kbench.emulator.device.launch import Area, LoadedLaunch
 from kbench.emulator.device.sites import Sites
+from kbench.emulator.isa.subroutines import FILL
 from kbench.emulator.lowering.lowered import routine_at
 from kbench.emulator.state.code import REGIONS_PER_SPACE, SPACE_SHIFT, WINDOW_SHIFT
 from kbench.replay.history.estimating import find_makers
@@ -65,6 +66,11 @@ class Place:
     @property
     def manages_threads(self) -> bool:
         return self.loaded.launch.module.dialect.manages_threads
+
+    @property
+    def fills(self) -> bool:
+        """Whether it is where a tensor copy makes up the elements that lie outside its tensor."""
+        return self.loaded.program.steps[self.pcs[0]].instruction.opcode.startswith(FILL)
 
     @property
     def has_no_caller(self) -> bool:

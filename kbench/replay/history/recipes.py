@@ -30,7 +30,7 @@ from kbench.replay.history.parts import (
     width_of,
 )
 from kbench.replay.history.plans import Action, Part, Recipe
-from kbench.replay.history.relevance import Relevance, is_comparison
+from kbench.replay.history.relevance import Relevance, is_comparison, is_field
 from kbench.replay.history.rules import NUMBERS
 from kbench.replay.numbers import FIRST_FLOAT, Format, scalar_of_type
 from kbench.replay.variables import assigned, mentions, register_names, text_at
@@ -171,6 +171,8 @@ class _Planner:
                 return self._compute(step, step.semantics, named)
             case Kind.WARP_COMPUTE if step.semantics:
                 return _Plan(Action.MOVE if len(step.semantics.fragments) == 2 else Action.MAKE)
+            case Kind.LOAD if is_field(step):
+                return _Plan(Action.MAKE, results, traits=Trait.VARIES)
             case Kind.LOAD | Kind.STORE:
                 registers = step.results or step.sources[1:]
                 return _Plan(Action.ACCESS, [[Bytes(register, 0, step.width)] for register in registers])

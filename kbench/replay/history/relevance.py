@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from kbench.emulator.isa.subroutines import FIELD
 from kbench.emulator.lowering.lowered import LoweredKernel
 from kbench.emulator.lowering.steps import Reg, Routine, Step
-from kbench.emulator.state.code import Kind
+from kbench.emulator.state.code import Flag, Kind
 from kbench.replay.history.operations import library_function
 
 _CALCULATES = (Kind.COMPUTE, Kind.WARP_COMPUTE)
@@ -14,7 +15,13 @@ _ACCESSES = (Kind.LOAD, Kind.STORE, Kind.ATOMIC)
 
 
 def is_comparison(step: Step) -> bool:
-    return step.name.startswith(("setp", "testp"))
+    """Those within an instruction such as a tensor copy are not the user's."""
+    return step.name.startswith(("setp", "testp")) and not step.flags & Flag.BUILT_IN
+
+
+def is_field(step: Step) -> bool:
+    """Whether it loads a field of a tensor map or a texture object, which is no data."""
+    return bool(step.flags & Flag.BUILT_IN) and step.instruction.opcode.startswith(FIELD)
 
 
 class Relevance:
@@ -37,6 +44,8 @@ class Relevance:
                 connect(routine.returns, routine.parameters)
                 continue
             for step in routine.steps:
+                if is_field(step):
+                    continue
                 if step.kind in _CALCULATES:
                     connect(step.results, step.sources)
                     steering += step.results if is_comparison(step) else ()

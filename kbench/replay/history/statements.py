@@ -38,7 +38,7 @@ class Statements:
         if h.nodes["name"].item(node):
             variable = h.described(node)[0].removeprefix(PART_OF)
             return role != Role.ASSIGNED or mentions(h.place(node).text, variable)
-        return role in _ALWAYS_SHOWN
+        return role in _ALWAYS_SHOWN or (role == Role.CONSTANT and h.place(node).fills)
 
     def _begins_another(self, node: int, head: int) -> bool:
         h = self.history

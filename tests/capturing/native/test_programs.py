@@ -121,7 +121,7 @@ def test_memory_that_nothing_wrote_fails_the_programs_own_check(seen):
 
 
 def test_an_unknown_call_is_refused_by_name_and_line(seen):
-    expected = f"UnsupportedError: {spelled('refused')}: kbench cannot run cudaMalloc3DArray."
+    expected = f"UnsupportedError: {spelled('refused')}: kbench cannot run cudaMallocMipmappedArray."
     assert seen["refused"]["error"].startswith(expected)
 
 

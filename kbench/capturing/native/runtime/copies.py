@@ -1,8 +1,5 @@
 """Copies and fills memory."""
 
-import ctypes
-from collections.abc import Iterator
-
 import numpy as np
 
 from kbench.capturing.device import device
@@ -12,27 +9,13 @@ from kbench.capturing.native.runtime.arguments import Int, OnStack, at, is_mappe
 from kbench.capturing.native.runtime.context import Context
 from kbench.capturing.native.runtime.errors import Failure, Status, place_of
 from kbench.capturing.native.runtime.streams import StreamCalls
+from kbench.capturing.volumes import Copy3D
 from kbench.core.findings import Finding, Origin
 
 TO_DEVICE, TO_HOST, WITHIN_DEVICE, INFERRED = 1, 2, 3, 4
 _DIRECTIONS = ("HostToHost", "HostToDevice", "DeviceToHost", "DeviceToDevice", "Default")
 _JUNK = 0x7B
 """Repeated, it is a huge number in every type. A NaN would slip through a check like `error > tolerance`."""
-
-
-class _Side(ctypes.Structure):
-    """One end of a cudaMemcpy3DParms: a cudaArray, a cudaPos and a cudaPitchedPtr."""
-
-    _fields_ = tuple(
-        (name, ctypes.c_size_t) for name in ("array", "x", "y", "z", "address", "pitch", "width", "height")
-    )
-
-    def plane(self, number: int) -> int:
-        return int(self.address + ((self.z + number) * self.height + self.y) * self.pitch + self.x)
-
-
-class _Copy3D(ctypes.Structure):
-    _fields_ = (("source", _Side), ("target", _Side), ("extent", ctypes.c_size_t * 3), ("kind", ctypes.c_int))
 
 
 class Copies:
@@ -107,11 +90,12 @@ class Copies:
             self._streams.cudaStreamSynchronize(stream)
 
     def cudaMemcpy3D(self, address: int) -> None:
-        for plane in _planes(address):
+        for plane in at(Copy3D, address).planes():
             self.cudaMemcpy2D(*plane)
 
     def cudaMemcpy3DAsync(self, address: int, stream: int) -> None:
-        for plane in _planes(address):
+        copy: Copy3D = at(Copy3D, address)
+        for plane in copy.planes():
             self.cudaMemcpy2DAsync(*plane, stream)
 
     def cudaMemcpyToSymbol(self, symbol: int, source: int, size: int, offset: int, kind: Int) -> None:
@@ -187,14 +171,6 @@ class Copies:
             reason = f"its offset of {offset:,} is past the {variable.size:,} bytes of {variable.name}"
             raise Failure(Status.cudaErrorInvalidValue, reason)
         return variable.address + offset
-
-
-def _planes(address: int) -> Iterator[tuple[int, int, int, int, int, int, int]]:
-    """The arguments of cudaMemcpy2D for each plane of a cudaMemcpy3DParms."""
-    copy = at(_Copy3D, address)
-    (width, height, depth), target, source = copy.extent, copy.target, copy.source
-    for z in range(depth):
-        yield target.plane(z), target.pitch, source.plane(z), source.pitch, width, height, copy.kind
 
 
 def _rows(width: int, height: int, *pitches: int) -> tuple[int, int]:

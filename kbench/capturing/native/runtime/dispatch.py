@@ -18,7 +18,9 @@ from kbench.capturing.native.runtime.functions import Functions
 from kbench.capturing.native.runtime.launches import Launches
 from kbench.capturing.native.runtime.queries import Queries
 from kbench.capturing.native.runtime.streams import StreamCalls
+from kbench.capturing.native.runtime.textures import Textures
 from kbench.capturing.native.stand_in import Request
+from kbench.capturing.textures import Refused
 
 _SUFFIX = re.compile(r"(?:_v\d)?(?:_ptsz|_ptds)?$")
 
@@ -49,7 +51,7 @@ class Runtime:
         copies = Copies(context, streams, allocations)
         parts = (
             *(streams, allocations, copies, functions, Launches(context, streams, functions)),
-            *(Queries(context), Driver(context)),
+            *(Queries(context), Driver(context), Textures(context, copies)),
             *(Cublas(context, streams, copies), CublasLt(context, streams)),
         )
         self._methods = {
@@ -70,6 +72,8 @@ class Runtime:
             return int(method(*arguments_for(method, request.words)) or 0)
         except BadAccess:
             failure = Failure(Status.cudaErrorInvalidValue)  # It has its finding already.
+        except Refused as refused:
+            failure = Failure(Status(refused.status), str(refused))
         except Failure as raised:
             failure = raised
         context.failures.add(context.name, failure, context.origin)

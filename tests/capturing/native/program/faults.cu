@@ -66,7 +66,7 @@ int fault(const char* name) {
     }
     if (is("refused")) {
         cudaExtent extent = {};
-        cudaMalloc3DArray(nullptr, nullptr, extent);  // refused
+        cudaMallocMipmappedArray(nullptr, nullptr, extent, 1);  // refused
     }
     if (is("device assert")) insist<<<1, 1>>>(x);
     if (is("exit")) exit(3);
