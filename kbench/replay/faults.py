@@ -24,7 +24,7 @@ from kbench.emulator.state.code import WINDOW_SHIFT, Flag, Kind, Mode
 from kbench.emulator.state.faults import NO_REGION
 from kbench.replay.dependencies import Dependencies
 from kbench.replay.flow import Pair
-from kbench.replay.naming import Spot, member_at, spot, unassigned_variable
+from kbench.replay.naming import Spot, member_spot, unassigned_variable
 
 if TYPE_CHECKING:
     from kbench.replay.cures import Cure
@@ -232,12 +232,7 @@ class Fault:
     @property
     def spot(self) -> Spot:
         assert self.area is not None
-        found = spot(self.loaded, self.area, self.offset, self.sites.pcs(self.site))
-        kind = self.area.extent and self.area.extent.type
-        if kind and kind.kind == "struct" and 0 <= self.offset < self.area.size:
-            path, member = member_at(kind, self.offset, 1)
-            return replace(found, element=found.array + path, item_size=member.size) if path else found
-        return found
+        return member_spot(self.loaded, self.area, self.offset, self.sites.pcs(self.site))
 
 
 def read_faults(

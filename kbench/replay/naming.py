@@ -1,6 +1,7 @@
 """Names memory and variables as the user knows them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from kbench.core.faults import Space
 from kbench.core.spots import Spot as Spot
@@ -34,6 +35,16 @@ def spot(loaded: LoadedLaunch, area: Area, offset: int, pcs: Sequence[int] = ())
         return Spot(name, name + _brackets(index), bounds, kind.element.size)
     whole = kind is not None and offset == 0 and area.size > 0
     return Spot(name, name if whole else f"byte {offset:,} of {name}", bounds, 0)
+
+
+def member_spot(loaded: LoadedLaunch, area: Area, offset: int, pcs: Sequence[int] = ()) -> Spot:
+    """Like `spot`, but in a struct it names the member."""
+    found = spot(loaded, area, offset, pcs)
+    kind = area.extent and area.extent.type
+    if kind and kind.kind == "struct" and 0 <= offset < area.size:
+        path, member = member_at(kind, offset, 1)
+        return replace(found, element=found.array + path, item_size=member.size) if path else found
+    return found
 
 
 def member_at(kind: Type, offset: int, size: int) -> tuple[str, Type]:

@@ -1,6 +1,7 @@
 """The standard headers that NVRTC lacks."""
 
 import re
+from collections.abc import Iterable
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -62,6 +63,7 @@ _IMPLICIT = {
         r"|(?:integral|bool)_constant|(?:true|false)_type)|\bcub::"
     ),
 }
+_CUTLASS_KERNEL = re.compile(r".*/(cutlass/\w+/(?:kernel|collective)/.*)")
 
 
 @cache
@@ -135,4 +137,13 @@ def is_library_header(name: str) -> bool:
     folders = list(toolkit_folders())
     if name.startswith(("torch/", "ATen/", "c10/", "THC/", "pybind11/")) and (pytorch := pytorch_folder()):
         folders += [f"{pytorch}/include", f"{pytorch}/include/torch/csrc/api/include"]
-    return name in standard_headers() or any(Path(folder, name).is_file() for folder in folders)
+    is_cutlass = name.startswith(("cute/", "cutlass/"))
+    return is_cutlass or name in standard_headers() or any(Path(folder, name).is_file() for folder in folders)
+
+
+def library_kernels(paths: Iterable[str]) -> dict[str, str]:
+    """Among the files of some compiled code, those in which CUTLASS puts a kernel together, with their names.
+
+    Such a kernel has no line of the user's, so findings name these instead.
+    """
+    return {path: found[1] for path in paths if (found := _CUTLASS_KERNEL.search(path))}
