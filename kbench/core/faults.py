@@ -57,6 +57,8 @@ class FaultKind(IntEnum):
     EARLY_COPY = auto()
     EARLY_WAIT = auto()
     """These three are meant for one phase, but a copy may still be holding up the phase before."""
+    STALE_WAIT = auto()
+    """A wait passed for no new phase. That is no fault, but it may explain a race or a hang."""
     MISSING_PROXY_FENCE = auto()
     EARLY_ACCUMULATOR = auto()
     PARTIAL_WARPGROUP = auto()
@@ -101,3 +103,5 @@ class MissingOrder(IntEnum):
     """Both set a flag after testing it, in two steps."""
     OPERATION_PENDING = 7
     """The earlier access is by a bulk copy or a `wgmma`, which the later one does not know to be complete."""
+    FIRST_WRITE = 8
+    """One of the two is by such an operation, and the read came before anything had been written there."""

@@ -162,6 +162,8 @@ class Fault:
     """For an undefined value that steered nothing, the first element of an output that it ended in."""
     also_unwritten: tuple[str, ...] = ()
     """Other arrays of which the same line reads what nothing has written."""
+    stale_wait: "Fault | None" = None
+    """A wait of the same launch that passed for no new phase."""
     assertion: str = ""
     """The text of one that failed, read while the memory that holds it is still there."""
     find_cure: "Callable[[Sequence[Fault]], Cure | None] | None" = field(default=None, compare=False)
@@ -309,7 +311,21 @@ def _confirmed_records(
         for fault in real
         if fault.kind != FaultKind.SCATTERED_BARRIER or (fault.loaded, fault.block) in short
     ]
+    stale = {fault.loaded: fault for fault in faults.values() if fault.kind == FaultKind.STALE_WAIT}
+    real = [replace(_unless_a_refill(fault, real), stale_wait=stale.get(fault.loaded)) for fault in real]
     return sorted(_with_hidden_operands(real, faults.values()), key=lambda fault: fault.order)
+
+
+def _unless_a_refill(fault: Fault, faults: list[Fault]) -> Fault:
+    """A copy that overwrites the last one's bytes is early for the next phase, not one too many."""
+    if fault.kind == FaultKind.EARLY_COPY and any(
+        race.kind == FaultKind.RACE
+        and race.order < fault.order
+        and race.at.access == race.other.access == "store"
+        for race in faults
+    ):
+        return replace(fault, kind=FaultKind.EARLY_ARRIVAL, other_site=0)
+    return fault
 
 
 def _with_assertion(fault: Fault) -> Fault:
@@ -335,6 +351,8 @@ def _confirmed(fault: Fault) -> Fault | None:
         # Each thread that holds a copy of an element may store it, and their sums may differ in the last bit.
         are_copies = fault.step.kind == fault.sites.step(fault.other_site).kind == Kind.STORE
         return None if are_copies else fault
+    if fault.kind == FaultKind.STALE_WAIT:
+        return None
     if fault.kind not in _SKIPS:
         return fault
     if not fault.loaded.program.is_debug_build:

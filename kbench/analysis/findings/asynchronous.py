@@ -13,15 +13,26 @@ from kbench.analysis.findings.phrases import (
     thread_name,
     verb,
 )
-from kbench.core.faults import FaultKind
+from kbench.core.faults import FaultKind, MissingOrder
 from kbench.core.summary import counted
 from kbench.replay.faults import Fault
 
 _SYNC_CLUSTER = "cluster.sync()"
+AFTER_STORES = (
+    "After the stores, put `fence.proxy.async` and then a barrier that takes in both the threads that make "
+    "them and the one that begins the operation."
+)
 
 
 def operation_cure(race: Fault) -> str:
-    """For a race whose earlier access is by an operation that may still be under way."""
+    """For a race with an operation that may still be under way, or that began too soon."""
+    if race.detail == MissingOrder.FIRST_WRITE:
+        early = "Nothing had been written there when it was read. "
+        return early + (
+            "Wait at the copy's mbarrier first, with the parity of the phase that it completes in."
+            if race.at.operation
+            else AFTER_STORES
+        )
     other, refills = race.other, race.at.operation == "copy" and race.at.access == "store"
     if race.barrier:
         wait = f"a wait at {barrier_name(race)} for {phase_name(race.phase)}"
@@ -40,6 +51,13 @@ def operation_cure(race: Fault) -> str:
     if other.access != "load":
         wait = "`cp.async.bulk.wait_group`, without `.read`"
     return f"The thread that began that copy must commit it and wait with {wait}, and then synchronise."
+
+
+def stale_wait(wait: Fault) -> str:
+    passed = f"twice for {phase_name(wait.phase - 1)}" if wait.phase else "before any phase had ended"
+    return (
+        f"The wait on {site_name(wait)} passed at {barrier_name(wait)} {passed}, so its parity may be wrong."
+    )
 
 
 def _not_initialised(fault: Fault) -> Wording:

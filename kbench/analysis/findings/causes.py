@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from kbench.analysis.findings.asynchronous import stale_wait
 from kbench.analysis.findings.deadlocks import deadlock, suspicion
 from kbench.analysis.findings.messages import WORDINGS
 from kbench.analysis.findings.phrases import line_name, triple
@@ -39,6 +40,7 @@ _OUT_OF_PHASE = {
     FaultKind.EARLY_COPY,
     FaultKind.EARLY_WAIT,
 }
+_EARLY_ARRIVALS = {FaultKind.TOO_MANY_ARRIVALS, FaultKind.EARLY_ARRIVAL}
 _EARLY_EXITS = {FaultKind.PEER_EXITED, FaultKind.EXIT_DURING_OPERATION}
 _BREAKS_PIPELINES = {*_UNPUBLISHED, *_OUT_OF_PHASE, FaultKind.PEER_NOT_STARTED, FaultKind.PARTIAL_WARPGROUP}
 _BROKEN_PROMISES = {FaultKind.CACHED_AND_WRITTEN, FaultKind.RESTRICTED_ALIAS}
@@ -130,7 +132,10 @@ def _explains(cause: _Cause, effect: _Cause) -> bool:
     if root.kind in _WARP_FAULTS - {FaultKind.ABSENT_LANE}:
         return later and fault.kind in (FaultKind.RACE, *_HANGS, *_WARP_FAULTS, *_BARRIER_FAULTS)
     if root.kind in _BREAKS_PIPELINES:
-        return root.loaded is fault.loaded and _follows_a_broken_pipeline(root, fault)
+        is_effect = fault.kind == FaultKind.RACE and _race_explains(effect, cause)
+        return root.loaded is fault.loaded and not is_effect and _follows_a_broken_pipeline(root, fault)
+    if root.kind == FaultKind.EARLY_ACCUMULATOR:
+        return fault.kind == FaultKind.EXIT_DURING_OPERATION and fault.at.operation == "wgmma"
     if root.kind == FaultKind.RACE:
         return _race_explains(cause, effect)
     if root.kind in _BROKEN_PROMISES:
@@ -166,12 +171,7 @@ def _follows_a_broken_pipeline(root: Fault, fault: Fault) -> bool:
     if root.kind in _UNPUBLISHED and fault.kind == FaultKind.PEER_NOT_STARTED:
         return True
     if fault.kind in (FaultKind.RACE, FaultKind.UNDEFINED_MEMORY):
-        # An early arrival most often comes just before a stage is refilled early, and that race says more.
-        return (
-            root.kind != FaultKind.EARLY_ARRIVAL
-            and fault.area is not None
-            and fault.area.space == Space.SHARED
-        )
+        return fault.area is not None and fault.area.space == Space.SHARED
     is_related = fault.kind in (*_HANGS, *_EARLY_EXITS, *_BREAKS_PIPELINES - _UNPUBLISHED)
     return fault.order > root.order and (is_related or {root.kind, fault.kind} <= _UNPUBLISHED)
 
@@ -179,8 +179,14 @@ def _follows_a_broken_pipeline(root: Fault, fault: Fault) -> bool:
 def _race_explains(race: _Cause, effect: _Cause) -> bool:
     root, fault = race.first, effect.first
     if root.loaded is fault.loaded and (root.at.operation or root.other.operation):
-        if fault.kind in (FaultKind.EARLY_ARRIVAL, FaultKind.STUCK, *_EARLY_EXITS):
+        # An early arrival most often comes just before a stage is refilled early, and that race says more.
+        if fault.kind in (*_EARLY_ARRIVALS, FaultKind.STUCK, *_EARLY_EXITS):
             return True
+        if fault.kind == FaultKind.RACE and fault.at.operation and fault.order > root.order:
+            # One missing wait exposes all the tiles of a stage.
+            return (fault.at.access, fault.thread) == (root.at.access, root.thread) or _share_a_line(
+                root, fault
+            )
         if fault.kind in (FaultKind.MISSING_PROXY_FENCE, FaultKind.UNDEFINED_MEMORY):
             return _same_array(root, fault)
     if fault.kind == FaultKind.UNDEFINED_MEMORY:
@@ -188,8 +194,12 @@ def _race_explains(race: _Cause, effect: _Cause) -> bool:
         return _same_array(root, fault) and fault.site in race.sites
     if fault.kind == FaultKind.RACE:
         # One missing barrier exposes all the arrays that it should have guarded.
-        return fault.order > root.order and not set(_origins([fault])).isdisjoint(_origins([root]))
+        return fault.order > root.order and _share_a_line(root, fault)
     return not _same_array(root, fault) and _race_steers(race, fault)
+
+
+def _share_a_line(one: Fault, other: Fault) -> bool:
+    return not set(_origins([one])).isdisjoint(_origins([other]))
 
 
 def _race_steers(race: _Cause, fault: Fault) -> bool:
@@ -261,6 +271,9 @@ def _finding(cause: _Cause, instance: Callable[[Fault], Fault | None] = lambda f
             f"it leads to more faults ({', '.join(kinds)}) on {_listed(first, _origins(cause.consequences))}"
         )
     cure = wording.cure
+    if first.stale_wait and wording.kind in ("race", "sync", "hang"):
+        cure = f"{stale_wait(first.stale_wait)} {cure}"
+        related += {first.stale_wait.at.origin} - {origin, *related}
     for in_cuda, own_words in launch.module.dialect.spellings:
         cure = cure.replace(in_cuda, own_words)
     message = f"{'; '.join(parts)}. {cure}".rstrip()

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from kbench.analysis.findings.phrases import Wording, barrier_name, block_name, members, phase_name, site_name
-from kbench.core.summary import counted
 from kbench.replay.faults import Fault
 
 _WAITS_NAMED = 4
@@ -12,9 +11,11 @@ _WAITS_NAMED = 4
 def suspicion(wait: Fault) -> tuple[bool, ...]:
     """Most waits of a deadlock only wait for another. The one to blame has a barrier in an odd state."""
     return (
+        wait.at.awaits == "products",
         _has_wrong_bytes(wait),
         _has_missed_a_phase(wait),
         bool(wait.barrier) and 0 < wait.missing_arrivals < wait.arrivals,
+        bool(wait.barrier),
     )
 
 
@@ -47,8 +48,10 @@ def _wait(wait: Fault, names_block: bool) -> str:
 
 def _lacks(wait: Fault) -> str:
     parts = []
-    if wait.missing_arrivals:
-        parts.append(f"lacks {wait.missing_arrivals} of its {counted(wait.arrivals, 'arrival')}")
+    if wait.missing_arrivals == wait.arrivals:
+        parts.append("has had no arrival")
+    elif wait.missing_arrivals:
+        parts.append(f"lacks {wait.missing_arrivals} of its {wait.arrivals} arrivals")
     expects = f"that {site_name(wait, wait.other)} expects" if wait.other_site else "that are expected"
     if wait.missing_bytes > 0:
         parts.append(f"lacks {wait.missing_bytes:,} of the {wait.expected_bytes:,} bytes {expects}")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from kbench.analysis.findings.asynchronous import operation_cure
+from kbench.analysis.findings.asynchronous import AFTER_STORES, operation_cure
 from kbench.analysis.findings.phrases import (
     Wording,
     actor,
@@ -66,8 +66,8 @@ def race_cure(fault: Fault, races: list[Fault]) -> str:
         )
     if MissingOrder.COPY_PENDING in lacks:
         return "The asynchronous copy may still be under way: wait for its group, then synchronise."
-    if pending := [race for race in (fault, *races) if race.detail == MissingOrder.OPERATION_PENDING]:
-        return operation_cure(pending[0])
+    if fault.detail in (MissingOrder.OPERATION_PENDING, MissingOrder.FIRST_WRITE):
+        return operation_cure(fault)
     if MissingOrder.GRID_SYNC in lacks and fault.area and fault.area.space == Space.SHARED:
         return "A barrier of one block does not hold up its peers: put cluster.sync() between the two."
     if dialect.has_parallel_loops and fault.area and fault.area.space == Space.GLOBAL:
@@ -123,6 +123,8 @@ def _proved(fault: Fault, races: list[Fault], cure: Cure) -> str:
 
 
 def _unproved(fault: Fault, races: list[Fault]) -> str:
+    if fault.at.operation and fault.at.access == "load":
+        return AFTER_STORES
     if fault.at.operation and fault.at.access == "store" and fault.other.access == "load":
         return (
             "The stage is filled again before its readers are done. Have each of them arrive at an mbarrier "

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from kbench.backends.assembling import assembled, assembler_error
@@ -20,7 +19,7 @@ from kbench.core.module import CUDA, Module
 from kbench.core.ptx import Embedding, Ptx
 from kbench.frontends.cuda.code import CudaCode
 from kbench.frontends.cuda.compilation import warnings
-from kbench.frontends.cuda.headers import library_kernels
+from kbench.frontends.cuda.headers import with_library_kernels
 from kbench.frontends.cuda.loading import CudaKernel
 from kbench.frontends.cuda.options import assembler_options, named_architecture, with_defines
 from kbench.frontends.cuda.sources import gather_program
@@ -138,9 +137,9 @@ class DeviceCode:
         real = {path: os.path.realpath(self._unit.folder / path) for path in file_table(text).values()}
         user_files = {path: names[real[path]] for path in real if real[path] in names}
         texts = {file.name: file.text for file in files}
-        for path, name in library_kernels(real).items():
-            user_files[path], texts[name] = name, read_source(Path(real[path]), "")[0]
-        return Ptx(text, f"{files[0].name}.ptx", user_files, texts, embedding=self._unit.embedding)
+        return with_library_kernels(
+            Ptx(text, f"{files[0].name}.ptx", user_files, texts, embedding=self._unit.embedding)
+        )
 
     def _defining_file(self, entry: str) -> str | None:
         """A debug build of a kernel ends on its own closing brace."""

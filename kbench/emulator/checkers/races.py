@@ -20,6 +20,7 @@ from kbench.emulator.checkers.ordering import (
     is_only_observed,
     is_token,
     make_stamp,
+    real_time,
     stamp_site,
     stamp_thread,
     token_of,
@@ -61,7 +62,10 @@ def report_race(m: Machine, kind: int, granule: int, lane: int, other: int) -> F
         fault.other_thread = stamp_thread(other)
         fault.detail = MissingOrder.COPY_PENDING if other >> TIME_SHIFT == PENDING else MissingOrder.WARP_SYNC
         fault.owner = access.owner
-        if is_token(other >> TIME_SHIFT):
+        is_unwritten = real_time(m, access.arena.writes[granule] >> TIME_SHIFT) < m.block.cluster.started_at
+        if access.is_shared and is_unwritten and is_token(max(other, access.stamp) >> TIME_SHIFT):
+            fault.detail = MissingOrder.FIRST_WRITE
+        elif is_token(other >> TIME_SHIFT):
             fault.detail = MissingOrder.OPERATION_PENDING
             fault.barrier = token_of(m, other).barrier
             fault.phase = token_of(m, other).step

@@ -27,9 +27,9 @@ from kbench.emulator.native.pointers import address_of
 from kbench.emulator.native.primitives import fill_bytes, lowest_bit, set_bits
 from kbench.emulator.state.agents import USER_SLOTS, MemoryBarrier
 from kbench.emulator.state.clusters import owner_of
-from kbench.emulator.state.code import INITIALISED_BARRIER, SPACE_SHIFT, Flag, Mode, Op
+from kbench.emulator.state.code import ALL_LANES, INITIALISED_BARRIER, SPACE_SHIFT, Flag, Mode, Op
 from kbench.emulator.state.faults import NO_REGION, count_fault, fault_slot, thread_of
-from kbench.emulator.state.lanes import lanes_differing
+from kbench.emulator.state.lanes import lanes_differing, set_words
 from kbench.emulator.state.regions import region_index
 from kbench.emulator.state.registers import define, read, write
 from kbench.emulator.state.structs import FaultRecord, Machine
@@ -130,6 +130,11 @@ def _test(m: Machine, op: Op, barrier: MemoryBarrier, lanes: int) -> int:
     passed = 0
     for lane in set_bits(lanes):
         passed |= ((_source(m, op, 1, lane) ^ barrier.phase) & 1) << lane
+    is_again = barrier.wait_site == m.access.site and passed & barrier.passed[m.warp.index]
+    if passed:
+        barrier.stale_site = m.access.site if is_again or not barrier.phase else barrier.stale_site
+        barrier.wait_site = m.access.site
+        barrier.passed[m.warp.index] |= passed
     if passed and barrier.phase:
         first = lowest_bit(passed)
         since = barrier.earlier_copied_at
@@ -165,6 +170,7 @@ def _arrive(m: Machine, op: Op, barrier: MemoryBarrier, lanes: int) -> None:
         if op.flags & Flag.ENGINE:
             _complete(m, barrier, lane, size)
         if not (barrier.missing_arrivals or barrier.missing_bytes):
+            _note_stale_wait(m, barrier, lane)
             _end_phase(m, barrier)
 
 
@@ -199,6 +205,16 @@ def _complete(m: Machine, barrier: MemoryBarrier, lane: int, size: int) -> None:
 
 
 @inlined
+def _note_stale_wait(m: Machine, barrier: MemoryBarrier, lane: int) -> None:
+    """A producer's first wait is meant to pass at a fresh barrier, but no copies complete on that one."""
+    if barrier.stale_site and (barrier.phase or barrier.copied_at):
+        fault = m.faults[fault_slot(m, FaultKind.STALE_WAIT, barrier.stale_site, NO_REGION, 0)]
+        if not fault.count:
+            count_fault(m, fault, 0, 0)
+            describe_phase(fault, barrier, m.addresses[lane])
+
+
+@inlined
 def _end_phase(m: Machine, barrier: MemoryBarrier) -> None:
     barrier.phase += 1
     barrier.arriving = finished_steps(m, barrier.arriving, barrier.agent, barrier.phase)
@@ -209,5 +225,7 @@ def _end_phase(m: Machine, barrier: MemoryBarrier) -> None:
     barrier.last_expected_bytes = barrier.expected_bytes
     barrier.last_expect_site = barrier.expect_site
     barrier.copied_at = 0
+    barrier.stale_site = 0
+    set_words(barrier.passed, ALL_LANES, 0)
     barrier.expected_bytes = 0
     barrier.expect_site = 0

@@ -3,12 +3,12 @@
 from kbench.core.faults import FaultKind
 from kbench.emulator.machine.paths import site_of
 from kbench.emulator.native.functions import inlined, native, out_of_line
-from kbench.emulator.native.primitives import lowest_bit
+from kbench.emulator.native.primitives import lowest_bit, set_bits
 from kbench.emulator.state.agents import MemoryBarrier
 from kbench.emulator.state.clusters import owner_of, peer
 from kbench.emulator.state.code import ALL_LANES, Op
 from kbench.emulator.state.faults import NO_REGION, count_fault, fault_slot
-from kbench.emulator.state.lanes import set_words
+from kbench.emulator.state.lanes import nonzero_words, set_words
 from kbench.emulator.state.regions import region_index
 from kbench.emulator.state.registers import define, place_of
 from kbench.emulator.state.structs import FaultRecord, Machine, PathState, Warp
@@ -25,14 +25,12 @@ def answer(m: Machine, op: Op, lanes: int, passed: int, site: int, address: int)
     set_words(result, lanes & passed, 1)
     set_words(result, lanes & ~passed, 0)
     define(warp, op.operands[0], lanes)
-    stall = warp.agents.stall[0]
+    set_words(warp.agents.stalled_sites, lanes, 0)
     if lanes & ~passed:
         m.polls = PATIENCE + 1
-        stall.site = site
-        stall.lane = lowest_bit(lanes & ~passed)
-        stall.address = address
-    elif (lanes >> stall.lane) & 1:
-        stall.site = 0
+        first = lowest_bit(lanes & ~passed)
+        warp.agents.stalled_sites[first] = site
+        warp.agents.stalled_at[first] = address
 
 
 @inlined
@@ -61,33 +59,32 @@ def report_stalls(m: Machine) -> bool:
             block = peer(m, rank)
             m.block = block
             for index in range(m.warp_count):
+                warp = block.warps[index]
                 if at_named_barriers:
-                    _report_barriers(m, block.warps[index])
-                else:
-                    found |= _report_stall(m, block.warps[index])
+                    _report_barriers(m, warp)
+                for lane in set_bits(
+                    0 if at_named_barriers else nonzero_words(warp.agents.stalled_sites) & warp.live
+                ):
+                    found = True
+                    _report_stall(m, warp, lane)
             m.block = running
     return found
 
 
 @inlined
-def _report_stall(m: Machine, warp: Warp) -> bool:
-    stall = warp.agents.stall[0]
-    if not (stall.site and (warp.live >> stall.lane) & 1):
-        return False
-    barrier = m.block.agents.barriers[0]
-    if stall.address:
-        region = m.regions[region_index(m, stall.address)]
-        barrier = m.block.agents.barriers[(region.base + stall.address - region.start) >> 3]
-    fault = _stuck(
-        m, warp, stall.site, stall.lane, stall.address, barrier.expect_site if stall.address else 0
-    )
-    if fault.count == 1 and stall.address:
-        describe_phase(fault, barrier, stall.address)
-        fault.detail = barrier.phase - barrier.awaited_phases
-    elif fault.count == 1:
+def _report_stall(m: Machine, warp: Warp, lane: int) -> None:
+    site = warp.agents.stalled_sites[lane]
+    address = warp.agents.stalled_at[lane]
+    if not address:
+        fault = _stuck(m, warp, site, lane, 0, 0)
         fault.arrivals = m.block.cluster.live_threads
         fault.missing_arrivals = m.block.cluster.missing_threads
-    return True
+        return
+    barrier = barrier_at(m, address)
+    fault = _stuck(m, warp, site, lane, address, barrier.expect_site)
+    if fault.count == 1:
+        describe_phase(fault, barrier, address)
+        fault.detail = barrier.phase - barrier.awaited_phases
 
 
 @inlined

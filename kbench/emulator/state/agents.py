@@ -72,6 +72,11 @@ class MemoryBarrier(Struct):
     """And for the one before that."""
     awaited_phases: int
     """`phase` as it was when a wait last passed."""
+    passed: Annotated[Array[Word], 32]
+    """For each warp, the lanes whose wait has passed in this phase."""
+    wait_site: int
+    stale_site: int
+    """Where a wait last passed, and where one passed in this phase although nothing new had ended."""
     arriving: int
     released: int
     """`Knowledge` nodes for all arrivals so far, and for those of the phases that have ended."""
@@ -81,16 +86,6 @@ class Warpgroup(Struct):
     agent: int
     issued: Annotated[Array[int], GROUP_SLOTS]
     """For each recent group of products, the `Knowledge` node of the warps that have committed it."""
-
-
-class Stall(Struct):
-    """The wait that a warp is failing at, for the message if it never passes."""
-
-    site: int
-    """0 if there is none."""
-    lane: int
-    address: int
-    """That of the mbarrier, or 0 at any other wait."""
 
 
 class WarpAgents(Struct):
@@ -105,7 +100,9 @@ class WarpAgents(Struct):
     product_groups: int
     finished_groups: int
     """How many groups of `wgmma` it has committed, and how many of those it has waited for."""
-    stall: Annotated[Array[Stall], 1]
+    stalled_sites: Annotated[Array[Word], 32]
+    stalled_at: PerLane
+    """The wait that each lane last failed at or 0, and its mbarrier's address, in case it never passes."""
     known: Annotated[Array[KnownSteps], AGENT_SLOTS]
     products_in_registers: Array[Word]
     products_in_memory: Array[Word]

@@ -11,6 +11,7 @@ from kbench.core.kernel import GpuBuild, Kernel, PortableKernel
 from kbench.core.module import Dialect, MachineCode, Module
 from kbench.core.ptx import Embedding, Ptx
 from kbench.frontends.cuda.compilation import compile_program
+from kbench.frontends.cuda.headers import with_library_kernels
 from kbench.frontends.cuda.nvrtc import Output
 from kbench.frontends.cuda.options import assembler_options, compiler_options, named_architecture
 from kbench.frontends.cuda.sealing import links_of
@@ -115,4 +116,4 @@ def _ptx_of(output: Output, program: Sources, kernels: tuple[str, ...], symbols:
     names = {Path(file.path): file.name for file in program.files}
     user_files = {path: names[Path(path)] for path in file_table(output.ptx).values() if Path(path) in names}
     sources = {file.name: file.text for file in program.files}
-    return Ptx(output.ptx, f"{main}.ptx", user_files, sources, entries)
+    return with_library_kernels(Ptx(output.ptx, f"{main}.ptx", user_files, sources, entries))

@@ -1,12 +1,16 @@
 """The standard headers that NVRTC lacks."""
 
 import re
-from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
 from cuda import pathfinder
+
+from kbench.core.ptx import Ptx
+from kbench.frontends.source import read_source
+from kbench.ptx.file_table import file_table
 
 OWN_FOLDER = Path(__file__).parent / "include"
 
@@ -141,9 +145,11 @@ def is_library_header(name: str) -> bool:
     return is_cutlass or name in standard_headers() or any(Path(folder, name).is_file() for folder in folders)
 
 
-def library_kernels(paths: Iterable[str]) -> dict[str, str]:
-    """Among the files of some compiled code, those in which CUTLASS puts a kernel together, with their names.
-
-    Such a kernel has no line of the user's, so findings name these instead.
-    """
-    return {path: found[1] for path in paths if (found := _CUTLASS_KERNEL.search(path))}
+def with_library_kernels(ptx: Ptx) -> Ptx:
+    """A kernel of CUTLASS's has no line of the user's, so findings name the headers that compose it."""
+    paths = file_table(ptx.text).values()
+    names = {
+        path: found[1] for path in paths if (found := _CUTLASS_KERNEL.search(path)) and Path(path).exists()
+    }
+    texts = {name: read_source(Path(path), "")[0] for path, name in names.items()}
+    return replace(ptx, user_files={**ptx.user_files, **names}, sources={**ptx.sources, **texts})
