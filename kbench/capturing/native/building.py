@@ -62,8 +62,9 @@ class Unit:
 
 def compile_options(options: Sequence[str], optimized: bool = False) -> list[str]:
     """What to give nvcc in place of the user's `options`."""
+    target = f"compute_{named_architecture(options) or DEFAULT_ARCHITECTURE}"
     return [
-        f"-arch=compute_{named_architecture(options) or DEFAULT_ARCHITECTURE}",
+        f"-gencode=arch={target},code={target}",  # With -arch, a target such as 90a gets a build for 90 too.
         "-lineinfo" if optimized else "-G",
         *("--no-compress", *COMMON_OPTIONS),
         *(["-rdc=true"] if is_relocatable(options) else []),

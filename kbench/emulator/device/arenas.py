@@ -154,6 +154,8 @@ class GlobalMemory(Memory):
 
     def settle(self, times: NDArray[Any]) -> None:
         """Replace each token among the stamps of writes by its time, once all operations are complete."""
+        if not self.arena.writable:
+            return
         stamps = self.tables["writes"].reshape(self.pages.size, -1)
         for page in np.flatnonzero(self.pages):
             numbers = (stamps[page] >> TIME_SHIFT) - FIRST_TOKEN

@@ -209,8 +209,8 @@ class Emulation:
             self._observer.begin(self)
         finished = self._finish(loaded)
         loaded.unload(self.machine)
-        for region in loaded.written if loaded.program.has_agents else ():
-            self.memory.globals[region].settle(self._tokens.used["issued_at"])
+        for memory in self.memory.globals if loaded.program.has_agents else ():
+            memory.settle(self._tokens.used["issued_at"])
         return finished
 
     def _begin(self, loaded: LoadedLaunch) -> None:

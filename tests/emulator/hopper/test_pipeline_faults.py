@@ -18,7 +18,7 @@ LOAD, MULTICAST, MULTIPLY, STORE = "load(a_tiles", "load_for_both(", "multiply("
 # The text to replace, its replacement, the finding's kind, some text on its line, and some of its message.
 FAULTS = {
     "no wait for the copy": (WAIT_FULL, "", "race", MULTIPLY, "mbarrier at full[0] for phase 0"),
-    "a parity that never flips": (WAIT_FULL, "wait(&full[s], 0);", "race", LOAD, "twice for phase 0"),
+    "a parity that never flips": (WAIT_FULL, "wait(&full[s], 0);", "race", WAIT_FULL, "twice for phase 0"),
     "the other parity": (
         WAIT_FULL, "wait(&full[s], ~step / STAGES & 1 | 1);", "race", MULTIPLY, "before any phase had ended"
     ),
@@ -65,8 +65,8 @@ def test_a_fault_is_one_finding_on_its_line(fault):
 
 def test_a_history_runs_through_a_peers_copy():
     told = str(kb.explain(run_gemm(), (130, 3)))
-    assert "a[130, :]" in told
-    assert "b[3, :]" in told  # Block 0 loaded that row, and block 1 multiplied it.
+    assert "a[130, 0:96]" in told
+    assert "b[3, 0:96]" in told  # Block 0 loaded that row, and block 1 multiplied it.
 
 
 def test_the_pipeline_lists_each_warps_deeds_by_barrier_and_phase():
