@@ -95,12 +95,14 @@ class _Encoder:
         if argument is None:
             return
         element = type.element or VOID
-        members = argument if isinstance(argument, tuple) else (argument,)
-        if any(isinstance(member, Mapped) for member in members):
-            self.pointers[offset] = self._table(name, _TENSOR_MAP, members)
+        if isinstance(argument, Mapped):
+            self.pointers[offset] = self._table(f"the map of {name}", _TENSOR_MAP, {name: argument})
             return
+        if isinstance(argument, tuple) and any(isinstance(member, Mapped) for member in argument):
+            element = _TENSOR_MAP
         if isinstance(argument, tuple) and _holds_addresses(element):
-            self.pointers[offset] = self._table(name, element, argument)
+            members = {f"{name}[{index}]": member for index, member in enumerate(argument)}
+            self.pointers[offset] = self._table(name, element, members)
             return
         if element.kind == "pointer":
             self._refuse(name, type, argument, "Pass a list of arrays, which may be kb.out or kb.inout.")
@@ -117,11 +119,11 @@ class _Encoder:
             self._refuse(name, type, argument, cure)
         self.pointers[offset] = replace(argument.view, name=name)
 
-    def _table(self, name: str, element: Type, members: tuple[Argument, ...]) -> View:
+    def _table(self, name: str, element: Type, members: dict[str, Argument]) -> View:
         """An array of pointers or of tensor maps, or of structs that hold some."""
         inner = replace(self, data=bytearray(len(members) * element.size), pointers={})
-        for index, member in enumerate(members):
-            inner.put(f"{name}[{index}]", element, index * element.size, member)
+        for index, (called, member) in enumerate(members.items()):
+            inner.put(called, element, index * element.size, member)
         number = len(self.arguments.buffers) + len(self.tables)
         contents = np.frombuffer(bytes(inner.data), np.uint8)
         self.tables.append(Buffer(contents.size, contents, pointers=inner.pointers))

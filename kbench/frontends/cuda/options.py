@@ -118,6 +118,11 @@ def machine_target(device: int) -> str:
     return f"sm_{device}{'a' if device >= 90 else ''}"
 
 
+def only_for(target: str) -> str:
+    """The option for nvcc. With -arch it would also build for the target without its suffix, and fail."""
+    return f"-gencode=arch={target.replace('sm_', 'compute_')},code={target}"
+
+
 def named_architecture(options: Sequence[str]) -> str | None:
     """Such as "80" or "90a"."""
     named = [match[1] for option in respelled(options) if (match := _ARCHITECTURE.match(option))]

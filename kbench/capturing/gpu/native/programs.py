@@ -23,7 +23,7 @@ from kbench.capturing.native.toolchain import run_nvcc
 from kbench.core.errors import CompileError, UnsupportedError
 from kbench.core.files import working_folder
 from kbench.frontends.cuda.nvcc import require_nvcc
-from kbench.frontends.cuda.options import machine_target, named_architecture, respelled
+from kbench.frontends.cuda.options import machine_target, named_architecture, only_for, respelled
 
 _LIBRARIES = ("cublas", "cublasLt", "curand", "cufft", "cusparse", "cusolver", "cudnn", "nvrtc")
 # kbench chooses the steps, and finds NVIDIA's libraries itself, since pip's have no names that -l would find.
@@ -53,13 +53,8 @@ def _build(sources: Sequence[Path], options: Sequence[str]) -> Path:
     (place / "exits.cpp").write_text("".join(map(_forwarder, EXITS)))
     files = (file for path in sources for file in building.unit_of(path, options, b"").sources.files)
     libraries = list(_libraries_called("\n".join(file.text for file in files)))
-    target = machine_target(driver.architecture())
     command = [
-        *(
-            []
-            if named_architecture(options)
-            else [f"-gencode=arch={target.replace('sm', 'compute')},code={target}"]
-        ),
+        *([] if named_architecture(options) else [only_for(machine_target(driver.architecture()))]),
         *building.COMMON_OPTIONS,
         *("-shared", *map(str, sources), str(place / "wrappers.o"), str(place / "exits.cpp")),
         *(option for option in respelled(options) if not _DROPPED.fullmatch(option)),
