@@ -21,6 +21,7 @@ from kbench.frontends.cuda.options import (
     DEFAULT_ARCHITECTURE,
     listed_options,
     named_architecture,
+    only_for,
     respelled,
 )
 from kbench.frontends.cuda.pytorch import with_pytorch_headers
@@ -62,9 +63,8 @@ class Unit:
 
 def compile_options(options: Sequence[str], optimized: bool = False) -> list[str]:
     """What to give nvcc in place of the user's `options`."""
-    target = f"compute_{named_architecture(options) or DEFAULT_ARCHITECTURE}"
     return [
-        f"-gencode=arch={target},code={target}",  # With -arch, a target such as 90a gets a build for 90 too.
+        only_for(f"compute_{named_architecture(options) or DEFAULT_ARCHITECTURE}"),
         "-lineinfo" if optimized else "-G",
         *("--no-compress", *COMMON_OPTIONS),
         *(["-rdc=true"] if is_relocatable(options) else []),
