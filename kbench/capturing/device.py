@@ -22,12 +22,14 @@ from kbench.capturing.replacing import with_replacement
 from kbench.capturing.sampling import sampled
 from kbench.capturing.streams import Streams
 from kbench.capturing.unset_values import Placed, carry_unset, report_reduced
+from kbench.core import heap
 from kbench.core.errors import Error, UnsupportedError
 from kbench.core.findings import Finding, Hint, Origin
 from kbench.core.module import Module
 from kbench.core.program import Operation, Program
 from kbench.core.progress import reporting
 from kbench.core.run import Run
+from kbench.ptx.signatures import read_variable
 from kbench.replay.effects import first_contents
 
 _FATAL = ("hang", "crash", "assert")
@@ -52,6 +54,8 @@ class Device:
         self.lock = threading.RLock()
         self.is_comparing = False
         """Whether the ops are within a test's comparison, which has a finding of its own if it fails."""
+        self.heap_limit: int | None = None
+        """What the program has asked for as cudaLimitMallocHeapSize."""
         self._variables: WeakKeyDictionary[object, dict[str, Allocation]] = WeakKeyDictionary()
         self._repeats = Repeats()
         self._process = os.getpid()
@@ -215,6 +219,7 @@ class Device:
             variables, budget = self._variables.setdefault(call.module.ptx, {}), recording.options.budget
             if (edited := with_replacement(call, recording.options)) is not call:
                 call, self._variables[edited.module.ptx] = edited, variables
+            self._limit_heap(call.module)
             bound = bind_call(call, recording.launch_count, self.memory, variables, budget, snapshot)
             bound = sampled(bound, recording.options) if emulator is emulated else bound
             return bound, self._outcome(bound, recording, started, emulator)
@@ -275,9 +280,26 @@ class Device:
         for number, buffer in outcome.effects.buffers.items():
             bound.allocations[number].write_back(buffer, bound.allocations)
         for name, buffer in outcome.effects.variables.items():
+            if name == heap.NAME:
+                self._renew_heap(bound.call.module, buffer.size)
             self.variable(bound.call.module, name).write_back(buffer, bound.allocations)
         for number in outcome.read_unset:  # The next kernel that reads them has no fault of its own.
             bound.allocations[number].unset = None
+
+    def _renew_heap(self, module: Module, size: int) -> Allocation:
+        """A module's heap is kept packed, so its size changes."""
+        variables = self._variables[module.ptx]
+        if heap.NAME in variables:
+            self.memory.forget(variables[heap.NAME])
+        variables[heap.NAME] = self.memory.allocate(size, heap.NAME, None)
+        return variables[heap.NAME]
+
+    def _limit_heap(self, module: Module) -> None:
+        assert module.ptx is not None
+        if self.heap_limit is None or heap.NAME in self._variables[module.ptx]:
+            return
+        if read_variable(module.ptx, heap.NAME, heap.NAME):
+            self._renew_heap(module, heap.FIRST_ENTRY).data[:] = list(bytes(heap.Header(self.heap_limit)))
 
     def _record(self, bound: Bound, run: Run, recording: Recording) -> None:
         is_chosen = recording.options.chooses(bound.call.module.name, recording.launch_count)

@@ -27,6 +27,8 @@ MEMORY_CLOCK_KILOHERTZ = 2_619_000
 MEMORY_BUS_BITS = 5120
 RESERVED_SHARED = 1024
 """What the system takes for each block."""
+HEAP_LIMIT = 2
+"""cudaLimitMallocHeapSize."""
 PITCH_ALIGNMENT = 512
 
 

@@ -3,6 +3,7 @@
 import re
 import zlib
 
+from kbench.core import heap
 from kbench.core.errors import Error
 
 _COMMENT = re.compile(r'"[^"\n]*"|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
@@ -62,6 +63,8 @@ def find_entry(ptx: str, name: str | None, file: str) -> str:
 
 def find_variable(ptx: str, name: str, file: str) -> str:
     """Return the mangled name of a `__constant__` or `__device__` variable."""
+    if name == heap.NAME:
+        return name
     declared = _VARIABLE.findall(_COMMENT.sub("", ptx))
     variables = [found for found in declared if not found.startswith(("$", "__", "kbench_"))]
     matches = _matches(declared, name)

@@ -9,6 +9,7 @@ from kbench.core.module import Parameter, Signature
 from kbench.core.ptx import KERNELS_CACHED, Ptx
 from kbench.ptx import syntax
 from kbench.ptx.debug_info import read_names
+from kbench.ptx.heap import HEAP, has_heap
 from kbench.ptx.naming import plain_name
 from kbench.ptx.parser import parse
 from kbench.ptx.symbols import Name
@@ -18,6 +19,8 @@ from kbench.ptx.syntax import Address, Function, Symbol, Variable
 def read_variable(ptx: Ptx, lowered: str, called: str) -> Parameter | None:
     """The `__constant__` or `__device__` variable of this name in the PTX, if there is one."""
     module = parse(ptx)
+    if lowered == HEAP.name and has_heap(module):
+        return Parameter(called, None, None)  # Its packed form has no fixed size.
     variable = module.variables.get(lowered)
     if variable is None or variable.space not in ("const", "global"):
         return None

@@ -8,6 +8,7 @@ import numpy as np
 from kbench.core.job import Job, View
 from kbench.core.memory import Buffer, Bytes, Rows
 from kbench.core.ptx import Ptx
+from kbench.emulator.device import heap
 from kbench.emulator.device.arenas import GlobalMemory
 from kbench.emulator.device.device_memory import DeviceMemory, initial_contents
 from kbench.emulator.device.reach import Reach
@@ -15,6 +16,7 @@ from kbench.emulator.lowering.layout import GRID_WORKSPACE, Layout
 from kbench.emulator.lowering.lowered import lower
 from kbench.emulator.lowering.pointers import Stored, find_pointers
 from kbench.emulator.state.code import WINDOW_MIDDLE, WINDOW_SHIFT, Kind
+from kbench.ptx.heap import HEAP
 from kbench.ptx.parser import parse
 from kbench.ptx.symbols import Names
 
@@ -60,11 +62,18 @@ def read_effects(memory: DeviceMemory) -> Effects:
         if memory.buffer(number).was_written()
     }
     variables = {
-        extent.variable.name: _contents(memory, region, Buffer(extent.size, None))
+        extent.variable.name: _heap(memory, region)
+        if extent.variable is HEAP
+        else _contents(memory, region, Buffer(extent.size, None))
         for extent, region in zip(memory.variables, memory.globals, strict=False)
         if extent.variable and extent.variable is not GRID_WORKSPACE and region.was_written()
     }
     return Effects(buffers, variables)
+
+
+def _heap(memory: DeviceMemory, region: GlobalMemory) -> Buffer:
+    contents = heap.packed(region)
+    return Buffer(contents.size, contents, pointers=_stored_pointers(memory, contents))
 
 
 def _contents(memory: DeviceMemory, region: GlobalMemory, before: Buffer) -> Buffer:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from kbench.core.faults import Space
 from kbench.core.spots import Spot as Spot
 from kbench.core.spots import in_view, index_at, nearest_view
+from kbench.emulator.device.heap import Allocation, allocation_near
 from kbench.emulator.device.launch import Area, LoadedLaunch
 from kbench.emulator.isa.semantics import Flow
 from kbench.emulator.lowering.layout import DYNAMIC_SHARED
@@ -19,6 +20,10 @@ def spot(loaded: LoadedLaunch, area: Area, offset: int, pcs: Sequence[int] = ())
     """The `pcs` of an access and of its calls tell which of several slices its pointer came from."""
     if area.extent is None:
         return in_view(nearest_view(loaded.views.of(loaded.buffer_of(area), pcs), offset), offset)
+    if block := allocation(loaded, area, offset):
+        made = f" from line {block.made_at.line}" if block.made_at else ""
+        name = f"the allocation{made}"
+        return Spot(name, f"byte {offset - block.start:,} of {name}", f"that has {block.size:,} bytes", 0)
     name, kind = plain_name(area.extent.name), area.extent.type
     bounds = f"{name} has {area.size:,} bytes"
     if area.space == Space.SHARED and area.number == DYNAMIC_SHARED:
@@ -45,6 +50,12 @@ def member_spot(loaded: LoadedLaunch, area: Area, offset: int, pcs: Sequence[int
         path, member = member_at(kind, offset, 1)
         return replace(found, element=found.array + path, item_size=member.size) if path else found
     return found
+
+
+def allocation(loaded: LoadedLaunch, area: Area, offset: int) -> Allocation | None:
+    """In the heap, the nearest that `malloc` made, as it is at the end of the launch."""
+    entries = loaded.heaps.get(area.number) if area.is_heap else None
+    return allocation_near(entries, loaded.program.ptx, offset) if entries is not None else None
 
 
 def member_at(kind: Type, offset: int, size: int) -> tuple[str, Type]:

@@ -97,7 +97,7 @@ def _require_allocated(views: Iterable[View], allocated: int) -> None:
 def check_symbols(symbols: Mapping[str, Value], modules: Sequence[Module]) -> None:
     for name, value in symbols.items():
         declared = [read_variable(module.ptx, name, name) for module in modules if module.ptx]
-        if {variable and variable.size for variable in declared} != {len(value.data)}:
+        if {variable and (variable.size or len(value.data)) for variable in declared} != {len(value.data)}:
             raise ValueError(f"its PTX has no variable {name!r} of {len(value.data):,} bytes")
 
 

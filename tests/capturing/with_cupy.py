@@ -209,3 +209,30 @@ def test_a_texture_object_filters_its_array():
         cp.RawKernel(source, "blur")((1,), (7,), (texture.TextureObject(resource, options), y))
         np.testing.assert_array_equal(y.get(), (X[:7] + X[1:8] + X[8:15] + X[9:16]) / 4)
     program.assert_ok()
+
+
+def test_the_heap_lasts_from_launch_to_launch(tmp_path):
+    heap = cp.RawModule(
+        code="""struct Node { const float* source; float value, unset; };
+        extern "C" __global__ void make(size_t* nodes, const float* x) {
+            Node* node = (Node*)(nodes[threadIdx.x] = (size_t)malloc(1 << 20));
+            node->source = x + threadIdx.x;
+            node->value = threadIdx.x;
+        }
+        extern "C" __global__ void use(size_t* nodes, float* y, int all) {
+            Node* node = (Node*)nodes[threadIdx.x];
+            y[threadIdx.x] = *node->source + node->value + (all ? node->unset : 0);  // summing
+        }"""
+    )
+    with kb.capture() as program:
+        cp.cuda.runtime.deviceSetLimit(cp.cuda.runtime.cudaLimitMallocHeapSize, 10 << 20)
+        nodes, x, y = cp.empty(10, np.uint64), cp.asarray(X), cp.empty(10, np.float32)
+        heap.get_function("make")((1,), (10,), (nodes, x))
+        heap.get_function("use")((1,), (10,), (nodes, y, np.int32(0)))
+        np.testing.assert_array_equal(y.get(), X[:10] + np.arange(10))
+        heap.get_function("use")((1,), (10,), (nodes, y, np.int32(1)))
+    assert [(f.kind, f.line, f.launch) for f in program.findings] == [
+        ("uninitialized", line_of("// summing"), 2)
+    ]
+    kb.save(program, tmp_path / "heap.kbench")
+    assert kb.rerun(kb.load(tmp_path / "heap.kbench").runs[1]).ok

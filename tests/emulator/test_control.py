@@ -93,7 +93,7 @@ def test_recursion_function_pointers_and_virtual_calls(optimized):
 UNSUPPORTED = {
     "a GPU's texture": ("y[t] = tex1Dfetch<float>(1, t);", "", "texture object"),
     "a layered texture": ("y[t] = tex1DLayered<float>(1, t, 0);", "", "tex.a1d"),
-    "the heap": ("free(malloc(8));", "", "malloc"),
+    "another file's function": ("z[t] = f();", 'extern "C" __device__ int f();', "the external function `f`"),
     "deep recursion": ("z[t] = f(500);", "__device__ int f(int n) { return n ? 1 + f(n - 1) : 0; }", "calls"),
 }
 

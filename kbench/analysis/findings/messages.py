@@ -19,6 +19,7 @@ from kbench.core.faults import BARRIERS, Absence, FaultKind, Hang, Space
 from kbench.core.spots import in_view
 from kbench.core.summary import element
 from kbench.replay.faults import Fault, Overflow
+from kbench.replay.naming import allocation
 
 _NEAR_BYTES = 1 << 20
 
@@ -38,6 +39,11 @@ def _out_of_bounds(fault: Fault) -> Wording:
     if (buffer := fault.buffer) and buffer.freed_at:
         what = f"{action} {spot.element} after it was freed by {buffer.freed_at}"
         return Wording("out-of-bounds", what, f"It came from {buffer.made_by}. Free it after its last use.")
+    block = allocation(fault.loaded, fault.area, fault.offset)
+    if block and block.start <= fault.offset <= block.start + block.size - size:
+        where = f" on {line_name(fault, block.freed_at)}" if block.freed_at else ""
+        what = f"{action} {spot.element} after it was freed{where}"
+        return Wording("out-of-bounds", what, "Free it after its last use.")
     amount = f"{size} bytes from " if size > spot.item_size else ""
     what = f"{action} {amount}{spot.element}, but {spot.bounds}"
     return Wording("out-of-bounds", what, f"{_wrapping(fault)} {why}".strip() or _beside_view(fault))
@@ -132,7 +138,7 @@ def _undefined_memory(fault: Fault) -> Wording:
         return _unset(fault, spot.array)
     memory = {Space.SHARED: "shared memory ", Space.LOCAL: "local memory "}.get(fault.area.space, "")
     cure = "Write it first."
-    if fault.area.space == Space.GLOBAL:
+    if fault.area.space == Space.GLOBAL and not fault.area.is_heap:
         cure = f"{spot.array} starts uninitialised: write it first, or pass it as kb.inout(array)."
     if fault.buffer and fault.buffer.made_by:
         cure = f"It came from {fault.buffer.made_by}: fill it first, or check the code that should have."

@@ -84,6 +84,11 @@ def _set_device(number: int) -> None:
         raise runtime.CUDARuntimeError(_INVALID_DEVICE)
 
 
+def _set_limit(limit: int, value: int) -> None:
+    if limit == gpu.HEAP_LIMIT:
+        device().heap_limit = value
+
+
 def _properties(number: int) -> dict[str, Any]:
     _set_device(number)
     fields = {
@@ -155,6 +160,7 @@ RUNTIME: dict[str, Callable[..., Any]] = {
     "eventDestroy": cuda.destroy_event,
     **dict.fromkeys(("eventSynchronize", "eventQuery"), _await_event),
     "eventElapsedTime": cuda.milliseconds_between,
-    **dict.fromkeys(("streamDestroy", "memAdvise", "memPrefetchAsync", "deviceSetLimit"), _nothing),
+    **dict.fromkeys(("streamDestroy", "memAdvise", "memPrefetchAsync"), _nothing),
+    "deviceSetLimit": _set_limit,
     **dict.fromkeys(("profilerStart", "profilerStop"), _nothing),
 }

@@ -11,11 +11,13 @@ from kbench.core.faults import Space
 from kbench.core.job import Copy, Job, Value, View
 from kbench.core.memory import Bytes, reserved
 from kbench.core.ptx import Ptx
+from kbench.emulator.device import heap
 from kbench.emulator.device.arenas import GlobalMemory, Memory
 from kbench.emulator.device.reach import Reach
 from kbench.emulator.lowering.layout import Extent, Layout
 from kbench.emulator.lowering.lowered import LoweredKernel
 from kbench.emulator.state.code import Flag, Kind, region_address
+from kbench.ptx.heap import HEAP
 from kbench.ptx.parser import parse
 from kbench.ptx.syntax import Module, Symbol, Variable
 
@@ -56,7 +58,10 @@ class DeviceMemory:
             self.variables += extents[Space.GLOBAL]
             for extent in extents[Space.GLOBAL]:
                 self.globals.append(GlobalMemory(extent.size, 4, self.has_atomics, False))
-                self.globals[-1].start_from(self._initial(kernel, extent))
+                if extent.variable is HEAP:
+                    heap.unpack(self.globals[-1], self._given(kernel, HEAP))
+                else:
+                    self.globals[-1].start_from(self._initial(kernel, extent))
         for number, buffer in enumerate(job.buffers):
             is_dense = is_whole and buffer.sparse is None and buffer.size <= _LARGEST_DENSE
             self.globals.append(GlobalMemory(buffer.size, self._granule(number), self.has_atomics, is_dense))
@@ -128,10 +133,14 @@ class DeviceMemory:
         variable = extent.variable
         assert variable is not None
         contents = initial_contents(parse(kernel.ptx), kernel.layout, variable)
-        launch = next(each for each in self.job.launches if each.module.ptx is kernel.ptx)
-        if given := (launch.symbols or self.job.symbols).get(variable.name):
-            contents[: len(given.data)] = self.encoded(given)
+        if (given := self._given(kernel, variable)) is not None:
+            contents[: given.size] = given
         return contents
+
+    def _given(self, kernel: LoweredKernel, variable: Variable) -> Bytes | None:
+        launch = next(each for each in self.job.launches if each.module.ptx is kernel.ptx)
+        given = (launch.symbols or self.job.symbols).get(variable.name)
+        return self.encoded(given) if given else None
 
 
 def initial_contents(module: Module, layout: Layout, variable: Variable) -> Bytes:

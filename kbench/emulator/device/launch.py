@@ -16,6 +16,7 @@ from kbench.core.memory import Bytes, reserved
 from kbench.core.ptx import KERNELS_CACHED
 from kbench.emulator.device.arenas import BlockMemory, Keeper, Memory, aligned_zeros, dtype_of
 from kbench.emulator.device.device_memory import DeviceMemory
+from kbench.emulator.device.heap import entries_of
 from kbench.emulator.device.limits import MAX_BLOCK_BYTES
 from kbench.emulator.device.routes import find_routes
 from kbench.emulator.device.views import Views
@@ -26,6 +27,7 @@ from kbench.emulator.lowering.uniforms import BLOCK_REGISTERS, WORKSPACE_ADDRESS
 from kbench.emulator.state.agents import USER_SLOTS, BlockAgents, Cluster, MemoryBarrier, WarpAgents
 from kbench.emulator.state.code import ALL_LANES, SHARED_REGIONS, WINDOW_SHIFT, Flag, region_address
 from kbench.emulator.state.structs import PENDING_COPIES, Block, Machine, PendingCopy, Region, Warp
+from kbench.ptx.heap import HEAP
 
 SLOT_BYTES = 32 * 4
 _THREADS_PER_MULTIPROCESSOR = 2048
@@ -45,6 +47,10 @@ class Area:
     memory: Memory | None
     rank: int | None = None
     """Of the block whose shared memory `mapa` has mapped. One past the last stands for all beyond."""
+
+    @property
+    def is_heap(self) -> bool:
+        return self.extent is not None and self.extent.variable is HEAP
 
 
 class LoadedLaunch:
@@ -72,6 +78,8 @@ class LoadedLaunch:
         """Once it has ended, `Machine.exchange_site`."""
         self.has_overlapped = False
         """Whether blocks ran side by side, since one of them waited for another."""
+        self.heaps: dict[int, NDArray[Any]] = {}
+        """Once it has ended, the entries of each heap by its region's number."""
         self.views = Views(memory.job, launch, program)
         self._shared: list[Memory] = []
         self._parameters = [memory.encoded(value) for value in launch.parameters]
@@ -116,7 +124,8 @@ class LoadedLaunch:
         rows = [
             (area.start, area.size, *((area.extent.base, area.extent.lane_stride) if area.extent else (0, 0)),
              area.memory.address if area.memory else 0, self.peer_number(area),
-             0 if area.extent else self.views.table(self.buffer_of(area), area.start, keeper))
+             area.is_heap if area.extent else self.views.table(self.buffer_of(area), area.start, keeper),
+             area.is_heap)
             for area in self.areas
         ]  # fmt: skip
         machine.regions = keeper.pin(np.array(rows, dtype_of(Region)))
@@ -152,6 +161,9 @@ class LoadedLaunch:
 
     def unload(self, machine: Machine) -> None:
         """Free the blocks. What findings need stays."""
+        self.heaps = {
+            area.number: entries_of(area.memory) for area in self.areas if area.is_heap and area.memory
+        }
         self.exchange_site, self.has_overlapped = (
             machine.exchange_site,
             machine.resident_count > machine.cluster_size,

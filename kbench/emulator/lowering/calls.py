@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator
 
-from kbench.emulator.isa.subroutines import SUBROUTINES
+from kbench.emulator.isa import heap
+from kbench.emulator.isa.subroutines import SUBROUTINES, subroutine
 from kbench.emulator.lowering.scope import CannotLowerError, Scope, flattened
 from kbench.emulator.lowering.steps import InMemory, Label, Reg, Routine
 from kbench.emulator.native.values import U32, U64
 from kbench.emulator.state.code import Kind
-from kbench.ptx.syntax import Function, Group, Instruction, Module, Operand, Register, Symbol
+from kbench.ptx.heap import HEAP
+from kbench.ptx.syntax import Function, Group, Instruction, Literal, Module, Operand, Register, Symbol
 
 
 def call_parts(instruction: Instruction) -> tuple[tuple[Operand, ...], Operand | None, tuple[Operand, ...]]:
@@ -79,6 +81,11 @@ def _call_one(
     arguments: tuple[Operand, ...],
     routine_for: Callable[[Function], Routine],
 ) -> None:
+    if function.body is None and function.name in heap.FUNCTIONS:
+        arguments += Literal(scope.layout.address(HEAP)), Literal(scope.line_code)
+        function = subroutine(heap.FUNCTIONS[function.name])
+        if (len(results), len(arguments)) != (len(function.returns), len(function.parameters)):
+            raise CannotLowerError
     if function.body is None:
         _call_runtime(scope, function.name, results, arguments)
         return

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from kbench.core.errors import UnsupportedError
 from kbench.core.faults import Space
 from kbench.emulator.state.code import REGIONS_PER_SPACE, SHARED_REGIONS, WINDOW_SHIFT, region_address
+from kbench.ptx.heap import HEAP, has_heap
 from kbench.ptx.symbols import Name, Names, Type
 from kbench.ptx.syntax import Module, Variable
 
@@ -66,7 +67,7 @@ class Layout:
         """The bytes of local memory that one warp needs."""
         # Global and constant variables persist between launches, so all entry points must number them the
         # same way.
-        for variable in module.variables.values():
+        for variable in [*module.variables.values(), *[HEAP] * has_heap(module)]:
             if variable.space in ("global", "const"):
                 self._add(Space[variable.space.upper()], variable)
 

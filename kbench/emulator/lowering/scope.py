@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from kbench.core.faults import Space
+from kbench.core.heap import line_code
 from kbench.emulator.isa.lookup import lookup
 from kbench.emulator.isa.semantics import Semantics
 from kbench.emulator.isa.subroutines import SUBROUTINES
@@ -127,6 +128,18 @@ class Scope:
     def short_spaces(self) -> set[Space]:
         """The state spaces other than shared whose pointers have 32 bits, as they do in Triton's code."""
         return {Space.LOCAL} if _uses_short_local_pointers(self.module) else set()
+
+    @property
+    def line_code(self) -> int:
+        """The user's line of this instruction, as the heap notes it."""
+        location = self.instruction.location
+        while location and location.file not in self._sources:
+            location = location.inlined_at
+        return (
+            line_code(list(self._sources).index(location.file), location.line)
+            if location
+            else line_code(0, 0)
+        )
 
     def _declare_parameter(self, variable: Variable, address_taken: set[str]) -> Reg | InMemory:
         home: Reg | InMemory

@@ -5,6 +5,7 @@ A dense array that has its buffer to itself needs none of this, since the bounds
 
 import ctypes
 
+from kbench.emulator.machine.heap import room_in_heap
 from kbench.emulator.native.functions import inlined, native, out_of_line
 from kbench.emulator.native.pointers import address_of, at
 from kbench.emulator.native.primitives import lowest_bit
@@ -40,6 +41,8 @@ def lanes_in_gaps(m: Machine, op: Op, region: Region, lanes: int, size: int) -> 
 @native
 def room_at(m: Machine, op: Op, region: Region, address: int, wanted: int) -> int:
     """How many bytes from `address` on the op may touch. It stops counting once it has those `wanted`."""
+    if region.is_heap:
+        return room_in_heap(region.arena, op, address - region.start)
     room = 0
     while room < wanted:
         more = _room_in_any(region.views[pc_of(m, op)], address + room)

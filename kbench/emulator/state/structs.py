@@ -124,6 +124,8 @@ class Region(Struct):
 
     A call has those that it passes to its callee, or 0 if that is not known.
     """
+    is_heap: int
+    """Then its live allocations take the place of views, and `views` is only not null."""
 
 
 class Access(Struct):

@@ -6,18 +6,21 @@ from collections.abc import Callable
 from cuda.bindings import runtime
 
 from kbench.capturing import emulated_gpu as gpu
+from kbench.capturing.device import device
 from kbench.capturing.gpu_properties import properties
 from kbench.capturing.native.runtime.arguments import Int, at, c_string, put, put_int
 from kbench.capturing.native.runtime.context import Context
 from kbench.capturing.native.runtime.errors import Failure, Status
 from kbench.capturing.native.stand_in import property_fields, runtime_version
+from kbench.core.heap import DEFAULT_LIMIT
 
 
 class Queries:
     def __init__(self, context: Context) -> None:
         self._context = context
         # The stack, the printf buffer and the heap, by their cudaLimit. The emulator has limits of its own.
-        self._limits = {0: 1024, 1: 1 << 20, 2: 8 << 20}
+        self._limits = {0: 1024, 1: 1 << 20, gpu.HEAP_LIMIT: DEFAULT_LIMIT}
+        device().heap_limit = None
 
     def cudaGetDeviceCount(self, result: int) -> None:
         put_int(result, 1)
@@ -71,6 +74,8 @@ class Queries:
 
     def cudaDeviceSetLimit(self, limit: Int, value: int) -> None:
         self._limits[limit] = value
+        if limit == gpu.HEAP_LIMIT:
+            device().heap_limit = value
 
     def cudaDeviceGetLimit(self, result: int, limit: Int) -> None:
         put(result, self._limits.get(limit, 0))
