@@ -19,6 +19,8 @@ from kbench.emulator.lowering.uniforms import WORKSPACE_ADDRESS
 from kbench.emulator.state.code import REGIONS_PER_SPACE, SPACE_SHIFT, WINDOW_SHIFT, Kind
 
 _KEEP_ADDRESSES = frozenset("add addc and cvta lop3 mad max min mov or prmt selp slct sub subc xor".split())  # noqa: SIM905
+_WIDENS = "cvt.u64.u32"
+"""Triton takes the address of a tensor map among the parameters in 32 bits, and widens it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,7 +105,7 @@ class _Analysis:
             for register in _address_sources(step):
                 self._readers[register][step] = None
         for register in kernel.uniforms.constants.values():
-            address = literal_in(register) or 0
+            address = kernel.uniforms.short_parameters.get(register) or literal_in(register) or 0
             if Space.NULL < address >> SPACE_SHIFT <= Space.LOCAL:
                 number = (address >> WINDOW_SHIFT) % REGIONS_PER_SPACE
                 self._add(register, [Variable(Space(address >> SPACE_SHIFT), number)])
@@ -165,8 +167,11 @@ class _Analysis:
     def _follow(self, step: Step) -> None:
         sources = [self._targets[register] for register in _address_sources(step)]
         if step.kind not in (Kind.LOAD, Kind.STORE, Kind.ATOMIC):
+            found = set[Target]().union(*sources)
+            if step.name == _WIDENS:  # Otherwise it is an index.
+                found = {each for each in found if isinstance(each, Variable) and each.space == Space.PARAM}
             for result in step.results:
-                self._add(result, set[Target]().union(*sources))
+                self._add(result, found)
             return
         for memory in dict.fromkeys(_memories(self._merged(sources[0]))):
             self._add(memory, set[Target]().union(*sources[1:]))
@@ -188,10 +193,10 @@ def _memories(targets: set[Target]) -> Iterator[Target]:
 
 
 def _address_sources(step: Step) -> tuple[Reg, ...]:
-    """The operands from which a step may take an address. An index that is scaled or widened is none."""
+    """The operands from which a step may take an address. An index that is scaled is none."""
     if step.kind in (Kind.LOAD, Kind.STORE, Kind.ATOMIC):
         return step.sources
-    if step.kind == Kind.SHUFFLE:
+    if step.kind == Kind.SHUFFLE or step.name == _WIDENS:
         return step.sources[:1]
     name, _, suffixes = step.name.partition(".")
     if step.kind != Kind.COMPUTE or name not in _KEEP_ADDRESSES or suffixes.endswith(("f16", "f32", "f64")):

@@ -288,7 +288,10 @@ class Scope:
         is_short = is_shared or (fits and address >> SPACE_SHIFT in self.short_spaces)
         if not (wide or is_short):
             raise CannotLowerError(f"a 32-bit address of {symbol.name}")
-        return self.constant(shortened(address) if is_short else address, wide)
+        value = self.constant(shortened(address) if is_short else address, wide)
+        if is_short and address >> SPACE_SHIFT == Space.PARAM:
+            self.uniforms.short_parameters[value] = address
+        return value
 
     def _symbol_address(self, name: str, offset: int) -> tuple[int, bool]:
         """Its generic address, and whether it is in shared memory."""

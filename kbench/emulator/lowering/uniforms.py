@@ -70,6 +70,8 @@ class ParameterPart:
 class Uniforms:
     def __init__(self) -> None:
         self.constants: dict[tuple[int, bool], Reg] = {}
+        self.short_parameters: dict[Reg, int] = {}
+        """The constants that are 32-bit addresses of the kernel's parameters, with the generic ones."""
         self.specials: dict[str, Reg] = {}
         self.parameters: dict[ParameterPart, Reg] = {}
 
