@@ -46,7 +46,7 @@ def bind(compiled: Compiled, arguments: Arguments, settings: Settings, limits: L
         symbols,
         settings.budget,
         settings.timeout,
-        made=bound.made,
+        made=(*bound.made, *(view for view in views if chosen and view.name == SCRATCH)),
     )
 
 

@@ -100,13 +100,13 @@ def bind_call(
     if follows_stored_pointers(module.ptx, launch.entry):
         binder.follow_stored_pointers()
     views = tuple(binder.views)
-    job = Job(call.kernel, (*uploads(binder.buffers), launch), views, (), symbols, budget)
+    scratch = tuple(view for tensor, view in binder.arrays.items() if tensor == call.scratch)
+    job = Job(call.kernel, (*uploads(binder.buffers), launch), views, (), symbols, budget, made=scratch)
     written = may_write(job)
-    scratch = call.scratch and binder.arrays.get(call.scratch)
     outputs = tuple(
         view
         for view in views
-        if view.buffer in written and view != scratch and not job.buffers[view.buffer].freed_at
+        if view.buffer in written and view not in scratch and not job.buffers[view.buffer].freed_at
     )
     return Bound(call, replace(job, outputs=outputs), tuple(binder.numbers), dict(variables), binder.arrays)
 

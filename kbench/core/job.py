@@ -135,7 +135,7 @@ class Job:
     timeout: float = 10.0
     """The seconds that a real device may take before it counts as hung."""
     made: tuple[View, ...] = ()
-    """The arrays that the user did not pass: the outputs and scratch that a built kernel makes for itself."""
+    """The arrays that the user did not pass: a built kernel's outputs and scratch, and Triton's scratch."""
     blocks: Blocks | None = None
     """The blocks that the emulator is to run, if not all."""
     sources: tuple[Source, ...] = ()
