@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +15,9 @@ from kbench.core.job import Progress
 from kbench.core.progress import reporting
 from kbench.core.run import Run, require_run
 from kbench.core.terminal import printable
-from kbench.replay.footprints import Footprints
+from kbench.replay.footprints import Footprints, Stray
 from kbench.replay.numbers import region_in_words
+from kbench.replay.shared_use import SharedUse
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -26,8 +28,9 @@ class Accesses:
     instructions: NDArray[np.int64]
     """For each thread of the block, how many it ran. 0 for those that were not asked about."""
     _shapes: Mapping[str, tuple[int, ...]]
-    in_gaps: tuple[str, ...] = ()
-    """The accesses that missed the elements of a slice, such as `8 reads from x[0, 24] to x[0, 31]`."""
+    strays: tuple[Stray, ...] = ()
+    """The accesses that were out of bounds, and so were not performed."""
+    shared: tuple[SharedUse, ...] = ()
 
     def __repr__(self) -> str:
         lines = []
@@ -36,7 +39,7 @@ class Accesses:
                 region_in_words(name, self._shapes[name], flat) for name, flat in arrays.items() if len(flat)
             ]
             lines.append(f"{verb} {', '.join(parts) or 'nothing'}")
-        return printable("\n".join([*lines, *(f"out of bounds: {each}" for each in self.in_gaps)]))
+        return printable("\n".join([*lines, *(f"out of bounds: {each}" for each in self.strays)]))
 
 
 def accesses(
@@ -59,11 +62,19 @@ def accesses(
     if warp is not None:
         threads = threads[32 * position(warp, len(threads[::32]), "a block", "warp") :][:32]
     block = linear_id(block, sizes.grid, "block")
-    footprints = Footprints(block, threads)
     with reporting(f"replaying {run.kernel.name}", progress) as report:
-        survey = provenance_of(run, report).around_block(launch, block, report)
-        sites = survey.replay(survey.blocks_before(launch, block), footprints, report).sites
-    views = survey.job.launches[launch].views or survey.job.views
+        footprints, sites = replayed_footprints(run, launch, block, threads, report)
+    views = sizes.views or run.job.views
     read, written = ({view.name: footprints.elements(view, kind) for view in views} for kind in (False, True))
     shapes = {view.name: view.shape for view in views}
-    return Accesses(read, written, footprints.instructions, shapes, tuple(footprints.in_gaps(sites)))
+    strays, shared = tuple(footprints.strays(sites)), tuple(footprints.shared(sites))
+    return Accesses(read, written, footprints.instructions, shapes, strays, shared)
+
+
+def replayed_footprints(
+    run: Run, launch: int, block: int, threads: range | None, progress: Progress
+) -> tuple[Footprints, Any]:
+    """With the replay's sites. `launch` is a position in the job, and None stands for all threads."""
+    footprints = Footprints(block, threads or range(run.job.launches[launch].thread_count))
+    survey = provenance_of(run, progress).around_block(launch, block, progress)
+    return footprints, survey.replay(survey.blocks_before(launch, block), footprints, progress).sites

@@ -2,7 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, overload
+
+import numpy as np
+from numpy.typing import NDArray
 
 from kbench.analysis.replays import launch_number, provenance_of
 from kbench.core.findings import Origin
@@ -47,10 +51,21 @@ class Moment:
 class Trace(Sequence[Moment]):
     """Each moment is worked out when it is asked for."""
 
-    def __init__(self, frames: Frames, truncated: bool) -> None:
+    def __init__(self, frames: Frames, truncated: bool, faulty_events: Sequence[int]) -> None:
         self.truncated = truncated
         """Whether the thread went on for longer than a trace can hold, or its block hung."""
         self._frames, self._starts = frames, frames.line_starts()
+        steps = np.searchsorted(self._starts, faulty_events) - 1
+        self.faulty_steps: tuple[int, ...] = tuple(dict.fromkeys(steps[steps >= 0].tolist()))
+        """The first few in which the thread went out of bounds, or its warp met a new kind of fault."""
+
+    def passes(self, line: Origin) -> NDArray[np.intp]:
+        """The steps in which the thread ran a line."""
+        return self._passes.get(line, np.zeros(0, np.intp))
+
+    @cached_property
+    def _passes(self) -> dict[Origin, NDArray[np.intp]]:
+        return self._frames.origins(self._starts[:-1])
 
     def __len__(self) -> int:
         return len(self._starts) - 1
@@ -104,4 +119,4 @@ def trace(
         survey = provenance_of(run, report).around_block(launch, block, report)
         emulation = survey.replay(survey.blocks_before(launch, block), follower, report)
     is_cut = follower.is_full or not emulation.completed
-    return Trace(Frames(emulation, follower.events), is_cut)
+    return Trace(Frames(emulation, follower.events), is_cut, follower.faulty_events)

@@ -31,8 +31,8 @@ from kbench.replay.variables import text_at
 
 _SECTOR_BYTES = 32
 _VECTOR_BYTES = 16
-_BANKS = 32
-_BANK_BYTES = 4
+BANKS = 32
+BANK_BYTES = 4
 _SET_SLOTS = 128
 _MOST_THREADS = 1024
 
@@ -49,7 +49,7 @@ class Counts(Struct):
     global_stores: int
 
 
-class _State(Struct):
+class CountingState(Struct):
     sites: Array[Counts]
     most_requests: int
     """At each site, requests past this many are not looked into."""
@@ -60,7 +60,7 @@ class _State(Struct):
     last_counts: int
     keys: Annotated[Array[int], _SET_SLOTS]
     is_taken: Annotated[Array[Byte], _SET_SLOTS]
-    words_in_bank: Annotated[Array[Word], _BANKS]
+    words_in_bank: Annotated[Array[Word], BANKS]
 
 
 @native
@@ -68,7 +68,7 @@ def count(m: Machine, op: Op, lanes: int, site: int) -> None:
     """What a GPU's copy engine, tensor cores and texture unit do is no work of any lane."""
     if site == CONVERGED or not is_instruction(op) or op.flags & (Flag.BUILT_IN | Flag.ENGINE):
         return
-    state = at(_State, m.observer_state)
+    state = at(CountingState, m.observer_state)
     counts = state.sites[site]
     counts.instructions += 1
     counts.lanes += count_bits(lanes)
@@ -77,7 +77,7 @@ def count(m: Machine, op: Op, lanes: int, site: int) -> None:
 
 
 @native
-def _count_access(m: Machine, op: Op, lanes: int, state: _State, counts: Counts) -> None:
+def _count_access(m: Machine, op: Op, lanes: int, state: CountingState, counts: Counts) -> None:
     in_global = 0
     in_shared = 0
     while lanes:
@@ -108,11 +108,11 @@ def _count_access(m: Machine, op: Op, lanes: int, state: _State, counts: Counts)
         state.last_counts = address_of(counts)
     if in_shared and counts.shared_requests < state.most_requests:
         counts.shared_requests += 1
-        counts.bank_conflicts += _conflicts(m, op, in_shared, max(size, _BANK_BYTES), state)
+        counts.bank_conflicts += bank_conflicts(m, op, in_shared, max(size, BANK_BYTES), state)
 
 
 @inlined
-def _is_new(state: _State, key: int) -> bool:
+def _is_new(state: CountingState, key: int) -> bool:
     slot = (key * 0x9E3779B1 >> 20) & (_SET_SLOTS - 1)
     while state.is_taken[slot]:
         if state.keys[slot] == key:
@@ -133,20 +133,20 @@ def _is_paired(m: Machine, lanes: int, distance: int) -> bool:
 
 
 @inlined
-def _conflicts(m: Machine, op: Op, lanes: int, size: int, state: _State) -> int:
+def bank_conflicts(m: Machine, op: Op, lanes: int, size: int, state: CountingState) -> int:
     """The banks serve 128 bytes at once, so for wide words only half or a quarter of a warp compete."""
-    together = max(_BANKS * _BANK_BYTES // size, 1)
+    together = max(BANKS * BANK_BYTES // size, 1)
     if together < 32 and op.kind == Kind.LOAD and (_is_paired(m, lanes, 1) or _is_paired(m, lanes, 2)):
         together *= 2
     conflicts = 0
     for phase in range(32 // together):
         fill_bytes(address_of(state.is_taken), 0, _SET_SLOTS)
-        fill_bytes(address_of(state.words_in_bank), 0, 4 * _BANKS)
+        fill_bytes(address_of(state.words_in_bank), 0, 4 * BANKS)
         deepest = 1
         for lane in set_bits(lanes & (((1 << together) - 1) << (phase * together))):
-            word = m.addresses[lane] // _BANK_BYTES
-            state.words_in_bank[word & (_BANKS - 1)] += _is_new(state, word)
-            deepest = max(deepest, state.words_in_bank[word & (_BANKS - 1)])
+            word = m.addresses[lane] // BANK_BYTES
+            state.words_in_bank[word & (BANKS - 1)] += _is_new(state, word)
+            deepest = max(deepest, state.words_in_bank[word & (BANKS - 1)])
         conflicts += deepest - 1
     return conflicts
 
@@ -164,7 +164,7 @@ class _SiteCounter:
         self._first_sites.append(machine.site_count - len(emulation.launches[-1].program.routines[0].steps))
         self._by_thread.append(np.zeros((2, _MOST_THREADS), np.int64))
         loads, stores = map(self._keeper.pin, self._by_thread[-1])
-        state = _State(self._sites.ctypes.data, self._most_requests, loads, stores)
+        state = CountingState(self._sites.ctypes.data, self._most_requests, loads, stores)
         attach(machine, self._keeper, count, state, blocks)
 
     def has_enough(self, emulation: Emulation, status: Status) -> bool:

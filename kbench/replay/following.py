@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from enum import IntEnum, auto
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from kbench.core.memory import reserved
 from kbench.emulator.device.emulation import Emulation
 from kbench.emulator.device.launch import LoadedLaunch
 from kbench.emulator.device.sites import user_lines
+from kbench.emulator.machine.memory import access_size
 from kbench.emulator.machine.observing import CONVERGED
 from kbench.emulator.native.functions import inlined, native
 from kbench.emulator.native.pointers import Array, Byte, Struct, Word, at
@@ -23,6 +24,7 @@ from kbench.replay.variables import assigned, own_locals, register_names
 
 MAX_EVENTS = 1 << 22
 _ONE_OP_EVENTS = 64
+_MOST_FAULTS = 256
 
 
 class Happening(IntEnum):
@@ -67,12 +69,22 @@ class _State(Struct):
     line_pc: int
     """Of its latest op on that line."""
     first_pc: int
+    known_faults: int
+    """`Machine.fault_count` before the op that was announced last."""
+    did_last_op: int
+    faulty_count: int
+    faulty: Annotated[Array[int], _MOST_FAULTS]
+    """For each op of the thread that met a fault, how many events there were by then."""
 
 
 @native
 def follow(m: Machine, op: Op, lanes: int, site: int) -> None:
     state = at(_State, m.observer_state)
     lane = state.thread & 31
+    if state.did_last_op and m.fault_count != state.known_faults:
+        _note_fault(state)
+    state.known_faults = m.fault_count
+    state.did_last_op = False
     if (
         m.warp.index != state.thread >> 5
         or not (lanes >> lane) & 1
@@ -80,6 +92,7 @@ def follow(m: Machine, op: Op, lanes: int, site: int) -> None:
         or state.count > state.capacity
     ):
         return
+    state.did_last_op = True
     if state.last_pc:
         _note_results(m, state, state.last_pc - 1, lane)
     pc = pc_of(m, op)
@@ -97,8 +110,18 @@ def follow(m: Machine, op: Op, lanes: int, site: int) -> None:
         state.line = note.line
         state.line_site = site
         state.line_pc = pc
-    if op.kind == Kind.STORE and addressing_lanes(m, op, 1 << lane):
-        _note_store(m, op, state, lane)
+    if op.kind in (Kind.LOAD, Kind.STORE, Kind.ATOMIC) and addressing_lanes(m, op, 1 << lane):
+        if region_holding(m, op, m.addresses[lane], access_size(op)) == NO_REGION:
+            _note_fault(state)
+        elif op.kind == Kind.STORE:
+            _note_store(m, op, state, lane)
+
+
+@inlined
+def _note_fault(state: _State) -> None:
+    if state.faulty_count < _MOST_FAULTS:
+        state.faulty[state.faulty_count] = state.count
+        state.faulty_count += 1
 
 
 @inlined
@@ -166,6 +189,10 @@ class Follower(OneBlock):
     @property
     def is_full(self) -> bool:
         return self._state.count > self._state.capacity
+
+    @property
+    def faulty_events(self) -> list[int]:
+        return [self._state.faulty[index] for index in range(self._state.faulty_count)]
 
     @property
     def events(self) -> Any:

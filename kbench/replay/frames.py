@@ -85,6 +85,14 @@ class Frames:
         """The first event of each line that the thread ran, and then the number of events."""
         return np.append(np.flatnonzero(self._events["kind"] == Happening.LINE), len(self._events))
 
+    def origins(self, starts: NDArray[np.intp]) -> dict[Origin, NDArray[np.intp]]:
+        """For each line, the positions in `starts` of the events that begin it."""
+        sites = self._events["place"][starts]
+        of_line: dict[Origin, list[int]] = defaultdict(list)
+        for site in np.unique(sites).tolist():
+            of_line[self._sites.origin(site)].append(site)
+        return {origin: np.flatnonzero(np.isin(sites, own)) for origin, own in of_line.items()}
+
     def line(self, start: int, stop: int) -> Line:
         site, program = int(self._events["place"][start]), self._loaded.program
         origin = self._sites.origin(site)

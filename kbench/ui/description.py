@@ -1,6 +1,7 @@
 """What the views know of a run before they ask anything."""
 
 import platform
+import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 from importlib.metadata import version
@@ -167,7 +168,19 @@ def _finding(run: Run, finding: Finding) -> FindingInfo:
         count=finding.count,
         related=finding.related,
         launch=launch,
+        element=_named_element(run, finding),
     )
+
+
+def _named_element(run: Run, finding: Finding) -> tuple[int, tuple[int, ...]] | None:
+    if finding.kind not in ("unwritten", "nonfinite", "mismatch"):
+        return None
+    outputs = {each.name: number for number, each in enumerate(run.comparisons)}
+    for name, subscript in re.findall(r"([\w.]+)\[(\d+(?:, \d+)*)\]", finding.message):
+        index = tuple(map(int, subscript.split(", ")))
+        if name in outputs and len(index) == run.outputs[outputs[name]].ndim:
+            return outputs[name], index
+    return None
 
 
 def _shortened(printed: str) -> str:

@@ -61,6 +61,11 @@ def place(origin: Origin) -> str:
     return f"{origin.line}:{origin.file}"
 
 
+def origin_at(place: str) -> Origin:
+    line, _, file = place.partition(":")
+    return Origin(file, int(line))
+
+
 def source_stage(kernel: Kernel) -> Stage:
     same = (stage for stage in reversed(kernel.stages) if stage.language == kernel.language)
     return next(same, Stage("source", kernel.source, 0.0, kernel.language))

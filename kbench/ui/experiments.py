@@ -5,6 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from kbench.analysis.block_search import block_that_writes
+from kbench.analysis.elements import checked_index
+from kbench.analysis.replays import blocks_that_ran, stretch
 from kbench.core.job import Progress
 from kbench.core.located import Located
 from kbench.core.run import Run
@@ -15,10 +18,12 @@ from kbench.search.locating.locate import locate
 from kbench.search.probe import probe
 from kbench.search.sweep import sweep, trial_options
 from kbench.search.trials import Trial
+from kbench.ui.changes import Changes
 from kbench.ui.controller import Controller, SupersededError
 from kbench.ui.controls import read_space
 from kbench.ui.history import Comparing, Entry
 from kbench.ui.lookup import numbered
+from kbench.ui.protocol import requests
 from kbench.ui.protocol.state import TrialRow, Trials
 
 PROGRESS_SECONDS = 0.1
@@ -106,6 +111,25 @@ class Experiments:
             return Entry(run, change, recipe, base.given, alone=base.alone, comparing=comparing)
 
         self._controller.open("Comparing", make)
+
+    def extend(self, wanted: requests.Extend) -> None:
+        """Run a sample again with one more block."""
+        history = self._controller.history
+        base = history.entry(wanted.run).basis
+        run = base.run
+
+        def make(progress: Progress) -> Entry:
+            block = wanted.block
+            if block is None:
+                index = checked_index(wanted.index, numbered(run.comparisons, wanted.array, "output"))
+                block = block_that_writes(run, wanted.array, index, stretch(progress, 0, 0.5))
+            samples = (blocks_that_ran(run, launch) for launch in range(len(run.job.launches)))
+            ids = sorted({block}.union(*(each.tolist() for each in samples if each is not None)))
+            changes = Changes({"blocks": ", ".join(map(str, ids))})
+            entry = changes.run(history.entry(1).run, base, stretch(progress, 0.5, 1))
+            return replace(entry, change=f"block {block} too")
+
+        self._controller.open("Running its block", make)
 
     def open(self, trial: int) -> None:
         self._controller.open("Opening", numbered(self._openers, trial, "trial"))

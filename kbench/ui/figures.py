@@ -30,6 +30,7 @@ from kbench.ui.scales import field_of, scale_of
 SIZE = (8.0, 3.2)
 CELLS = (64, 160)
 WARP = 32
+MOST_TOLD_APART = 128
 LABELS = {
     "ratio": "error / tolerance",
     "absolute": "absolute error",
@@ -162,12 +163,18 @@ def thread_map(inspector: Inspector, output: int, by: str) -> Figure:
     colours = np.tile(to_rgba(palette.unwritten), (written.size, 1))
     if by == "lane":
         shades = ScalarMappable(Normalize(0, WARP - 1), "viridis").to_rgba(present)
+    elif present.size > MOST_TOLD_APART:
+        shades = ScalarMappable(Normalize(present[0], present[-1]), "viridis").to_rgba(present)
     else:
-        shades = ListedColormap(palette.groups)(np.arange(present.size) % len(palette.groups))
+        # As in web/views/threadmap.js, the sum of the digits keeps a grid's rows from lining up in bands.
+        base = len(palette.groups)
+        digits = [sum(map(int, np.base_repr(rank, base))) for rank in range(present.size)]
+        shades = ListedColormap(palette.groups)(np.array(digits, int) % base)
     colours[written] = shades[ranks]
     colours[not_run] = to_rgba(palette.not_run)
     figure, _ = plane.draw(colours, f"the {by} that wrote each element")
-    keys = [_key(shade, f"{by} {group}") for group, shade in zip(present[:6], shades, strict=False)]
+    named = np.linspace(0, present.size - 1, 6).astype(int) if present.size > MOST_TOLD_APART else range(6)
+    keys = [_key(shades[at], f"{by} {present[at]}") for at in named if at < present.size]
     if not (written | not_run).all():
         keys.append(_key(palette.unwritten, "unwritten"))
     if not_run.any():

@@ -9,24 +9,29 @@ from msgspec.structs import replace
 
 from kbench.analysis.accesses import accesses
 from kbench.analysis.efficiency import efficiency
+from kbench.analysis.elements import checked_index
 from kbench.analysis.explain import Explanation, explain
 from kbench.analysis.steps import Step
 from kbench.analysis.trace import trace
 from kbench.core.errors import Error
 from kbench.core.run import Run
+from kbench.core.summary import element
 from kbench.search.bisect import bisect
 from kbench.ui import patches, stories
 from kbench.ui.affordable import if_affordable
 from kbench.ui.arrays import ShownArray, shown_arrays
 from kbench.ui.description import describe
-from kbench.ui.documents import changes, listing
+from kbench.ui.documents import changes, listing, origin_at
+from kbench.ui.footprints import footprints
 from kbench.ui.kernels import ShownKernel, shown_kernels
+from kbench.ui.likes import likes
 from kbench.ui.lookup import numbered
 from kbench.ui.mapping import OutputWriters, writer_columns
 from kbench.ui.protocol import answers, requests
 from kbench.ui.protocol.state import RunInfo
 from kbench.ui.protocol.wire import request_key
 from kbench.ui.scales import scale_of
+from kbench.ui.stepping import opening_step, page_of
 
 OPENING_STEPS = 60
 WHY_STEPS = 12
@@ -105,7 +110,13 @@ class Inspector:
                 return [step.effect for step in self._steps(question)]
             case requests.Trace():
                 launch = self._launch_number(question.launch)
-                return stories.moments(self._trace(question.block, question.thread, launch), question.page)
+                return page_of(self._trace(question.block, question.thread, launch), question.page)
+            case requests.Seek():
+                return self._seek(question)
+            case requests.Stores():
+                return self.writers(question.array).stores_of(question.launch, question.block)
+            case requests.Likes():
+                return self._likes(question.array)
             case requests.Accesses():
                 return self._accesses(question)
             case requests.Efficiency():
@@ -158,6 +169,21 @@ class Inspector:
             is_why = turn == "why"
         return step.why if is_why else step.children
 
+    def _likes(self, output: int) -> list[answers.Like]:
+        array = self._array(output)
+        index = self._pick(array, None).index
+        return likes(array, index, self.writers(output).at(index))
+
+    def _seek(self, question: requests.Seek) -> int | None:
+        name, value = question.name, question.value
+        if question.array is not None:
+            array = self._array(question.array)
+            found = array.comparison[checked_index(question.index, array.comparison)].output
+            name = element(array.comparison.name, array.index_in_run(question.index))
+            value = None if found.dtype.names else stories.shown_value(found[()])
+        followed = self._trace(question.block, question.thread, self._launch_number(question.launch))
+        return opening_step(followed, origin_at(question.place), question.fault, name, value)
+
     def _accesses(self, question: requests.Accesses) -> list[answers.ArrayAccesses]:
         found = accesses(
             self.run,
@@ -167,7 +193,7 @@ class Inspector:
             launch=self._launch_number(question.launch),
             progress=self._progress,
         )
-        return stories.footprints(self.run.job.launches[question.launch].views or self.run.job.views, found)
+        return footprints(self.run.job.launches[question.launch].views or self.run.job.views, found)
 
     def _bisect(self) -> answers.WrongStage | None:
         culprit = bisect(self.run, progress=self._progress)

@@ -10,9 +10,9 @@ from kbench.core.findings import Origin
 from kbench.core.located import InputUse, Located, Repair, Suspect
 from kbench.core.run import Run
 from kbench.ui.documents import highlighted
+from kbench.ui.footprints import cells_for, footprint
 from kbench.ui.kernels import ShownKernel, shown_kernels
 from kbench.ui.protocol.located import DiffRow, LocatedInfo, Overlay, RepairInfo, SuspectInfo
-from kbench.ui.stories import cells_for, footprint
 
 MOST_INPUTS = 12
 

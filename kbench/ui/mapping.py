@@ -5,9 +5,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from kbench.analysis.accesses import replayed_footprints
 from kbench.analysis.replays import blocks_that_ran
 from kbench.analysis.writers import writers_at
 from kbench.core.errors import Error
+from kbench.core.grids import position
 from kbench.core.job import Progress
 from kbench.core.run import Run
 from kbench.replay.writers import Writers
@@ -48,6 +50,19 @@ class OutputWriters:
             worst=worst.tolist(),
             ran=chosen is None or block in chosen,
         )
+
+    def stores_of(self, launch: int, block: int) -> list[int] | None:
+        """How often each thread wrote to the output, even where another did so later.
+
+        None where the output shares its memory with another array, or is only made from what the block wrote.
+        """
+        job = self._run.job
+        view = job.outputs[self._output]
+        position(block, numbered(job.launches, launch, "launch").block_count, "the grid", "block")
+        if any(each.buffer == view.buffer and each != view for each in job.outputs):
+            return None
+        stores = replayed_footprints(self._run, launch, block, None, self._progress)[0].stores(view)
+        return stores.tolist() if stores.any() or not job.launches[launch].views else None
 
     @cached_property
     def _of_checked(self) -> Writers:

@@ -87,6 +87,8 @@ class Switchboard:
                 controller.restore(command.run)
             case requests.Compare():
                 self._experiments.compare(command.run)
+            case requests.Extend():
+                self._experiments.extend(command)
             case requests.Open():
                 self._experiments.open(command.trial)
             case requests.Locate():

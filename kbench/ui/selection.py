@@ -6,6 +6,7 @@ from kbench.core.findings import Dim3, Finding
 from kbench.core.grids import coordinates
 from kbench.core.run import Run
 from kbench.ui.description import worst_output
+from kbench.ui.documents import origin_at
 from kbench.ui.lookup import numbered
 from kbench.ui.protocol.requests import Select
 
@@ -35,7 +36,7 @@ def opening_selection(run: Run) -> Selection:
 
 def reported_selection(run: Run, chosen: Select) -> Selection:
     """The selection that web/selection.js has reported."""
-    line, _, file = (chosen.place or "").partition(":")
+    origin = origin_at(chosen.place) if chosen.place else None
     index = block = thread = number = None
     if chosen.index is not None:
         index = chosen.index[: numbered(run.outputs, chosen.output, "output").ndim]
@@ -49,8 +50,8 @@ def reported_selection(run: Run, chosen: Select) -> Selection:
         index=index,
         block=block,
         thread=thread,
-        file=file or None,
-        line=int(line) if line else None,
+        file=origin.file if origin else None,
+        line=origin.line if origin else None,
         finding=None if chosen.finding is None else numbered(run.findings, chosen.finding, "finding"),
         launch=number,
     )

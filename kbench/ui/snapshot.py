@@ -19,7 +19,8 @@ from kbench.ui.programs import describe_program, opening_position, shows_a_fault
 from kbench.ui.protocol.answers import Reply
 from kbench.ui.protocol.state import Activity, KeptRun, Snapshot, SnapshotState
 from kbench.ui.protocol.wire import encode
-from kbench.ui.recording import BRIEF, FULL, Detail, record
+from kbench.ui.recorded_replays import record_replays
+from kbench.ui.recording import BRIEF, FULL, Detail, Recording, record_maps
 
 VERSION = 1
 NAMED_RANGES = 12
@@ -47,8 +48,13 @@ def take_snapshot(shown: Run | Program) -> bytes:
     return gzip.compress(encode(snapshot).encode(), compresslevel=4, mtime=0)
 
 
+def _record(run: Run, detail: Detail) -> Recording:
+    record_replays(recording := record_maps(run, detail))
+    return recording
+
+
 def _of_run(run: Run) -> Snapshot:
-    recording = record(run, FULL)
+    recording = _record(run, FULL)
     state = SnapshotState(recording.description, Activity(), [], None, palettes(), recording.left_out)
     state.located = describe_located(run)
     return Snapshot(VERSION, state, recording.answers)
@@ -63,7 +69,7 @@ def _of_program(program: Program) -> Snapshot:
         for position in islice(positions, room.runs):
             if kept and (replies.size >= most_bytes or time.thread_time() >= deadline):
                 break
-            recording = record(runs[position], room.detail)
+            recording = _record(runs[position], room.detail)
             description = recording.description
             description.position = position
             located = describe_located(runs[position])

@@ -1,39 +1,24 @@
-"""Explanations, traces, accesses and efficiency counts, as the data that their views draw."""
+"""Explanations and efficiency counts, as the data that their views draw."""
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from math import ceil, prod
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from kbench.analysis.accesses import Accesses
 from kbench.analysis.efficiency import Efficiency
 from kbench.analysis.explain import Explanation
 from kbench.analysis.steps import Step
-from kbench.analysis.trace import Trace
 from kbench.core.findings import Origin
-from kbench.core.job import View
 from kbench.core.run import Run
-from kbench.core.summary import element
 from kbench.replay.numbers import brief
 from kbench.ui.documents import place
 from kbench.ui.launches import elsewhere, own_position, thread_ids
 from kbench.ui.protocol.answers import (
-    ArrayAccesses,
-    Footprint,
     LineCounts,
-    Moment,
     Story,
-    TracePage,
     TreeNode,
 )
 
-PAGE = 500
-"""How many moments of a trace are sent in one answer."""
-FOOTPRINT = (24, 128)
-NAMED_ELEMENTS = 4
+LONGEST_PATH = 100
 # The widest coalesced access, 16 bytes in each lane, takes 16 sectors.
 WASTEFUL: dict[str, Callable[[float], bool]] = {
     "lanes": lambda share: share < 0.5,
@@ -55,11 +40,13 @@ def story(run: Run, explanation: Explanation, steps: int) -> Story:
 
 
 def branches(run: Run, steps: Sequence[Step], budget: int) -> list[TreeNode]:
-    """`steps` with as many of their descendants as `budget` allows, the suspicious ones first."""
+    """`steps` with the suspicious path down to its cause, and as many more descendants as `budget` allows."""
     nodes = [_node(run, step) for step in steps]
     waiting = deque(zip(steps, nodes, strict=True))
-    while waiting and budget > 0:
+    while waiting:
         step, node = waiting.popleft()
+        if budget <= 0 and not (step.suspicious and step.depth - steps[0].depth < LONGEST_PATH):
+            break
         node.children = [_node(run, child) for child in step.children]
         budget -= len(step.children)
         pairs = list(zip(step.children, node.children, strict=True))
@@ -80,7 +67,7 @@ def _node(run: Run, step: Step) -> TreeNode:
         suspicious=step.suspicious,
         note=step.note,
         text=step.text.strip(),
-        value=_shown(step.value) if has_value else None,
+        value=shown_value(step.value) if has_value else None,
         thread=None if position is None else thread_ids(run, position, step.block, step.thread),
     )
     if step.kind != "group" and step.launch is not None:
@@ -92,61 +79,8 @@ def _node(run: Run, step: Step) -> TreeNode:
     return node
 
 
-def _shown(value: Any) -> str:
+def shown_value(value: Any) -> str:
     return value if isinstance(value, str) else brief(value).replace("nan", "NaN").replace("inf", "Inf")
-
-
-def moments(trace: Trace, page: int) -> TracePage:
-    listed = [
-        Moment(
-            file=moment.file,
-            line=moment.line,
-            text=moment.text.strip(),
-            function=moment.function,
-            locals=[(name, _shown(value)) for name, value in moment.locals.items()],
-            changed=tuple(moment.changed),
-        )
-        for moment in trace[page * PAGE : (page + 1) * PAGE]
-    ]
-    return TracePage(len(trace), trace.truncated, PAGE, listed)
-
-
-def footprints(views: Sequence[View], accesses: Accesses) -> list[ArrayAccesses]:
-    nothing = np.empty(0, np.int64)
-    return [
-        ArrayAccesses(
-            name=view.name,
-            type=f"{view.dtype}{list(view.shape)}",
-            cells=cells_for(view.shape),
-            read=footprint(view.shape, accesses.read.get(view.name, nothing)),
-            written=footprint(view.shape, accesses.written.get(view.name, nothing)),
-        )
-        for view in views
-        if prod(view.shape)
-    ]
-
-
-def _rows_and_columns(shape: Sequence[int]) -> tuple[int, int]:
-    return prod(shape[:-1]), prod(shape[-1:])
-
-
-def cells_for(shape: Sequence[int]) -> list[int]:
-    return [
-        ceil(size / ceil(size / most)) for size, most in zip(_rows_and_columns(shape), FOOTPRINT, strict=True)
-    ]
-
-
-def footprint(shape: Sequence[int], flat: NDArray[np.int64]) -> Footprint:
-    (rows, columns), cells = _rows_and_columns(shape), cells_for(shape)
-    touched = np.zeros((cells[0], cells[1] + 2), np.int8)
-    touched[flat // columns * cells[0] // rows, flat % columns * cells[1] // columns + 1] = 1
-    row, edge = np.nonzero(np.diff(touched))
-    indices = (tuple(map(int, np.unravel_index(at, shape))) for at in flat[:NAMED_ELEMENTS])
-    return Footprint(
-        count=flat.size,
-        first=[element("", index) for index in indices if index],
-        runs=np.column_stack([row[::2], edge[::2], edge[1::2]]).tolist(),
-    )
 
 
 def margins(efficiency: Efficiency) -> dict[str, LineCounts]:

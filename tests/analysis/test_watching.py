@@ -76,9 +76,9 @@ def test_accesses_of_a_block_a_warp_and_a_thread(stepped, chosen, threads):
     assert (np.flatnonzero(found.instructions) + 64).tolist() == list(threads)
 
 
-def test_accesses_count_an_atomic_as_both_and_leave_out_a_stray():
+def test_accesses_count_an_atomic_as_both_and_tell_of_a_stray():
     run = run_body("atomicAdd(y + 2, x[1] + x[n]);", normal(2, 2), kb.inout(np.zeros(3, np.float32)))
-    assert str(kb.accesses(run, 0)) == "read x[0, 1], y[2]\nwrote y[2]"
+    assert str(kb.accesses(run, 0)) == "read x[0, 1], y[2]\nwrote y[2]\nout of bounds: 1 read at x[2, 0]"
 
 
 @pytest.mark.parametrize("function", [kb.trace, kb.accesses])

@@ -41,7 +41,7 @@ def test_reads_of_gaps_show_in_explain_and_accesses():
     assert explanation.verdict == "fault"
     assert "q[3, 24] (out of bounds)" in str(explanation)
     touched = kb.accesses(run, 3)
-    assert touched.in_gaps == ("8 reads from q[3, 24] to q[3, 31]",)
+    assert list(map(str, touched.strays)) == ["8 reads from q[3, 24] to q[3, 31]"]
     assert str(touched) == "read q[3, 0:24]\nwrote y[3]\nout of bounds: 8 reads from q[3, 24] to q[3, 31]"
 
 

@@ -89,3 +89,20 @@ def with_faulty_header():
     (folder / "fill.cu").write_text('#include "put.h"\n\n\n__global__ void fill(float* y) { put(y); }\n')
     kernel = kb.from_cuda(folder / "fill.cu", defines={"ONE": 1})
     return kb.run(kernel, kb.out(8, "float32"), grid=1, block=8)
+
+
+@cache
+def overrunning():
+    """Each thread reads a column of shared memory, and past the end of x in pass 601 of 700. All add to y."""
+    kernel = kb.from_cuda("""__global__ void sums(const float* x, float* y) {
+  __shared__ float tile[32][32];
+  float sum = 0;
+  for (int j = 0; j < 700; j++)
+    if (threadIdx.y == 1) sum += x[j];
+  for (int j = 0; j < 32; j++) if (threadIdx.y == 0) tile[j][threadIdx.x] = 1;
+  __syncthreads();
+  atomicAdd(y, tile[threadIdx.x][0]);
+  if (threadIdx.x == 99) y[0] = sum;
+}""")
+    x, y = np.ones(600, np.float32), kb.inout(np.zeros(1, np.float32))
+    return kb.run(kernel, x, y, grid=1, block=(32, 2), reference=lambda x, y: y + 64)

@@ -8,7 +8,7 @@ import kbench as kb
 from kbench.ui import snapshot
 from kbench.ui.demo import faulty_softmax
 from tests.ui.browsing import assert_markup_stays_text, click_map, picture
-from tests.ui.runs import built_softmax, marked_up, miscompiled_softmax, scaled
+from tests.ui.runs import built_softmax, marked_up, miscompiled_softmax, overrunning, scaled
 
 pytestmark = pytest.mark.browser
 
@@ -38,6 +38,37 @@ def test_it_opens_on_the_answer(show):
     marked = page.get_by_role("group", name="Source", exact=True).locator(".row.bad.linked")
     expect(marked).to_have_attribute("data-line", "24")
     expect(marked).to_be_in_viewport()
+    click_map(heatmap(page), 0.4, 0.9)
+    expect(page.locator(".trail")).to_contain_text("NaN")
+    expect(page.locator(".explanation")).to_contain_text("is NaN too, and was also written on line 24")
+    expect(page.locator(".step.suspicious").last).to_contain_text("never written")
+
+
+def test_a_fault_that_spoils_no_element_is_in_every_view(show):
+    page = show(overrunning())
+    expect(page.locator(".concern")).to_contain_text("is right, but the run failed. out-of-bounds")
+    expect(page.locator(".caption")).to_contain_text("64 of 64 threads wrote to y")
+    page.get_by_role("button", name="Step to it").click()
+    expect(page.locator(".moment")).to_contain_text("pass 601 of 700")
+    page.get_by_role("button", name="Next pass").click()
+    expect(page.locator(".moment")).to_contain_text("pass 602 of 700")
+    (counter := page.locator(".local", has=page.get_by_text("j", exact=True))).click()
+    expect(counter).to_have_text("j602")
+    page.get_by_role("tab", name="Memory").click()
+    expect(page.locator(".footprint").first).to_contain_text("out of bounds: 100 reads from x[600] to x[699]")
+    expect(page.locator(".footprint", has_text="shared float[32, 32]")).to_contain_text("31 bank conflicts")
+    page.get_by_role("tab", name="Details").click()
+    page.locator(".cause").click()
+    expect(page.locator(".concern")).to_contain_text("First in block 0, thread (0, 1, 0)")
+
+
+def test_the_stepper_opens_on_the_pass_that_made_the_element(show):
+    kernel = kb.from_cuda(
+        "__global__ void k(int* y) {\n  for (int j = 0; j < 900; j++)\n    y[j] = j == 700;\n}"
+    )
+    page = show(kb.run(kernel, kb.out(900, "int32"), grid=1, block=1, expected=np.zeros(900, "int32")))
+    page.get_by_role("tab", name="Stepper").click()
+    expect(page.locator(".local.changed")).to_have_text("y[700]1")
 
 
 def test_a_click_leads_from_element_to_thread_to_line(show):

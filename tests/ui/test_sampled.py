@@ -12,6 +12,7 @@ from matplotlib.colors import to_rgba
 from playwright.sync_api import expect
 
 import kbench as kb
+from kbench.analysis.block_search import block_that_writes
 from kbench.backends.device_provenance import DeviceProvenance
 from kbench.core.comparison import Comparison, Status, Tolerance
 from kbench.core.run import Cached
@@ -175,7 +176,7 @@ def test_a_report_shows_a_small_sample_of_a_large_output(visit, tmp_path, theme)
     expect(page.locator(".chip.thread")).to_contain_text("block 8200")
     expect(page.locator(".threadmap > .key")).to_have_text("block8200not run")
     palette = palettes()[theme]
-    for view, ran in ((".heatmap", palette.within[0]), (".threadmap", palette.groups[0])):
+    for view, ran in ((".heatmap", palette.within[0]), (".threadmap", palette.groups[3])):
         canvas = page.locator(f"{view} canvas")
         assert pixels_of(canvas, palette.not_run) > 10_000 and pixels_of(canvas, ran) > 0
         assert pixels_of(canvas, palette.unwritten) < 50
@@ -188,13 +189,40 @@ def test_the_workbench_goes_from_a_sample_to_the_whole_grid(live):
     page = live("sample")
     expect(page.locator(".badge")).to_have_text("Sample passed")
     expect(page.locator(".chip.thread")).to_contain_text("block 0")
-    click_map(page.locator(".heatmap canvas"), 0.5, 0.5)
+    page.locator(".heatmap canvas").press("Shift+ArrowDown")
     expect(page.locator(".trail")).to_contain_text("was not run")
     page.get_by_role("tab", name="Explanation").click()
     expect(page.locator(".explanation .tag")).to_have_text("not run")
+    page.get_by_role("button", name="Run its block").click()
+    expect(page.locator(".chip.thread")).to_contain_text("block 32,")
+    click_map(page.locator(".heatmap canvas"), 0.5, 0.5)
+    expect(page.locator(".headline .tally")).to_contain_text("256 of 256 match")
+    expect(page.locator(".trail")).to_contain_text("written by")
     type_into(page, "Block", "7")
-    expect(page.locator(".block .caption")).to_contain_text("not run")
+    page.get_by_role("button", name="Run it", exact=True).click()
+    expect(page.locator(".block .caption")).to_contain_text("64 of 64 threads wrote")
+    expect(page.get_by_label("Block", exact=True)).to_have_value("7")
     type_into(page, "blocks", "468")
     expect(page.locator(".headline .tally")).to_have_text("1 of 64 elements wrong; 51,136 more not run")
     type_into(page, "blocks", "")
     expect(page.locator(".headline .tally")).to_have_text("1 of 51,200 elements wrong")
+
+
+@pytest.mark.parametrize(
+    ("grid", "tile"),
+    [
+        ((24, 30), "blockIdx.x, r = blockIdx.y"),
+        ((30, 24), "blockIdx.y, r = 29 - blockIdx.x"),
+        (720, "blockIdx.x / 30, r = blockIdx.x % 30"),
+        (720, "blockIdx.x % 144 / 6, r = blockIdx.x / 144 * 6 + blockIdx.x % 6"),
+    ],
+    ids=["by rows", "upside down", "by columns", "in groups"],
+)
+def test_the_block_of_an_element_that_was_not_run_is_found(grid, tile):
+    store = "y[(4 * r + threadIdx.y) * 192 + 8 * c + threadIdx.x] = 1;"
+    kernel = kb.from_cuda(f"__global__ void k(float* y) {{ int c = {tile}; {store} }}")
+    whole = kb.run(kernel, kb.out((120, 192), "float32"), grid=grid, block=(8, 4))
+    sample = kb.rerun(whole, blocks=[0])
+    for index in np.random.default_rng(0).integers(0, (120, 192), (4, 2)):
+        found = block_that_writes(sample, 0, tuple(index), lambda _: None)
+        assert found == kb.writers(whole).block[tuple(index)]

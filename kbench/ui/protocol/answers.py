@@ -53,7 +53,7 @@ class ColourScale(Message):
 
 
 class BlockThreads(Message):
-    """Each list has one entry for each thread of the block."""
+    """Each list has one entry for each thread of the block. Only the last write to an element counts."""
 
     written: list[int]
     wrong: list[int]
@@ -102,6 +102,15 @@ class Story(Message):
     """False for an element that a sampled run has no result for."""
 
 
+class Like(Message):
+    """An element that stands for all those of its state that one line wrote."""
+
+    state: int
+    launch: int
+    line: int
+    index: tuple[int, ...]
+
+
 class Moment(Message):
     file: str
     line: int
@@ -109,6 +118,10 @@ class Moment(Message):
     function: str
     locals: list[tuple[str, str]]
     changed: tuple[str, ...]
+    passes: tuple[int, int]
+    """Which pass of its line this is, from 1, and how many there are."""
+    around: tuple[int | None, int | None]
+    """The steps of the pass before and of the next."""
 
 
 class TracePage(Message):
@@ -127,6 +140,23 @@ class Footprint(Message):
     """The touched cells of a small picture of the array, as (row, first column, end column)."""
 
 
+class StrayInfo(Message):
+    words: str
+    place: str
+    is_before: bool
+    is_after: bool
+
+
+class Banks(Message):
+    """A warp's request to shared memory."""
+
+    place: str
+    is_read: bool
+    conflicts: int
+    words: tuple[int, ...]
+    """How many different ones it wants of each bank."""
+
+
 class ArrayAccesses(Message):
     name: str
     type: str
@@ -134,6 +164,9 @@ class ArrayAccesses(Message):
     """The rows and columns of the picture."""
     read: Footprint
     written: Footprint
+    shape: tuple[int, ...]
+    strays: list[StrayInfo] = []
+    banks: Banks | None = None
 
 
 class LineCounts(Message):
@@ -172,6 +205,8 @@ Answer: TypeAlias = (
     | Story
     | list[TreeNode]
     | list[Effect | None]
+    | list[Like]
+    | list[int]
     | TracePage
     | list[ArrayAccesses]
     | dict[str, LineCounts]
@@ -179,6 +214,7 @@ Answer: TypeAlias = (
     | Listing
     | list[Change]
     | str
+    | int
     | None
 )
 

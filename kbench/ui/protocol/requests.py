@@ -10,6 +10,8 @@ from msgspec import Meta, Struct
 Natural: TypeAlias = Annotated[int, Meta(ge=0)]
 Positive: TypeAlias = Annotated[int, Meta(gt=0)]
 Index: TypeAlias = tuple[Natural, ...]
+Place: TypeAlias = Annotated[str, Meta(pattern=r"^[0-9]+:")]
+"""A line, written as "line:file"."""
 Path: TypeAlias = tuple[Natural | Literal["why"], ...]
 """Which child to take at each level of a history, from the root. "why" turns to the step's `why` instead."""
 
@@ -66,6 +68,18 @@ class Block(_AboutRun, frozen=True):
     block: Natural
 
 
+class Stores(_AboutRun, frozen=True):
+    """Asks how often each thread of a block wrote to an output. It is None if that cannot be told."""
+
+    array: Natural
+    launch: Natural
+    block: Natural
+
+
+class Likes(_AboutRun, frozen=True):
+    array: Natural
+
+
 class Explain(_AboutRun, frozen=True):
     array: Natural
     index: Index
@@ -92,6 +106,20 @@ class Trace(_AboutRun, frozen=True):
     block: Natural
     thread: Natural
     page: Natural
+
+
+class Seek(_AboutRun, frozen=True):
+    """Asks for the step of a trace at a line that had a kind of fault, or made an element or a variable."""
+
+    launch: Natural
+    block: Natural
+    thread: Natural
+    place: Place
+    fault: str | None = None
+    array: Natural | None = None
+    index: Index = ()
+    name: str | None = None
+    value: str | None = None
 
 
 class Accesses(_AboutRun, frozen=True):
@@ -142,8 +170,7 @@ class Select(_AboutRun, frozen=True):
     launch: Natural | None
     block: Natural | None
     thread: Natural | None
-    place: Annotated[str, Meta(pattern=r"^[0-9]+:")] | None
-    """A line, written as "line:file"."""
+    place: Place | None
     finding: Natural | None
 
 
@@ -176,6 +203,14 @@ class Compare(_AboutRun, frozen=True):
     pass
 
 
+class Extend(_AboutRun, frozen=True):
+    """Adds one block to a sample: that of an id, or else the one that writes an element."""
+
+    block: Natural | None = None
+    array: Natural = 0
+    index: Index = ()
+
+
 class Open(_Request, frozen=True):
     trial: Natural
 
@@ -189,11 +224,11 @@ class Stop(_Request, frozen=True):
 
 
 QuickQuestion: TypeAlias = Values | Scale | Document
-WriterQuestion: TypeAlias = Writers | Block
+WriterQuestion: TypeAlias = Writers | Block | Likes
 """These may run the kernel again, once for each output."""
-ReplayQuestion: TypeAlias = Explain | Steps | Effects | Trace | Accesses | Efficiency | Bisect
+ReplayQuestion: TypeAlias = Explain | Steps | Effects | Trace | Seek | Stores | Accesses | Efficiency | Bisect
 """These may run the kernel again each time."""
 Question: TypeAlias = QuickQuestion | WriterQuestion | ReplayQuestion
 """All that an `Inspector` answers from its own run."""
-Command: TypeAlias = Select | Draft | Edit | Show | Restore | Compare | Open | Locate | Stop
+Command: TypeAlias = Select | Draft | Edit | Show | Restore | Compare | Extend | Open | Locate | Stop
 Request: TypeAlias = Question | Diff | Unified | Python | Report | Editor | Command

@@ -21,6 +21,8 @@ class FindingInfo(Message):
     related: tuple[Origin, ...]
     launch: int | None
     """Here and in all other messages about a run, a launch goes by its position in `RunInfo.launches`."""
+    element: tuple[int, tuple[int, ...]] | None
+    """The output and the index that it names, if it is about the values of an output."""
 
 
 class LaunchInfo(Message):

@@ -68,3 +68,6 @@ export const fileName = (path) => path.split(/[\\/]/).at(-1);
 /** A line by its number alone, if it is in the file `home`. */
 export const lineName = ({ file, line }, home) =>
   !file || file === home ? `line ${line}` : `${fileName(file)}:${line}`;
+
+/** The file whose lines need no name: that of the run's only launch. */
+export const homeOf = ({ launchList, launches, file }) => (launchList ? null : (launches[0].file ?? file));

@@ -1,5 +1,6 @@
 // Choosing an element, a thread, a line or a finding, and working out the rest of the selection from it.
-// A selection is {by, output, index, launch, block, thread, places, finding}. Ids are linear; see links.js for places.
+// A selection is {by, output, index, launch, block, thread, places, finding, made}. Ids are linear; see links.js for places.
+// `made` is the {name, value} of a step of an explanation.
 import { hasRun } from "./colours.js";
 import { fileOf, placesOf } from "./links.js";
 import { inSlice, planeSize, positionOf, shifted, unravel } from "./plane.js";
@@ -14,7 +15,7 @@ function kernelFor({ kernels, launches }, { launch, places }, before) {
 }
 
 function update(session, change) {
-  const selection = { ...session.selection, ...change };
+  const selection = { ...session.selection, made: null, ...change };
   session.set("selection", selection);
   const kernel = kernelFor(session.run, selection, session.get("kernel"));
   if (kernel !== session.get("kernel")) session.set("kernel", kernel);
@@ -84,14 +85,16 @@ export function selectLine(session, places) {
 }
 
 /** Follows a step of an explanation or of a thread, and leaves the element that is being explained alone. */
-export function selectStep(session, { file, line }, thread = {}) {
-  update(session, { by: "step", places: placesOf(session.run, file, line), ...thread });
+export function selectStep(session, { file, line, name, value }, thread = {}) {
+  const made = name || value ? { name, value } : null;
+  update(session, { by: "step", places: placesOf(session.run, file, line), made, ...thread });
 }
 
 export function selectFinding(session, number) {
-  const { file, line, thread } = session.run.findings[number];
+  const { file, line, thread, element } = session.run.findings[number];
   const kept = { by: "finding", finding: number, ...(line && { places: placesOf(session.run, file, line) }) };
-  if (thread) selectThread(session, thread, kept);
+  if (element) selectElement(session, ...element, { ...kept, ...thread });
+  else if (thread) selectThread(session, thread, kept);
   else if (session.output) selectWorst(session, session.run.worstOutput, kept);
   else update(session, kept);
 }
@@ -108,14 +111,18 @@ export function selectWorst(session, output, kept) {
 }
 
 /**
- * Selects the worst element of each new run, unless the user chose an element that the new run also has.
+ * Selects the worst element of each new run, unless the user chose an element that the new run also has, or a
+ * thread of a sample.
  * If a `step` of another launch's history led here, the first run opens on that step's thread and line.
  */
 export function followRuns(session, step) {
   let shapes;
+  let launches;
+  let sampled;
   session.watch(["run"], () => {
     const { run, selection } = session;
-    const before = shapes;
+    const [before, launchedBefore, wasSampled] = [shapes, launches, sampled];
+    [launches, sampled] = [JSON.stringify(run.launches), run.sampled];
     shapes = JSON.stringify(run.arrays.map((array) => array.shape));
     const [cause] = run.findings;
     const places = placesOf(run, cause?.file, cause?.line);
@@ -131,6 +138,8 @@ export function followRuns(session, step) {
       );
     } else if (selection?.by === "element" && shapes === before) {
       selectElement(session, selection.output, selection.index, kept);
+    } else if (selection?.by === "thread" && wasSampled && shapes === before && launches === launchedBefore) {
+      selectThread(session, { launch: selection.launch, block: selection.block, thread: selection.thread });
     } else if (run.worstOutput !== null) {
       // If the worst element is right or unwritten, the thread of the root cause is more useful than its
       // writer. So it is where the writer may be a later kernel, which only passed the fault on.

@@ -4,7 +4,7 @@ import { keyOf } from "../requests.js";
 
 const VERSION = 1;
 const LEFT_OUT =
-  "This copy has that only for the worst elements and their threads. Open the run in kb.Workbench for the rest.";
+  "This is left out of this copy, whose last line says what it has. kb.Workbench shows everything.";
 
 async function unpacked(bytes) {
   const text = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));

@@ -141,7 +141,11 @@ export function arrayMap(session, label, view) {
   canvas.addEventListener("pointerup", (event) => {
     const at = drag && !drag.moved ? under(event) : -1;
     drag = null;
-    if (at >= 0) view.choose(unravel(raster.patch.index[at], shown.array.shape));
+    if (at < 0) return;
+    const [{ array }, { patch }] = [shown, raster];
+    const index = unravel(patch.index[at], array.shape);
+    view.choose(index);
+    if (!hasRun(patch, at)) session.command("extend", { run: shown.run, array: array.id, index });
   });
   canvas.addEventListener("pointerleave", () => {
     tooltip.hidden = true;

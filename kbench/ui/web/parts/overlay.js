@@ -23,7 +23,7 @@ export function plan(selector, [rows, columns], footprints) {
         },
       }),
     );
-  const style = { height: `${Math.max(16, Math.min(rows * 5, 72))}px` };
+  const style = { height: `${Math.max(rows > 1 ? 26 : 16, Math.min(rows * 5, 96))}px` };
   return h(selector, { style }, Object.entries(footprints).map(marks));
 }
 

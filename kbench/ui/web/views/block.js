@@ -1,15 +1,38 @@
 // The threads of the selected block, one mark each, so that the idle ones show.
-import { fill, h, refresher } from "../dom.js";
+import { button, fill, h, numberField, refresher } from "../dom.js";
 import { coordinates, count, launchName, plural } from "../format.js";
 import { product } from "../plane.js";
 import { selectThread } from "../selection.js";
 
+const MOST_ROWS = 16;
+
+/** As many as the block has along x, so that a row is one y, unless that makes the picture too tall or too fine. */
+function threadsAcross([x, y, z]) {
+  const threads = x * y * z;
+  if (y * z > 1 && y * z <= MOST_ROWS && x <= 256) return x;
+  const usual = threads > 512 ? 128 : threads > 192 ? 64 : 32;
+  return x < usual && y * z > 1 ? usual - (usual % x) : usual;
+}
+
+/** `written` counts only the elements that a thread was the last to write. `stores`, if known, counts all. */
+function describe({ written, wrong, stores }, thread) {
+  if (written[thread] > 0) {
+    const words = `wrote ${plural(written[thread], "element")}, ${count(wrong[thread])} wrong`;
+    return [wrong[thread] ? "wrong" : "wrote", words];
+  }
+  if (!stores) return ["idle", "wrote no element last"];
+  if (stores[thread] === 0) return ["idle", "wrote none"];
+  return ["earlier", `wrote ${plural(stores[thread], "time")}, where other threads wrote later`];
+}
+
 /** With no reference, nothing is known to be right, and only a NaN or an unset value to be wrong. */
-const keyFor = ({ fields }) => [
-  ["wrote", fields.includes("ratio") ? "right" : "wrote"],
-  ["wrong", "wrong"],
-  ["idle", "wrote nothing"],
-];
+const keyFor = ({ output, stores }, kinds) =>
+  [
+    ["wrote", output.fields.includes("ratio") ? "right" : "wrote"],
+    ["wrong", "wrong"],
+    kinds.includes("earlier") && ["earlier", "wrote, but not last"],
+    kinds.includes("idle") && ["idle", stores ? "wrote nothing" : "wrote nothing last"],
+  ].filter(Boolean);
 
 export function blockView(session) {
   const caption = h("div.caption");
@@ -17,7 +40,6 @@ export function blockView(session) {
   const key = h("div.key");
   const element = h("div.block", {}, caption, threads, key);
   let shown = null;
-  let across = 32;
 
   const choose = (thread) => selectThread(session, { launch: shown.number, block: shown.block, thread });
 
@@ -31,54 +53,55 @@ export function blockView(session) {
     shown = loaded;
     element.hidden = !loaded;
     if (!loaded) return;
-    const { block, output, launch, written, wrong, ran = true } = loaded;
+    const { run, block, output, launch, number, written, stores, ran = true } = loaded;
     const blocks = product(launch.grid);
-    const mark = (elements, thread) => {
-      const wrote = elements
-        ? `wrote ${plural(elements, "element")}, ${count(wrong[thread])} wrong`
-        : "wrote none";
-      return h(wrong[thread] ? "i.wrong" : elements ? "i.wrote" : "i.idle", {
-        role: "option",
-        title: `thread ${coordinates(thread, launch.block)}: ${wrote}`,
-      });
-    };
-    const picker = h("input", {
-      type: "number",
-      min: 0,
-      max: blocks - 1,
-      value: block,
-      style: { width: `${String(blocks).length + 6}ch` },
-      "aria-label": "Block",
-      "data-key": "block",
-      onchange: ({ target }) => {
-        const picked = Math.max(0, Math.min(blocks - 1, Math.round(target.valueAsNumber) || 0));
-        selectThread(session, {
-          launch: loaded.number,
-          block: picked,
-          thread: session.selection.thread ?? 0,
-        });
-      },
-    });
-    const writers = written.filter(Boolean).length;
+    const marks = written.map((_, thread) => describe(loaded, thread));
+    const kinds = marks.map(([kind]) => kind);
+    const style = { width: `${String(blocks).length + 6}ch` };
+    const picker = numberField(
+      { min: 0, max: blocks - 1, value: block, style, "aria-label": "Block", "data-key": "block" },
+      (picked) =>
+        selectThread(session, { launch: number, block: picked, thread: session.selection.thread ?? 0 }),
+    );
+    const writers = kinds.filter((kind) => kind !== "idle").length;
+    const verb = stores || writers === written.length ? "wrote" : "wrote last";
     fill(
       caption,
       h("label", {}, "Block", picker, `of ${count(blocks)}`),
-      h("span", {}, launchName(session.run, loaded.number)),
+      h("span", {}, launchName(session.run, number)),
       h("span.grow"),
       h(
         "span",
         {},
-        ran ? `${count(writers)} of ${plural(written.length, "thread")} wrote to ${output.name}` : "not run",
+        ran
+          ? `${count(writers)} of ${plural(written.length, "thread")} ${verb} to ${output.name}`
+          : "not run",
       ),
+      !ran && session.host.live && button("Run it", () => session.command("extend", { run, block })),
     );
+    const [x, y, z] = launch.block;
+    const across = threadsAcross(launch.block);
     fill(
       key,
-      keyFor(output).map(([kind, text]) => h("span.swatch", {}, h(`i.${kind}`), text)),
+      ran && keyFor(loaded, kinds).map(([kind, text]) => h("span.swatch", {}, h(`i.${kind}`), text)),
+      h("span.grow"),
+      ran &&
+        y * z > 1 &&
+        h("span", {}, across === x ? `x across, ${z > 1 ? "y and z" : "y"} down` : `${across} to a row`),
     );
-    across = written.length > 512 ? 128 : written.length > 192 ? 64 : 32;
     threads.style.setProperty("--across", across);
-    fill(threads, ran && written.map(mark));
+    const mark = ([kind, words], thread) =>
+      h(`i.${kind}`, { role: "option", title: `thread ${coordinates(thread, launch.block)}: ${words}` });
+    fill(threads, ran && marks.map(mark));
     markSelected();
+  }
+
+  /** Whether the other threads wrote as well takes a replay, so it is added later. */
+  async function addStores(loaded) {
+    if (!loaded || loaded.ran === false || loaded.written.every(Boolean)) return;
+    const { output, number, block } = loaded;
+    const stores = await session.ask("stores", { array: output.id, launch: number, block }).catch(() => null);
+    if (stores && shown === loaded) draw({ ...loaded, stores });
   }
 
   const refresh = refresher(
@@ -89,9 +112,12 @@ export function blockView(session) {
       const [number, block] = [selection.launch ?? run.launches.length - 1, selection.block ?? 0];
       if (run.launches[number].number === null) return null;
       const answer = await session.ask("block", { array: output.id, launch: number, block });
-      return { ...answer, block, output, number, launch: run.launches[number] };
+      return { ...answer, run: run.id, block, output, number, launch: run.launches[number] };
     },
-    draw,
+    (loaded) => {
+      draw(loaded);
+      addStores(loaded);
+    },
     () => draw(null),
   );
 
@@ -99,6 +125,7 @@ export function blockView(session) {
     if (target !== threads) choose([...threads.children].indexOf(target));
   });
   threads.addEventListener("keydown", (event) => {
+    const across = threadsAcross(shown.launch.block);
     const move = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -across, ArrowDown: across }[event.key];
     if (!move) return;
     event.preventDefault();

@@ -1,7 +1,9 @@
-// Why the selected element has its value: the verdict, the story, and its history as a tree that opens step by step.
-import { fill, h, note, oneAtATime, refresher } from "../dom.js";
-import { launchName, lineName, subscript, threadName } from "../format.js";
-import { selectElement, selectStep } from "../selection.js";
+// Why the selected element has its value: the verdict, the story and its history. Above it, the finding in question.
+import { STATE } from "../colours.js";
+import { button, fill, h, note, oneAtATime, prose, refresher } from "../dom.js";
+import { homeOf, lineName, subscript, threadName } from "../format.js";
+import { tree } from "../parts/tree.js";
+import { selectElement, selectFinding, selectStep, writerOf } from "../selection.js";
 
 const VERDICTS = {
   correct: ["good", "correct"],
@@ -10,181 +12,76 @@ const VERDICTS = {
   rounding: ["hint", "rounding"],
   unknown: ["hint", "undecided"],
 };
-const TAGGED = ["input", "constant", "condition", "address", "mask", "bound"];
-const EFFECTS = {
-  zeroed: "It is only ever multiplied by zero.",
-  masked: "A mask put a constant in the place of the data.",
-  lost: "It lost a maximum or a minimum.",
-  tied: "It tied in a maximum or a minimum.",
-  steers: "It only goes into comparisons and addresses.",
-};
-const OPEN_DEPTH = 6;
+const STATES = Object.fromEntries(
+  Object.entries({ ok: "right", wrong: "wrong", nan: "NaN", inf: "Inf", unwritten: "unwritten" }).map(
+    ([name, word]) => [STATE[name], word],
+  ),
+);
 
-const sameThread = (a, b) => JSON.stringify(a) === JSON.stringify(b);
-
-const tag = (text) => text && h("span.tag.accent", {}, text);
-
-/** Where a step ran, as far as that differs from where its parent did. */
-function crossing(session, run, step, parent) {
-  const { thread, elsewhere } = step;
-  if (!elsewhere) {
-    if (!parent || sameThread(parent.thread, thread)) return null;
-    return [
-      thread.launch !== parent.thread?.launch && tag(launchName(run, thread.launch)),
-      tag(threadName(run.launches[thread.launch], thread.block, thread.thread)),
-    ];
+/** A report that lacks an element's explanation has that of one like it. Resolves to null if it has none. */
+async function standIn(session, output, index) {
+  const [likes, found, writer] = await Promise.all([
+    session.ask("likes", { array: output.id }).catch(() => []),
+    session.element("values", output, index),
+    writerOf(session, output, index),
+  ]);
+  const state = found?.patch.state[found.at];
+  const isOfLine = ({ launch, line }) => launch === writer?.launch && line === writer?.line;
+  const alike = likes.filter((like) => like.state === state);
+  for (const like of [...alike.filter(isOfLine), ...alike]) {
+    const asked = { array: output.id, index: like.index };
+    const answer = await session.ask("explain", asked).catch(() => null);
+    const kinship = `is ${STATES[state]} too${isOfLine(like) ? `, and was also written on line ${like.line}` : ""}`;
+    const caveat = `This copy has no explanation of ${subscript(output, index)}. This one ${kinship}, but its history may differ.`;
+    if (answer) return { asked, answer, caveat };
   }
-  if (elsewhere.name === parent?.elsewhere?.name) return null;
-  if (!session.show || elsewhere.position === null) return tag(elsewhere.name);
-  const onclick = (event) => {
-    event.stopPropagation();
-    session.show(elsewhere.position, step);
-  };
-  return h("button.tag.accent.link", { onclick, title: "Open that launch at this step" }, elsewhere.name);
+  return null;
 }
 
-/** The file whose lines need no name: that of the run's only launch. */
-const homeOf = ({ launchList, launches, file }) => (launchList ? null : (launches[0].file ?? file));
-
-function label(session, run, step, parent, why) {
-  const { kind, name, value, text, line } = step;
+/** A finding in full, with the ways to look into it. */
+function concern(session, number, lead) {
+  const { run } = session;
+  const found = run.findings[number];
+  const { kind, message, thread, related } = found;
+  const goTo = (tab) => () => {
+    selectFinding(session, number);
+    session.set("tab", tab);
+  };
+  const lines = [found, ...related].filter(({ line }) => line > 0);
   return [
+    h("p", {}, lead && h("b", {}, lead), h("span.tag.bad", {}, kind), " ", prose(message)),
     h(
-      "div.fact",
+      "p.ways",
       {},
-      h("code", {}, name, name && value !== null && " = ", h("b", {}, value)),
-      TAGGED.includes(kind) && h("span.tag", {}, kind),
-      step.note && h(kind === "undefined" ? "span.tag.bad" : "span.aside", {}, step.note),
-      crossing(session, run, step, parent),
-      line > 0 && h("span.at", {}, lineName(step, step.elsewhere ? null : homeOf(run))),
-      why,
+      thread &&
+        h("span", {}, `First in ${threadName(run.launches[thread.launch], thread.block, thread.thread)}`),
+      lines.map((at) =>
+        h("button.chip", { onclick: () => selectStep(session, at) }, lineName(at, homeOf(run))),
+      ),
+      thread && [button("Step to it", goTo("Stepper")), button("Its accesses", goTo("Memory"))],
     ),
-    text && text !== parent?.text && h("code.statement", { title: text }, text),
   ];
 }
 
-/** Marks a step whose value does not simply count towards the element. */
-function markEffect(node, effect) {
-  if (!EFFECTS[effect]) return;
-  const row = node.firstChild;
-  row.dataset.effect = effect;
-  row.querySelector(".fact > code").after(h("span.tag.hint", { title: EFFECTS[effect] }, effect));
-}
+export function explanationView(session, shown) {
+  const finding = h("div.concern.bad", { hidden: true });
+  const element = h("div.pane.explanation");
+  let explained = null;
+  let clicked = null;
 
-function tree(session, run, asked, steps) {
-  const element = h("div.tree", { role: "tree", "aria-label": "History of the value" });
-
-  let opsAtRoot = 0;
-  for (let [step] = steps; step?.elsewhere?.launch === null; step = step.children?.[0]) opsAtRoot += 1;
-
-  function item(step, path, parent, onTrail) {
-    const group = h("div", { role: "group" });
-    const twisty = h("span.twisty", { "aria-hidden": true });
-    const reasons = h("div", { role: "group", "aria-label": "Addresses, masks and loop bounds" });
-    const fold = h("div.reasons", { hidden: true }, reasons);
-    const why =
-      step.hasWhy &&
-      h(
-        "button.link.why",
-        { tabindex: -1, title: "Its addresses, masks and loop bounds (W)", "aria-expanded": false },
-        "why",
-      );
-    const row = h(
-      step.suspicious ? "div.step.suspicious" : "div.step",
-      {},
-      twisty,
-      h("div.says", {}, label(session, run, step, parent, why)),
-    );
-    const node = h("div", { role: "treeitem", tabindex: parent ? -1 : 0 }, row, fold, group);
-    const draw = (children) => {
-      if (children.length === 0) node.ariaExpanded = null;
-      const items = children.map((child, at) => item(child, [...path, at], step, onTrail && at === 0));
-      fill(group, items);
-      if (items.length === 0) return;
-      // A report has the effects only for its worst element, as its last line says.
-      session.ask("effects", { run: run.id, ...asked, path }).then(
-        (effects) => {
-          for (const [at, effect] of effects.entries()) markEffect(items[at], effect);
-        },
-        (error) => session.host.live && group.append(note(error.message)),
-      );
-    };
-    const loadReasons = refresher(
-      reasons,
-      () => session.ask("steps", { run: run.id, ...asked, path: [...path, "why"] }),
-      (found) =>
-        fill(
-          reasons,
-          found.map((reason, at) => item(reason, [...path, "why", at], step, false)),
-          found.length === 0 && note("No address, mask or loop bound bears on this step."),
-        ),
-    );
-    const toggleReasons = () => {
-      if (!why) return;
-      fold.hidden = !fold.hidden;
-      why.ariaExpanded = !fold.hidden;
-      if (reasons.hasChildNodes()) return;
-      fill(reasons, note("Replaying its block…"));
-      loadReasons();
-    };
-    const load = refresher(group, () => session.ask("steps", { run: run.id, ...asked, path }), draw);
-    const toggle = (open = node.ariaExpanded === "false") => {
-      if (node.ariaExpanded === null) return;
-      node.ariaExpanded = open;
-      if (!open || group.hasChildNodes()) return;
-      if (step.children) draw(step.children);
-      else load();
-    };
-    const choose = () => {
-      for (const other of element.querySelectorAll("[tabindex='0']"))
-        Object.assign(other, { tabIndex: -1, ariaSelected: false });
-      Object.assign(node, { tabIndex: 0, ariaSelected: true }).focus({ preventScroll: true });
-      // Another launch may have another text under the same file name, so its line is not marked here.
-      selectStep(session, step.elsewhere?.launch == null ? step : {}, step.thread);
-    };
-
-    row.addEventListener("click", ({ target }) => {
-      if (target === why) toggleReasons();
-      else toggle(target === twisty || node.ariaSelected === "true" ? undefined : true);
-      choose();
-    });
-    node.addEventListener("keydown", (event) => {
-      if (event.target !== node || event.ctrlKey || event.metaKey) return;
-      const visible = [...element.querySelectorAll("[role=treeitem]")].filter((other) => other.offsetParent);
-      const neighbour = (by) => visible[visible.indexOf(node) + by]?.focus();
-      const action = {
-        ArrowDown: () => neighbour(1),
-        ArrowUp: () => neighbour(-1),
-        ArrowRight: () => toggle(true),
-        ArrowLeft: () =>
-          node.ariaExpanded === "true"
-            ? toggle(false)
-            : node.parentElement.closest("[role=treeitem]")?.focus(),
-        Enter: choose,
-        w: toggleReasons,
-      }[event.key];
-      if (action) event.preventDefault();
-      action?.();
-    });
-
-    if (step.children?.length !== 0) node.ariaExpanded = false;
-    const leadsOn = onTrail && step.children?.[0]?.suspicious && path.length < OPEN_DEPTH;
-    // A copy at the root says little, so the history opens as far as the first kernel's step.
-    const isNearRoot = onTrail && path.length <= opsAtRoot;
-    if (step.children && (isNearRoot || leadsOn)) toggle(true);
-    return node;
+  /** A finding that the story tells of anyway is not repeated. */
+  function drawFinding() {
+    const { run } = session;
+    const isRight = explained?.verdict === "correct" && run.findings.length > 0;
+    const number = clicked ?? (isRight || !session.selection.index ? 0 : null);
+    const message = run.findings[number]?.message;
+    finding.hidden =
+      !message || Boolean(clicked === null && explained?.story.some((each) => each.includes(message)));
+    const lead = clicked === null && isRight && "The element below is right, but the run failed. ";
+    fill(finding, !finding.hidden && concern(session, number, lead));
   }
 
-  return fill(
-    element,
-    steps.map((step) => item(step, [], null, true)),
-  );
-}
-
-export function explanationView(session, shown) {
-  const element = h("div.pane.explanation");
-
-  function draw({ run, output, asked, answer }) {
+  function draw({ run, output, asked, answer, caveat }) {
     const { verdict, story, culprit, neighbours } = answer;
     const [tone, word] = answer.ran === false ? ["hint", "not run"] : VERDICTS[verdict];
     const neighbour = ({ element: name, index, block, thread, line }) =>
@@ -200,27 +97,30 @@ export function explanationView(session, shown) {
         "header",
         {},
         h("code.title", {}, subscript(output, asked.index)),
-        h(`span.tag.${tone}`, {}, word),
+        h(tone === "good" && !run.ok ? "span.tag" : `span.tag.${tone}`, {}, word),
         h("span.grow"),
         culprit &&
           h(
             "button.chip",
             { onclick: () => selectStep(session, culprit) },
-            `cause: ${lineName(culprit, homeOf(run))}`,
+            `${verdict === "rounding" ? "most is lost on" : "cause:"} ${lineName(culprit, homeOf(run))}`,
           ),
       ),
+      caveat && h("p.concern.hint", {}, caveat),
       h(
         "div.scroll",
         {},
         h(
           "div.story",
           {},
-          story.map((sentence) => h("p", {}, sentence)),
+          story.map((sentence) => h("p", {}, prose(sentence))),
           neighbours.map(neighbour),
         ),
         tree(session, run, asked, answer.tree),
       ),
     );
+    explained = answer;
+    drawFinding();
   }
 
   const refresh = oneAtATime(
@@ -229,8 +129,14 @@ export function explanationView(session, shown) {
       async () => {
         const { run, output, selection } = session;
         if (!selection.index) throw new Error("This run has no element to explain.");
-        const asked = { array: output.id, index: selection.index };
-        return { run, output, asked, answer: await session.ask("explain", asked) };
+        const wanted = { array: output.id, index: selection.index };
+        try {
+          return { run, output, asked: wanted, answer: await session.ask("explain", wanted) };
+        } catch (error) {
+          const other = !session.host.live && (await standIn(session, output, selection.index));
+          if (!other) throw error;
+          return { run, output, ...other };
+        }
       },
       draw,
     ),
@@ -239,9 +145,16 @@ export function explanationView(session, shown) {
   fill(element, note("Replaying the kernel…"));
   let showing;
   shown(["run", "selection"], () => {
-    const now = `${session.run.id} ${session.selection.output} ${session.selection.index}`;
-    if (now !== showing) refresh();
+    const { by, output, index, finding: chosen } = session.selection;
+    const now = `${session.run.id} ${output} ${index}`;
+    if (now !== showing) {
+      explained = null;
+      refresh();
+    }
     showing = now;
+    // Going to one of its lines does not put the finding away.
+    if (by !== "step") clicked = by === "finding" ? chosen : null;
+    drawFinding();
   });
-  return element;
+  return h("div.pane", {}, finding, element);
 }

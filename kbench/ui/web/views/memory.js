@@ -1,7 +1,9 @@
-// What the selected thread, its warp or its block read and wrote in each array.
+// What the selected thread, its warp or its block read and wrote in each array and in shared memory, and where they strayed.
 import { fill, h, oneAtATime, refresher, tabs } from "../dom.js";
-import { coordinates, count, launchName, threadName } from "../format.js";
+import { coordinates, count, homeOf, launchName, lineName, plural, threadName } from "../format.js";
+import { fileOf, lineOf } from "../links.js";
 import { plan } from "../parts/overlay.js";
+import { selectStep } from "../selection.js";
 
 const SCOPES = [
   ["thread", "Thread"],
@@ -10,7 +12,61 @@ const SCOPES = [
 ];
 const WARP = 32;
 
-function footprint({ name, type, cells, read, written }) {
+const ends = (selector, first, last, middle) =>
+  h(
+    selector,
+    {},
+    h("span", {}, first),
+    middle && h("span", {}, middle),
+    last !== first && h("span", {}, last),
+  );
+
+/** The last axis runs across, and all others down. */
+function axes(shape) {
+  if (!shape?.length) return null;
+  const outer = shape.slice(0, -1);
+  return [
+    ends("div.across", "0", count(shape.at(-1) - 1)),
+    outer.length > 0 &&
+      ends("div.down", outer.map(() => 0).join(","), outer.map((extent) => extent - 1).join(",")),
+  ];
+}
+
+function lineChip(session, place) {
+  const origin = { file: fileOf(place), line: lineOf(place) };
+  return h(
+    "button.chip",
+    { onclick: () => selectStep(session, origin) },
+    lineName(origin, homeOf(session.run)),
+  );
+}
+
+function bankChart(session, { place, isRead, conflicts, words }) {
+  const most = Math.max(...words);
+  const bar = (wanted, bank) =>
+    h("i", {
+      title: `bank ${bank}: ${plural(wanted, "word")}`,
+      style: { height: `${(100 * wanted) / most}%` },
+    });
+  const cost = conflicts ? `has ${plural(conflicts, "bank conflict")}` : "has no bank conflict";
+  return [
+    h(
+      "p",
+      {},
+      h("span", {}, `The warp's worst ${isRead ? "read" : "write"} ${cost}`),
+      lineChip(session, place),
+    ),
+    h(
+      "div.chart",
+      {},
+      ends("div.across", "0", String(words.length - 1), "words wanted of each bank"),
+      ends("div.down", String(most), "0"),
+      h(conflicts ? "div.banks.hint" : "div.banks", {}, words.map(bar)),
+    ),
+  ];
+}
+
+function footprint(session, { name, type, shape, cells, read, written, strays = [], banks }) {
   const summary = ({ count: elements, first }, kind, verb) =>
     elements > 0 &&
     h(
@@ -19,15 +75,33 @@ function footprint({ name, type, cells, read, written }) {
       h("span.swatch", {}, h(`i.${kind}`), `${verb} ${count(elements)}`),
       h("code", {}, first.join(" "), elements > first.length && first.length > 0 && " …"),
     );
-  const touched = read.count + written.count > 0;
+  const stray = ({ words, place }) =>
+    h(
+      "p.astray",
+      {},
+      h("span.swatch", {}, h("i.stray"), `out of bounds: ${words}`),
+      lineChip(session, place),
+    );
+  const touched = read.count + written.count + strays.length > 0;
   return h(
     "section.footprint",
     {},
     h("p", {}, h("code", {}, h("b", {}, name)), h("code", {}, type), !touched && h("span", {}, "untouched")),
-    // An element that is both read and written shows half of each colour.
-    touched && plan(read.count && written.count ? "div.plan.both" : "div.plan", cells, { read, written }),
+    touched &&
+      type &&
+      h(
+        "div.chart",
+        {},
+        axes(shape),
+        // An element that is both read and written shows half of each colour.
+        plan(read.count && written.count ? "div.plan.both" : "div.plan", cells, { read, written }),
+        strays.some(({ isBefore }) => isBefore) && h("i.stray.before", { title: "Before its start" }),
+        strays.some(({ isAfter }) => isAfter) && h("i.stray", { title: "Past its end" }),
+      ),
+    strays.map(stray),
     summary(read, "read", "reads"),
     summary(written, "written", "writes"),
+    banks && bankChart(session, banks),
   );
 }
 
@@ -54,7 +128,11 @@ export function memoryView(session, shown) {
         fill(title, [launchName(session.run, launch), name].filter(Boolean).join(": "));
         return session.ask("accesses", { launch, block, ...part });
       },
-      (arrays) => fill(body, arrays.map(footprint)),
+      (arrays) =>
+        fill(
+          body,
+          arrays.map((array) => footprint(session, array)),
+        ),
     ),
   );
 

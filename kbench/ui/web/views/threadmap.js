@@ -16,6 +16,12 @@ const GROUPS = {
   line: (patch, at) => patch.line[at],
 };
 const KEYED = 5;
+/** With more groups than this, colours that repeat would only show false stripes. A ramp shows their order. */
+const MOST_TOLD_APART = 128;
+
+/** The sum of its digits, so that the rows of a grid whose width is a multiple of `shades` do not line up. */
+const shadeOf = (group, shades) =>
+  [...group.toString(shades)].reduce((sum, digit) => sum + Number(digit), 0) % shades;
 
 export function threadMapView(session) {
   let chosen = null;
@@ -61,20 +67,26 @@ export function threadMapView(session) {
       const written = ran.filter(hasThread);
       const isAllUnwritten = ran.every((at) => hasThread(at) || patch.state[at] === STATE.unwritten);
       const groups = [...new Set(written.map((at) => groupOf(patch, at)))].sort((a, b) => a - b);
+      const isRamp = by === "lane" || groups.length > MOST_TOLD_APART;
+      const [first, last] = by === "lane" ? [0, WARP - 1] : [groups[0], groups.at(-1)];
       const colourOf = (group) => {
-        if (by === "lane") return palette.values[Math.floor(((group + 0.5) * palette.values.length) / WARP)];
-        return palette.groups[(by === "line" ? groups.indexOf(group) : group) % palette.groups.length];
+        if (isRamp)
+          return palette.values[
+            Math.floor(((group - first + 0.5) * palette.values.length) / (last - first + 1))
+          ];
+        return palette.groups[shadeOf(by === "line" ? groups.indexOf(group) : group, palette.groups.length)];
       };
       painter.cells(raster, (_, at) => {
         if (!hasRun(patch, at)) return palette.notRun;
         const colour = hasThread(at) ? colourOf(groupOf(patch, at)) : palette.unwritten;
         return lit(at) ? colour : faded(colour);
       });
-      const named =
-        by === "lane" && groups.length > KEYED + 1
-          ? groups.filter((lane) => lane % 8 === 0 || lane === groups.at(-1))
-          : groups;
-      const keyed = named.length > KEYED + 1 ? [...named.slice(0, KEYED), null, named.at(-1)] : named;
+      const spread = Array.from(
+        { length: KEYED },
+        (_, at) => groups[Math.round((at * (groups.length - 1)) / (KEYED - 1))],
+      );
+      const keyed =
+        groups.length <= KEYED + 1 ? groups : isRamp ? spread : [...groups.slice(0, KEYED), null, last];
       fill(
         key,
         groups.length > 0 && h("span", {}, by),

@@ -1,11 +1,11 @@
 // The selected element in one line: its value, the thread that wrote it, and the line.
 import { hasRun, STATE } from "../colours.js";
-import { fill, h, refresher } from "../dom.js";
+import { button, fill, h, refresher } from "../dom.js";
 import { brief, exactly, launchName, lineName, subscript, threadName } from "../format.js";
 import { selectLine, selectThread, writerOf } from "../selection.js";
 
-function values({ patch, at }) {
-  if (!hasRun(patch, at)) return h("span.muted", {}, "was not run: no block of the sample wrote it");
+function values({ patch, at }, runIt) {
+  if (!hasRun(patch, at)) return [h("span.muted", {}, "was not run: no block of the sample wrote it"), runIt];
   const state = patch.state[at];
   return [
     state === STATE.unwritten ? " is " : " = ",
@@ -31,6 +31,14 @@ export function trailView(session) {
   const value = h("span.element");
   const author = h("span.writer");
 
+  const runIt = button("Run its block", () =>
+    session.command("extend", {
+      run: session.run.id,
+      array: session.output.id,
+      index: session.selection.index,
+    }),
+  );
+
   const showValue = refresher(
     value,
     async () => {
@@ -44,7 +52,7 @@ export function trailView(session) {
       fill(
         value,
         h("code.name", {}, name),
-        found ? values(found) : h("span.muted", {}, "is left out of this copy"),
+        found ? values(found, session.host.live && runIt) : h("span.muted", {}, "is left out of this copy"),
       ),
   );
   const showWriter = refresher(

@@ -5,6 +5,8 @@ import { findingWords, hintWords, uncheckedLine } from "../parts/findings.js";
 import { selectFinding, selectStep } from "../selection.js";
 import { findTheLine } from "./suspects.js";
 
+const FOLLOW_FINDINGS = ["Stepper", "Memory", "Pipeline"];
+
 /** The tone and the word of a run's verdict. */
 export function badge({ ok, differs, against, sampled, isPartlyChecked }) {
   if (against && (ok || differs))
@@ -25,10 +27,14 @@ export function verdictView(session) {
   });
   let open = false;
 
+  function explain(number) {
+    selectFinding(session, number);
+    if (!FOLLOW_FINDINGS.includes(session.get("tab"))) session.set("tab", "Explanation");
+  }
   const finding = (found, number) =>
     h(
       number === 0 ? "button.finding.cause" : "button.finding",
-      { "data-finding": number, onclick: () => selectFinding(session, number) },
+      { "data-finding": number, onclick: () => explain(number) },
       findingWords(found, found.launch != null && launchName(session.run, found.launch)),
     );
   const hint = (given) =>
