@@ -69,15 +69,14 @@ class _Search:
         # A grid may go through its tiles row by row, column by column, or in groups of a few rows.
         x, y, z = self._sizes.grid
         axes, shape = [(1, x), (x, y), (x * y, z)], self._view.shape
-        by_columns = np.ravel_multi_index(self._index, shape, order="F")
+
+        def by_columns(index: Any) -> Any:
+            return np.ravel_multi_index(index, shape, order="F")
+
+        wanted = by_columns(self._index)
         yield from self._descend(lambda flat: abs(flat - self._target), axes)
         yield from self._descend(lambda flat: self._offsets(flat).sum(0), axes)
-        yield from self._descend(
-            lambda flat: abs(
-                np.ravel_multi_index(np.unravel_index(flat, shape), shape, order="F") - by_columns
-            ),
-            axes,
-        )
+        yield from self._descend(lambda flat: abs(by_columns(np.unravel_index(flat, shape)) - wanted), axes)
         for axis in range(len(shape)):
             yield from self._follow_line(axis, axes)
 
