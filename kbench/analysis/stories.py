@@ -162,6 +162,8 @@ class Narrator:
         h = self._history
         if h.roles.item(node) in (Role.INPUT, Role.PARAMETER):
             return f"the input {h.described(node)[0] or 'parameter'}, read on {self.line(node)}"
+        if h.place(node).fills:
+            return f"what the copy on {self.line(node)} fills in outside its tensor"
         if h.is_constant(node) and math.isinf(h.floats[node]) and h.place(node).operation.name == "cvt":
             constant, dtype = h.operand_value(h.span(node)[0]), FLOATS[Format(h.formats.item(node))]
             if math.isfinite(constant):

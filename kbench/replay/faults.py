@@ -86,6 +86,13 @@ class Site:
         return "wgmma" if self._step.instruction.opcode.startswith("wgmma") else "copy"
 
     @property
+    def compound(self) -> str:
+        """Within one of the emulator's subroutines, the opcode of the instruction that called that."""
+        if not self._step.flags & Flag.BUILT_IN:
+            return ""
+        return self.sites.launch(self.number).program.steps[self.sites.pcs(self.number)[1]].instruction.opcode
+
+    @property
     def awaits(self) -> str | None:
         """The kind of barrier that it uses."""
         return _BARRIERS.get(self._step.kind)

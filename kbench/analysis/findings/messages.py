@@ -46,7 +46,27 @@ def _out_of_bounds(fault: Fault) -> Wording:
         return Wording("out-of-bounds", what, "Free it after its last use.")
     amount = f"{size} bytes from " if size > spot.item_size else ""
     what = f"{action} {amount}{spot.element}, but {spot.bounds}"
-    return Wording("out-of-bounds", what, f"{_wrapping(fault)} {why}".strip() or _beside_view(fault))
+    cure = _overreach(fault) or f"{_wrapping(fault)} {why}".strip() or _beside_view(fault)
+    return Wording("out-of-bounds", what, cure)
+
+
+def _overreach(fault: Fault) -> str:
+    """For an instruction whose addresses come from a descriptor, and not from the thread."""
+    assert fault.area is not None
+    spot, opcode = fault.spot, fault.at.compound
+    if opcode.startswith("tex"):
+        return "The texture's sizes reach beyond its memory."
+    if ".tensor" not in opcode or not fault.at.operation:
+        return ""
+    if fault.area.space == Space.SHARED:
+        return "The map's box does not fit there. With a swizzle, each row takes the swizzle's full width."
+    piece = fault.offset - fault.offset % 16
+    if fault.at.access != "load" and spot.view and spot.view.holds(piece):
+        return (
+            "A tensor store clips a row only at the next multiple of 16 bytes. "
+            "Pad the rows to that, or store their ends in another way."
+        )
+    return f"A copy is clipped only to its tensor map, whose shape and strides reach beyond {spot.array}."
 
 
 def overflow_in_words(overflow: Overflow) -> str:

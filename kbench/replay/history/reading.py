@@ -6,11 +6,12 @@ from typing import NamedTuple
 from kbench.emulator.device.sites import user_lines
 from kbench.emulator.isa.semantics import Flow
 from kbench.emulator.lowering.steps import Step, literal_in
-from kbench.emulator.state.code import Kind
+from kbench.emulator.state.code import Flag, Kind
 from kbench.replay.history.control import Way, control_of
 from kbench.replay.history.logger import THREAD_BITS
 from kbench.replay.history.logs import Log, Operand
 from kbench.replay.history.parts import scalars_in
+from kbench.replay.history.relevance import is_field
 from kbench.replay.naming import spot
 from kbench.replay.numbers import Scalar
 from kbench.replay.variables import mentions, text_at
@@ -44,7 +45,7 @@ def is_choice(step: Step) -> bool:
 
 def _compares(step: Step) -> bool:
     """Not so the tests within an instruction that the emulator expands, such as `cp.async`."""
-    return step.instruction.opcode.startswith("setp")
+    return step.instruction.opcode.startswith("setp") and not step.flags & Flag.BUILT_IN
 
 
 def is_copy(step: Step) -> bool:
@@ -127,7 +128,7 @@ class Reading:
         if not register.pinned and not routine.is_library:
             for way in control_of(routine).ways_past_writes(register):
                 self._note_branches(log.going(read.entry, way, giver.entry, read.entry))
-        if giver in self._seen:
+        if giver in self._seen or is_field(log.step(giver.entry)):
             return
         self._seen.add(giver)
         if self._begins_another(giver, step):

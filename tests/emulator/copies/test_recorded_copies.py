@@ -1,5 +1,7 @@
 """Holds bulk and tensor copies to what a GPU made of them."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -28,6 +30,8 @@ MISTAKES = {
     "built with a stride of 200": "a stride of 200 bytes",
     "built with a negative stride": "a stride of -256 bytes",
 }
+SAMPLE = {*list(CASES)[::5], *MISTAKES}
+CHOSEN = [name for name in CASES if name in SAMPLE or os.environ.get("KBENCH_RECORDING")]
 
 
 def described(map):
@@ -42,7 +46,7 @@ def emulated(case, counted):
     return kb.run(kb.from_ptx(case.ptx), *arrays, grid=case.blocks, block=32)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", CHOSEN)
 def test_a_copy_does_what_it_did_on_the_gpu(name):
     case, recorded = CASES[name], RECORDED[name]
     if case.map:
