@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 
 from kbench.emulator.isa.expansions import expand
 from kbench.emulator.isa.lookup import lookup
+from kbench.emulator.isa.newer import described
 from kbench.emulator.isa.semantics import Flow
 from kbench.emulator.isa.subroutines import FILL
 from kbench.emulator.lowering import accesses, agents, clusters, mbarriers, synchronization
@@ -69,7 +70,7 @@ def _lower_guarded(scope: Scope, instruction: Instruction, table: dict[str, Lowe
             table.get(instruction.opcode.partition(".")[0], _compute)(scope, instruction)
     except CannotLowerError as error:
         del steps[start:]
-        scope.emit(Kind.UNSUPPORTED, name=str(error) or f"`{instruction.opcode}`")
+        scope.emit(Kind.UNSUPPORTED, name=str(error) or described(instruction.opcode))
     if guard and len(steps) == start + 1:
         steps[start].guard = guard[0]
         steps[start].flags |= guard[1]
