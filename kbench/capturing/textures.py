@@ -14,8 +14,6 @@ from kbench.core.findings import Origin
 from kbench.core.textures import MARK, STEPS, AddressMode, Axis, ChannelKind, Sampler
 
 _BASE_ALIGNMENT, _PITCH_ALIGNMENT = 512, 32
-_LEAST_FRACTION_BITS = 21
-"""A GPU cuts a normalised coordinate to so many bits, unless the texture has more steps than that."""
 _UNNORMALISED_GRID = 2.0**9
 
 
@@ -157,7 +155,8 @@ def _image(resource: Resource) -> tuple[Image, int]:
 
 def _axis(length: int, stride: int, mode: int, is_normalised: bool) -> Axis:
     if is_normalised:
-        grid = 2.0 ** max(_LEAST_FRACTION_BITS, (STEPS * length - 1).bit_length())
+        # A GPU keeps so many bits of the coordinate's fraction.
+        grid = 2.0 ** (21 if length <= 1 << 13 else 22 if length <= 1 << 16 else 23)
         return Axis(grid, STEPS * length / grid, stride, length, mode)
     mode = mode if mode == AddressMode.BORDER else AddressMode.CLAMP
     return Axis(_UNNORMALISED_GRID, STEPS / _UNNORMALISED_GRID, stride, length, mode)

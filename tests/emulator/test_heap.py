@@ -59,3 +59,13 @@ def test_a_misuse_is_found_on_its_line(name):
 
 def test_a_barrier_before_the_free_cures_the_race():
     clean(launch(SHARED + "__syncthreads(); if (t == 63) free(p);", grid=2))
+
+
+def test_objects_on_the_heap_have_virtual_functions_of_like_arity():
+    classes = """struct Big { int v[5]; };
+    template <class T> struct Box { T held; __device__ virtual void put(T value) { held = value; } };"""
+    body = """auto* small = new Box<int>; auto* big = new Box<Big>;
+    small->put(t); big->put({0, 0, 0, 0, 100});
+    z[t] = small->held + big->held.v[4];
+    delete small; delete big;"""
+    np.testing.assert_array_equal(clean(launch(body, classes))[1][:64], np.arange(100, 164))

@@ -67,7 +67,10 @@ def call(
         address = scope.constant(scope.layout.function_address(function.name), True)
         other = scope.compute("setp.ne.u64", Reg("callee", False), scope.source(target, U64), address)
         scope.emit(Kind.BRANCH, guard=other, label=(skip := Label()))
-        _call_one(scope, function, results, arguments, routine_for)
+        try:
+            _call_one(scope, function, results, arguments, routine_for)
+        except CannotLowerError as error:  # It may have parameters of other sizes, and never be meant.
+            scope.emit(Kind.UNSUPPORTED, name=str(error) or f"`{instruction.opcode}`")
         scope.emit(Kind.BRANCH, label=done)
         scope.place(skip)
     scope.emit(Kind.ABORT, name="calls through a pointer that points to no function")

@@ -90,6 +90,10 @@ def cases():
         ):
             options = {"filter": filter, "normalized": normalized, "modes": modes}
             yield f"{rank}D {options}", case(ARRAY, rank, **options)
+    for width in (8192, 8193, 20_000, 65_536, 100_000):
+        ramp = np.arange(width, dtype=np.float32).reshape(1, 1, -1, 1)
+        places = _scrambled(192, 4) ** 3
+        yield f"{width} texels", Case(ARRAY, 1, ramp, places, filter=1, normalized=1)
     yield "pitched and wrapped", case(PITCHED, 2, normalized=1, modes=(WRAP, MIRROR, WRAP))
     yield "fetch with every option", case(LINEAR, 0, filter=1, modes=(BORDER,) * 3)
     yield "filtered integers", case(ARRAY, 2, "u1", filter=1)
