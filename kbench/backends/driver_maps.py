@@ -59,15 +59,15 @@ def _essence(data: bytes) -> tuple[int, ...]:
 
 def _as_on_hopper(data: bytes) -> TensorMap | None:
     address, flags, *words = _WORDS.unpack_from(data)
-    low_strides, high_strides, shape, (steps, box, corners) = words[:4], words[4], words[5:10], words[10:]
+    low_strides, high_strides, shape, (steps, box, pixels) = words[:4], words[4], words[5:10], words[10:]
     rank, is_im2col = _bits(flags, 4, 3) + 1, flags & 1
     if rank > len(shape) or (is_im2col and rank not in CORNER_BITS):
         return None
     pairs: tuple[tuple[int, int], ...] = ()
-    if is_im2col:
-        width, outer = CORNER_BITS[rank], [_bits(box, 0, 10)]
+    if is_im2col:  # Its corners lie where a tiled map has its box.
+        width, outer = CORNER_BITS[rank], [pixels]
         starts = range(0, (rank - 2) * width, width)
-        pairs = tuple((_signed(corners, at, width), _signed(corners, 16 + at, width)) for at in starts)
+        pairs = tuple((_signed(box, at, width), _signed(box, 16 + at, width)) for at in starts)
     else:
         outer = [_bits(box, 8 * axis, 8) for axis in range(rank - 1)]
     own_type = _bits(flags, 7, 4)

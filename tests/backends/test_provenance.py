@@ -135,8 +135,8 @@ def test_triton(traced):
     pytest.importorskip("triton")
     from benchmarks.production_sizes import attention
 
-    run = attention(192).run()
-    other = traced(run)
+    other = traced(attention(192).run())
+    run = kb.rerun(other, backend="emulator")  # It keeps the architecture that a GPU had it compiled for.
     assert_same_writers(run, other)
     assert_same_history(run, other, (-1, -1))
     assert replayed(other, (70, 3)) == {0: [1]}

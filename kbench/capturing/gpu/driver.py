@@ -101,7 +101,9 @@ def function_name(function: int) -> str:
 def required_cluster(function: int) -> Dim3 | None:
     """The shape that the kernel was compiled with, or that the program has set for it."""
     names = (f"CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_{axis}" for axis in ("WIDTH", "HEIGHT", "DEPTH"))
-    x, y, z = (cuda.cuFuncGetAttribute(cuda.CUfunction_attribute[name], function)[1] for name in names)
+    x, y, z = (
+        cuda.cuFuncGetAttribute(getattr(cuda.CUfunction_attribute, name), function)[1] for name in names
+    )
     return (x, y, z) if x else None
 
 
@@ -109,7 +111,9 @@ def architecture() -> int:
     """That of the first GPU, such as 90."""
     _call("cuInit", 0)
     names = (f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}" for part in ("MAJOR", "MINOR"))
-    major, minor = (_call("cuDeviceGetAttribute", cuda.CUdevice_attribute[name], 0)[0] for name in names)
+    major, minor = (
+        _call("cuDeviceGetAttribute", getattr(cuda.CUdevice_attribute, name), 0)[0] for name in names
+    )
     return int(10 * major + minor)
 
 

@@ -36,7 +36,7 @@ class ClusterRules:
             self.allows_large = bool(value)
         elif _WIDTH <= attribute <= _DEPTH:
             if self.signature.required_cluster:
-                raise Failure(Status.cudaErrorNotPermitted, "the kernel has __cluster_dims__ already")
+                raise Failure(Status.cudaErrorInvalidValue, "the kernel has __cluster_dims__ already")
             self._set[attribute - _WIDTH] = value
 
     def attributes(self) -> tuple[int, ...]:

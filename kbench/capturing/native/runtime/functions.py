@@ -113,17 +113,15 @@ class Functions:
 
     def cudaOccupancyMaxActiveClusters(self, result: int, function: int, address: int) -> None:
         config = at(RuntimeConfiguration, address)
-        if (cluster := self.clusters(function).checked(tuple(config.grid), config.cluster)) is None:
-            raise Failure(
-                Status.cudaErrorInvalidClusterSize, "neither it nor the kernel has a cluster's shape"
-            )
+        cluster = self.clusters(function).checked(tuple(config.grid), config.cluster) or NO_CLUSTER
         each = self._resident_blocks(function, math.prod(config.block), config.shared)
         put_int(result, resident_clusters(cluster, each))
 
     def cudaOccupancyMaxPotentialClusterSize(self, result: int, function: int, address: int) -> None:
         config, rules = at(RuntimeConfiguration, address), self.clusters(function)
         fits = self._resident_blocks(function, math.prod(config.block), config.shared) > 0
-        put_int(result, fits * (math.prod(rules.required) if rules.required else rules.largest))
+        rules.checked(tuple(config.grid), config.cluster)
+        put_int(result, fits * rules.largest)
 
     def cudaOccupancyAvailableDynamicSMemPerBlock(self, result: int, function: int, blocks: Int) -> None:
         share = gpu.SHARED_PER_MULTIPROCESSOR // max(blocks, 1) - gpu.RESERVED_SHARED
