@@ -14,7 +14,7 @@ from kbench.core.summary import counted
 from kbench.replay.handshakes import Deed, Handshake, Handshakes
 from kbench.replay.naming import member_spot
 
-_WAITS = (Deed.WAIT, Deed.WAIT_FOR_GROUPS, Deed.CLUSTER_WAIT, Deed.SYNC)
+_OTHER_WAITS = (Deed.WAIT_FOR_GROUPS, Deed.CLUSTER_WAIT, Deed.SYNC)
 _PLAIN = {
     Deed.STORE: "begins a bulk store",
     Deed.COMMIT: "commits a group",
@@ -86,11 +86,20 @@ def pipeline(
             Event(Deed(entry.deed), entry.block, entry.warp, origin(entry.site), barrier, phase, text)
         )
     if not (emulation.completed or observer.left_out):
-        latest = {event.warp: position for position, event in enumerate(events) if event.block == block}
-        for warp, position in latest.items():
-            is_stuck = events[position].deed in _WAITS and not observer.has_exited(warp, loaded.threads)
-            events[position] = replace(events[position], is_stuck=is_stuck)
+        for position in _stuck(entries, block):
+            if not observer.has_exited(events[position].warp, loaded.threads):
+                events[position] = replace(events[position], is_stuck=True)
     return Pipeline(tuple(names), tuple(events), observer.left_out)
+
+
+def _stuck(entries: Sequence[Handshake], block: int) -> set[int]:
+    """One lane may wait at an mbarrier while the rest of its warp has gone on to another wait."""
+    own = [(position, entry) for position, entry in enumerate(entries) if entry.block == block]
+    last = {entry.warp: position for position, entry in own}
+    last_test = {entry.warp: position for position, entry in own if entry.deed == Deed.WAIT}
+    return {position for position in last.values() if entries[position].deed in _OTHER_WAITS} | {
+        position for position in last_test.values() if not entries[position].has_passed
+    }
 
 
 def _in_words(entry: Handshake, barrier: str) -> str:

@@ -60,6 +60,8 @@ class Handshake(Struct):
     size: int
     times: int
     """For a wait, how often it tested. Otherwise how many of the warp's deeds in a row it stands for."""
+    has_passed: int
+    """For a wait at an mbarrier, whether its last test succeeded."""
 
 
 class _State(Struct):
@@ -125,6 +127,7 @@ def _note_barrier(m: Machine, state: _State, op: Op, lanes: int, site: int) -> N
         deed = Deed.EXPECT
     entry = _entry(m, state, deed, site, own_region(m, index), address - m.regions[index].start, phase)
     entry.owner = owner
+    entry.has_passed = phase < barrier_at(m, address).phase
     for lane in set_bits(0 if op.mode == Mode.TEST else lanes):
         entry.arrivals += read(m.warp.registers, op.operands[op.results + 1], lane)
         entry.size += read(m.warp.registers, op.operands[op.results + 2], lane)

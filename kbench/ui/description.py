@@ -8,6 +8,7 @@ from importlib.metadata import version
 
 from msgspec import UNSET
 
+from kbench.analysis.pipeline import has_pipeline
 from kbench.core.comparison import Comparison, Status
 from kbench.core.findings import Finding
 from kbench.core.joined import JoinedKernel
@@ -86,7 +87,8 @@ def _launches(run: Run, kernels: Sequence[ShownKernel]) -> Iterator[LaunchInfo]:
     for position, launch in enumerate(run.job.launches):
         number = None if launch.operation else run.job.number_of(position)
         index = index if number is None else indices[number]
-        yield LaunchInfo(launch.grid, launch.block, number, launch.module.name, launch.module.file, index)
+        module, is_pipelined = launch.module, number is not None and has_pipeline(run, number)
+        yield LaunchInfo(launch.grid, launch.block, number, module.name, module.file, index, is_pipelined)
 
 
 def _notes(run: Run) -> Iterator[str]:

@@ -11,6 +11,7 @@ from kbench.analysis.accesses import accesses
 from kbench.analysis.efficiency import efficiency
 from kbench.analysis.elements import checked_index
 from kbench.analysis.explain import Explanation, explain
+from kbench.analysis.pipeline import pipeline
 from kbench.analysis.steps import Step
 from kbench.analysis.trace import trace
 from kbench.core.errors import Error
@@ -27,6 +28,7 @@ from kbench.ui.kernels import ShownKernel, shown_kernels
 from kbench.ui.likes import likes
 from kbench.ui.lookup import numbered
 from kbench.ui.mapping import OutputWriters, writer_columns
+from kbench.ui.pipelines import describe_pipeline
 from kbench.ui.protocol import answers, requests
 from kbench.ui.protocol.state import RunInfo
 from kbench.ui.protocol.wire import request_key
@@ -119,6 +121,11 @@ class Inspector:
                 return self._likes(question.array)
             case requests.Accesses():
                 return self._accesses(question)
+            case requests.Pipeline():
+                found = pipeline(
+                    self.run, question.block, self._launch_number(question.launch), self._progress
+                )
+                return describe_pipeline(found, question.block)
             case requests.Efficiency():
                 return stories.margins(efficiency(self.run, progress=self._progress))
             case requests.Bisect():

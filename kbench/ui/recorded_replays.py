@@ -18,6 +18,7 @@ from kbench.ui.protocol.wire import request_key
 from kbench.ui.recording import Recording
 from kbench.ui.stepping import PAGE
 
+WARP = 32
 EXPLAINED = 8
 FEW_WRONG = 64
 """Where no more elements of an output than this are wrong, each gets its own explanation."""
@@ -73,6 +74,9 @@ class _Replays:
                     for question in islice(_about_steps(first, story), STEP_QUESTIONS):
                         self._ask(question)
             self._count_stores()
+            for launch, block, thread in threads:
+                self._ask(requests.Accesses(launch, block, warp=thread // WARP))
+                self._ask(requests.Accesses(launch, block))
             for number in outputs:
                 for index in _worst_elements(arrays[number]):
                     self._ask(requests.Explain(number, index))
@@ -91,6 +95,8 @@ class _Replays:
             threads += [ThreadId(launch, 0, 0) for launch in launches[-LISTED_THREADS:]]
         followed = {}
         for ids in dict.fromkeys((each.launch, each.block, each.thread) for each in threads):
+            if description.launches[ids[0]].has_pipeline:
+                self._ask(requests.Pipeline(*ids[:2]))
             if isinstance(page := self._ask(requests.Trace(*ids, page=0)), TracePage):
                 steps = [
                     step for each in self._seeks(ids, stories) if isinstance(step := self._ask(each), int)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import kbench as kb
+from tests.emulator.hopper.gemm import run_gemm
 from tests.search.test_bisect import after, promote_again
 
 MARKUP = "</script><img src=x onerror=window.injected=1>"
@@ -106,3 +107,9 @@ def overrunning():
 }""")
     x, y = np.ones(600, np.float32), kb.inout(np.zeros(1, np.float32))
     return kb.run(kernel, x, y, grid=1, block=(32, 2), reference=lambda x, y: y + 64)
+
+
+@cache
+def hung_pipeline():
+    """Each stage expects more bytes than its copies bring."""
+    return run_gemm("sizeof a_tiles[s] + sizeof b_tiles[s]", "sizeof a_tiles")

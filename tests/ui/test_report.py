@@ -38,6 +38,7 @@ def test_it_opens_on_the_answer(show):
     marked = page.get_by_role("group", name="Source", exact=True).locator(".row.bad.linked")
     expect(marked).to_have_attribute("data-line", "24")
     expect(marked).to_be_in_viewport()
+    expect(page.get_by_role("tab", name="Pipeline")).to_have_count(0)
     click_map(heatmap(page), 0.4, 0.9)
     expect(page.locator(".trail")).to_contain_text("NaN")
     expect(page.locator(".explanation")).to_contain_text("is NaN too, and was also written on line 24")
@@ -59,7 +60,7 @@ def test_a_fault_that_spoils_no_element_is_in_every_view(show):
     expect(page.locator(".footprint", has_text="shared float[32, 32]")).to_contain_text("31 bank conflicts")
     page.get_by_role("tab", name="Details").click()
     page.locator(".cause").click()
-    expect(page.locator(".concern")).to_contain_text("First in block 0, thread (0, 1, 0)")
+    expect(page.locator(".concern")).to_contain_text("reads x[600]")
 
 
 def test_the_stepper_opens_on_the_pass_that_made_the_element(show):

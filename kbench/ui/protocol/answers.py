@@ -7,6 +7,7 @@ from msgspec import UNSET, Struct, UnsetType
 from kbench.analysis.neighbours import Neighbour
 from kbench.core.findings import Origin
 from kbench.replay.history.influence import Effect
+from kbench.ui.protocol.pipeline import PipelineInfo
 
 
 class Message(Struct, rename="camel"):
@@ -210,6 +211,7 @@ Answer: TypeAlias = (
     | TracePage
     | list[ArrayAccesses]
     | dict[str, LineCounts]
+    | PipelineInfo
     | WrongStage
     | Listing
     | list[Change]

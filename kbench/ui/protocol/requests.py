@@ -129,6 +129,11 @@ class Accesses(_AboutRun, frozen=True):
     warp: Natural | None = None
 
 
+class Pipeline(_AboutRun, frozen=True):
+    launch: Natural
+    block: Natural
+
+
 class Efficiency(_AboutRun, frozen=True):
     pass
 
@@ -226,7 +231,9 @@ class Stop(_Request, frozen=True):
 QuickQuestion: TypeAlias = Values | Scale | Document
 WriterQuestion: TypeAlias = Writers | Block | Likes
 """These may run the kernel again, once for each output."""
-ReplayQuestion: TypeAlias = Explain | Steps | Effects | Trace | Seek | Stores | Accesses | Efficiency | Bisect
+ReplayQuestion: TypeAlias = (
+    Explain | Steps | Effects | Trace | Seek | Stores | Accesses | Pipeline | Efficiency | Bisect
+)
 """These may run the kernel again each time."""
 Question: TypeAlias = QuickQuestion | WriterQuestion | ReplayQuestion
 """All that an `Inspector` answers from its own run."""

@@ -34,6 +34,7 @@ class LaunchInfo(Message):
     file: str
     kernel: int
     """A position in `RunInfo.kernels`."""
+    has_pipeline: bool
 
 
 class ArrayInfo(Message):

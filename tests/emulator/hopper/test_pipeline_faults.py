@@ -84,3 +84,4 @@ def test_the_pipeline_of_a_hang_shows_who_waits():
     stuck = {event.warp: event.text for event in events if event.is_stuck}
     assert stuck[0] == "waits for phase 0 of full[0]"
     assert len(stuck) == 9
+    assert any(each.is_stuck and each.text == "waits for phase 0 of empty[0]" for each in events)

@@ -64,7 +64,7 @@ export function blockView(session) {
         selectThread(session, { launch: number, block: picked, thread: session.selection.thread ?? 0 }),
     );
     const writers = kinds.filter((kind) => kind !== "idle").length;
-    const verb = stores || writers === written.length ? "wrote" : "wrote last";
+    const last = stores || writers === written.length ? "" : " last";
     fill(
       caption,
       h("label", {}, "Block", picker, `of ${count(blocks)}`),
@@ -74,7 +74,7 @@ export function blockView(session) {
         "span",
         {},
         ran
-          ? `${count(writers)} of ${plural(written.length, "thread")} ${verb} to ${output.name}`
+          ? `${count(writers)} of ${plural(written.length, "thread")} wrote to ${output.name}${last}`
           : "not run",
       ),
       !ran && session.host.live && button("Run it", () => session.command("extend", { run, block })),

@@ -5,11 +5,14 @@ import { editableSourceView } from "./editing.js";
 import { explanationView } from "./explanation.js";
 import { memoryView } from "./memory.js";
 import { passesView } from "./passes.js";
+import { pipelineView } from "./pipeline.js";
 import { runsView } from "./runs.js";
 import { sideBySideView } from "./sidebyside.js";
 import { stepperView } from "./stepper.js";
 import { suspectsView } from "./suspects.js";
 import { trialsView } from "./trials.js";
+
+const hasPipeline = ({ launches }) => launches.some((launch) => launch.hasPipeline);
 
 // A view is a function of the session and `shown`, a version of `session.watch` that fires only while its tab
 // is open.
@@ -18,6 +21,7 @@ const TABS = [
   { name: "Suspects", view: suspectsView, source: true },
   { name: "Stepper", view: stepperView, source: true },
   { name: "Memory", view: memoryView, source: true },
+  { name: "Pipeline", view: pipelineView, source: true, needs: hasPipeline },
   { name: "Side by side", view: sideBySideView, source: true },
   { name: "Passes", view: passesView },
   { name: "Runs", view: runsView, live: true },
@@ -25,8 +29,13 @@ const TABS = [
   { name: "Details", view: detailsView },
 ];
 
+function openingTab({ run, located }) {
+  if (run.ok) return "Side by side";
+  if (run.findings[0]?.kind === "hang" && hasPipeline(run)) return "Pipeline";
+  return located ? "Suspects" : "Explanation";
+}
+
 export function deckView(session) {
-  const offered = TABS.filter(({ live }) => session.host.live || !live);
   const source = editableSourceView(session);
   const strip = h("nav");
   const body = h("div.panes", { role: "tabpanel" }, source.element);
@@ -38,8 +47,7 @@ export function deckView(session) {
     built.set(name, body.appendChild(view(session, shown)));
   }
 
-  const opening = session.run.ok ? "Side by side" : session.located ? "Suspects" : "Explanation";
-  session.set("tab", session.get("chosenTab") ?? opening);
+  session.set("tab", session.get("chosenTab") ?? openingTab(session));
   const choose = (name) => {
     session.set("chosenTab", name);
     session.set("tab", name);
@@ -49,8 +57,12 @@ export function deckView(session) {
     if (session.get("trials") !== trials) session.set("tab", "Trials");
     trials = session.get("trials");
   });
-  session.watch(["tab", "history"], () => {
+  session.watch(["tab", "history", "run"], () => {
+    const offered = TABS.filter(
+      ({ live, needs }) => (session.host.live || !live) && (!needs || needs(session.run)),
+    );
     const tab = offered.find(({ name }) => name === session.get("tab"));
+    if (!tab) return session.set("tab", openingTab(session));
     const runs = session.get("history").length;
     const label = (name) => [name, name === "Runs" && runs > 1 && h("span.tally", {}, String(runs))];
     const options = offered.map(({ name }) => [name, label(name)]);

@@ -1,7 +1,7 @@
 // Why the selected element has its value: the verdict, the story and its history. Above it, the finding in question.
 import { STATE } from "../colours.js";
 import { button, fill, h, note, oneAtATime, prose, refresher } from "../dom.js";
-import { homeOf, lineName, subscript, threadName } from "../format.js";
+import { homeOf, lineName, subscript } from "../format.js";
 import { tree } from "../parts/tree.js";
 import { selectElement, selectFinding, selectStep, writerOf } from "../selection.js";
 
@@ -53,8 +53,6 @@ function concern(session, number, lead) {
     h(
       "p.ways",
       {},
-      thread &&
-        h("span", {}, `First in ${threadName(run.launches[thread.launch], thread.block, thread.thread)}`),
       lines.map((at) =>
         h("button.chip", { onclick: () => selectStep(session, at) }, lineName(at, homeOf(run))),
       ),
