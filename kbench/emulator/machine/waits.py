@@ -15,6 +15,8 @@ from kbench.emulator.state.structs import FaultRecord, Machine, PathState, Warp
 
 PATIENCE = 16
 """How often a path may poll before others get to run."""
+_IDLE_WORK = 256
+"""A failed test is surely idle, so it counts as this many instructions, and a deadlock shows sooner."""
 
 
 @native
@@ -28,6 +30,7 @@ def answer(m: Machine, op: Op, lanes: int, passed: int, site: int, address: int)
     set_words(warp.agents.stalled_sites, lanes, 0)
     if lanes & ~passed:
         m.polls = PATIENCE + 1
+        m.idle_work += _IDLE_WORK
         first = lowest_bit(lanes & ~passed)
         warp.agents.stalled_sites[first] = site
         warp.agents.stalled_at[first] = address
