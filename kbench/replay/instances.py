@@ -10,7 +10,7 @@ from kbench.replay.faults import Fault
 from kbench.replay.survey import Survey
 
 ANYWHERE = range(-(1 << 62), 1 << 62)
-_FIELDS = ("block", "thread", "offset", "other_block", "other_thread")
+_FIELDS = ("owner", "barrier", "phase", "block", "thread", "offset", "other_block", "other_thread")
 
 
 class _Focus:
