@@ -4,6 +4,7 @@ The driver's own layout is secret, so this one is ours. The address comes first,
 translated like any pointer among a kernel's parameters.
 """
 
+import math
 import struct
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -40,6 +41,7 @@ MARK = int.from_bytes(b"kbTM", "little")
 
 _LAYOUT = struct.Struct("<Q6I4Q5I5I5I2H")
 _FIRST_FLOAT_TYPE = 6
+_LARGEST_BOX = 228 << 10
 _SWIZZLE_BYTES = (None, 32, 64, 128)
 
 
@@ -116,8 +118,10 @@ class TensorMap:
             return f"a row of the box has {row} bytes, and must have a multiple of 16"
         if not self.interleave and span and row > span:
             return f"a row of the box has {row} bytes, and the swizzle allows {span}"
-        if self.interleave == 2 and span != 32:
-            return "an interleave of 32 bytes needs a swizzle of 32 bytes"
+        steps = (1,) if self.corners else self.element_strides[1:]
+        size = row * math.prod(-(-length // step) for length, step in zip(self.box[1:], steps, strict=True))
+        if size > _LARGEST_BOX:
+            return f"the box has {size:,} bytes, and may have at most {_LARGEST_BOX:,}"
         if self.fills_with_nan and self.element_type < _FIRST_FLOAT_TYPE:
             return "only a floating type can be filled with NaN"
         return self._corner_problem() if self.corners else None

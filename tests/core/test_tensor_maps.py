@@ -23,7 +23,7 @@ def test_a_map_survives_its_bytes():
         ({"box": (4, 1, 1)}, "multiple of 16"),
         ({"box": (128, 1, 1)}, "swizzle allows 128"),
         ({"shape": (4096, 0, 3)}, "globalDim has 0"),
-        ({"interleave": 2}, "swizzle of 32"),
+        ({"box": (64, 256, 256)}, "at most 233,472"),
         ({"element_type": 1, "fills_with_nan": 1}, "floating"),
     ],
 )

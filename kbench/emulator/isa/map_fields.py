@@ -89,6 +89,9 @@ class MapFields:
             code.refuse("an im2col copy of an interleaved tensor")
         with code.when(code.compute("setp.ne.u32", self.steps[0], 1)):
             code.refuse("a tensor copy with an element stride on the first axis of an interleaved tensor")
+        is_wide = code.compute("setp.eq.u32", interleave, 2)
+        with code.when(code.compute("setp.ne.and.u32", self.swizzle_mask, PIECE, is_wide)):
+            code.refuse("an interleave of 32 bytes without the swizzle of 32 bytes that it needs")
         code.emit("shl.b32", self.column_bytes, PIECE // 2, interleave)
         for length in (self.row_bytes, self.pitch):
             code.emit("mul.lo.u32", length, self.box[0], self.column_bytes)
