@@ -33,6 +33,10 @@ def magnitude(x: Any) -> Any:
     return select(x < 0, -x, x)
 
 
+def square_root(x: Any) -> Any:
+    return _c("sqrt", x)
+
+
 def _pi() -> Any:
     return _c("acos", -1)
 

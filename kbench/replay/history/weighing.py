@@ -9,10 +9,11 @@ from enum import IntEnum, auto
 from kbench.emulator.native.functions import inlined, native
 from kbench.emulator.native.pointers import real
 from kbench.emulator.native.primitives import shift_in_zeros
+from kbench.replay.history.aligning import last_place
 from kbench.replay.history.graph import Graph, Meaning
 from kbench.replay.history.nodes import PROBES, SOURCES, Estimate, Node, Operand, Role
 from kbench.replay.history.operations import Accuracy
-from kbench.replay.history.rules import MATRIX_PRODUCT, NUMBERS, SAME, applied, magnitude
+from kbench.replay.history.rules import MATRIX_PRODUCT, NUMBERS, SAME, applied, magnitude, square_root
 from kbench.replay.numbers import FIRST_FLOAT, Format
 
 
@@ -43,8 +44,6 @@ _ROUNDOFF_F64, _ROUNDOFF_F32, _ROUNDOFF_F16, _ROUNDOFF_BF16, _ROUNDOFF_E4M3, _RO
 )
 _UNDERFLOW_F16 = 2.0**-25
 _LEAST_ROUNDING_F16 = _UNDERFLOW_F16 / 32
-_LEAST_F16, _LEAST_E4M3 = 2.0**-14, 2.0**-6
-_UNIT_OF_SUM, _UNIT_OF_SHORT_SUM = 2.0**-25, 2.0**-13
 _LEAST_STEP = 2.0**-30
 
 _VALUE_CANCELS = 256
@@ -277,46 +276,40 @@ def _add_narrow(g: Graph, node: Node, estimate: Estimate, bound: float) -> None:
     )
 
 
-@inlined
-def _aligned_size(g: Graph, node: Node, position: int) -> float:
-    """A tensor core aligns a subnormal factor as if it were the smallest normal number."""
-    form = g.operands[node.first_operand + position].format
-    least = _LEAST_E4M3 if form == Format.E4M3 else _LEAST_F16 if form in (Format.F16, Format.E5M2) else 0.0
-    size: float = magnitude(g.values[position])
-    return least if size > 0 and size < least else size
-
-
 @native
 def _weigh_matrix_product(g: Graph, node: Node, estimate: Estimate, meaning: Meaning) -> None:
-    """A tensor core cuts each term off some bits below the largest one: see `emulator/isa/sums.py`.
-
-    It cuts towards zero. So far as the terms have one sign, their errors add up and do not average out.
-    """
+    """A tensor core cuts each term towards zero. So far as they have one sign, their errors add up."""
     squares = 0.0
     total = 0.0
     signed = 0.0
-    largest = magnitude(g.values[0])
     for term in range(node.operand_count // 2):
         product = g.values[2 * term + 1] * g.values[2 * term + 2]
         squares += product * product
         total += magnitude(product)
         signed += product
-        size = _aligned_size(g, node, 2 * term + 1) * _aligned_size(g, node, 2 * term + 2)
-        largest = size if size > largest else largest
-    is_short = meaning.accuracy == Accuracy.SHORT_SUM
-    unit = largest * (_UNIT_OF_SHORT_SUM if is_short else _UNIT_OF_SUM)
+    unit = last_place(g, node)
     most = unit * real(node.operand_count // 2)
     most = most if most < total else total
     lean = signed / total if total > 0 else 0.0
-    estimate.truncated += (magnitude(g.values[0]) + total) * _ROUNDOFF_F32 + most / 2 * lean * lean
+    drift = most / 2 * lean * lean
     variance = (most + unit) * unit / 3
-    bound = most + 2 * unit
-    if meaning.accuracy == Accuracy.TF32_PRODUCT:
-        variance += squares * 2 * _ROUNDOFF_F16 * _ROUNDOFF_F16
-        bound += total * 4 * _ROUNDOFF_F16
-    elif not is_short:
-        estimate.variances[Source.SINGLE] += variance
+    estimate.truncated += (magnitude(g.values[0]) + total) * _ROUNDOFF_F32
+    if meaning.accuracy == Accuracy.SHORT_SUM:
+        # The drift adds to the deviation and not to its square. Six deviations then hold it twice.
+        deviation = square_root(estimate.variances[Source.NARROW])
+        variance += drift / 3 * (2 * deviation + drift / 3)
+        _add_narrow_product(g, node, estimate, variance, most + 2 * unit)
         return
+    estimate.truncated += drift
+    estimate.variances[Source.SINGLE] += variance
+    if meaning.accuracy == Accuracy.TF32_PRODUCT:
+        _add_narrow_product(
+            g, node, estimate, squares * 2 * _ROUNDOFF_F16 * _ROUNDOFF_F16, total * 4 * _ROUNDOFF_F16
+        )
+
+
+@inlined
+def _add_narrow_product(g: Graph, node: Node, estimate: Estimate, variance: float, bound: float) -> None:
     estimate.variances[Source.NARROW] += variance
     estimate.narrow_bound += bound
     _blame(g, estimate, node.site, variance)
