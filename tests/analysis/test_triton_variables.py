@@ -112,3 +112,21 @@ def test_a_part_of_a_statement_never_has_its_name():
             if moment.text.startswith("tl.store") and "y" in moment.locals:
                 assert moment.locals["y"] == pytest.approx(truth["y"][-1][thread], rel=1e-4)
     assert {"a", "b", "y"} <= seen
+
+
+@triton.jit
+def squared_twice(x_ptr, y_ptr):
+    places = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+    x = tl.load(x_ptr + places)
+    square = tl.dot(x, x)
+    fourth = tl.dot(square.to(tl.float16), square.to(tl.float16))
+    tl.store(y_ptr + places, fourth)
+
+
+def test_the_result_of_a_wgmma_has_its_name():
+    x = RNG.integers(-1, 2, (64, 64)).astype(np.float16)
+    run = kb.run(kb.from_triton(squared_twice, arch="sm_90"), x, kb.out(x.shape, np.float32), grid=1)
+    steps = {step.name: step for step in kb.explain(run, (37, 5)).steps}
+    assert "wgmma" in run.kernel.stages[-1].text
+    assert steps["fourth"].value == np.linalg.matrix_power(x.astype(float), 4)[37, 5]
+    assert "square" in steps
