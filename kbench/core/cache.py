@@ -21,8 +21,7 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 def cached(key: str, make: Callable[[], bytes]) -> bytes:
     """The bytes stored under `key`, or else those from `make`. `key` must hold all that they depend on."""
-    name = hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()
-    path = _root() / name[0] / name
+    path = _path(key)
     value = _read(path)
     if value is None:
         value = make()
@@ -30,6 +29,10 @@ def cached(key: str, make: Callable[[], bytes]) -> bytes:
             _replace(path, _checksum(path, value) + value)
             _drop_least_recently_used(path.parent)
     return value
+
+
+def is_cached(key: str) -> bool:
+    return os.path.exists(_path(key))  # noqa: PTH110  # Unlike `Path.exists`, this never raises.
 
 
 def kept_file(name: str, text: str) -> Path:
@@ -44,6 +47,11 @@ def kept_file(name: str, text: str) -> Path:
         path = Path(tempfile.mkdtemp(prefix="kbench"), name)
         path.write_bytes(data)
     return path
+
+
+def _path(key: str) -> Path:
+    name = hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()
+    return _root() / name[0] / name
 
 
 def _root() -> Path:

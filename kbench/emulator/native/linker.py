@@ -13,35 +13,45 @@ from typing import Any
 import llvmlite
 from llvmlite import binding
 
-from kbench.core.cache import cached
+from kbench.core.cache import cached, is_cached
 
 _IMPORT = re.compile(r"^(?:from|import) ([\w.]+)(?: import (\([^)]*\)|.*))?", re.MULTILINE)
 _LOCK = threading.Lock()
 _LIBRARIES: dict[str, Any] = {}
 
 
-def link(symbol: str, emit: Callable[[], Any], *modules: str) -> int:
+def link(symbol: str, emit: Callable[[], Any], *modules: str, is_hurried: bool = False) -> int:
     """The address of `symbol`, which the LLVM module from `emit` defines.
 
     `modules` name the Python modules that `emit` compiles. The cache is keyed by their text, and by that of
     all that they import. The IR itself would be a simpler key, but takes most of a second to emit.
+    If it `is_hurried`, only the code generator optimises, which halves the time and does for straight code.
     """
     with _LOCK:
         if symbol not in _LIBRARIES:
-            code = cached(f"native {_fingerprint(*modules)} {symbol}", lambda: _compile(emit()))
+            code = cached(_key(symbol, modules), lambda: _compile(emit(), is_hurried))
             library = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
             _LIBRARIES[symbol] = library.export_symbol(symbol).link(_jit(), symbol)
         return int(_LIBRARIES[symbol][symbol])
 
 
-def _compile(module: Any) -> bytes:
+def is_compiled(symbol: str, *modules: str) -> bool:
+    return symbol in _LIBRARIES or is_cached(_key(symbol, modules))
+
+
+def _key(symbol: str, modules: tuple[str, ...]) -> str:
+    return f"native {_fingerprint(*modules)} {symbol}"
+
+
+def _compile(module: Any, is_hurried: bool) -> bytes:
     machine = _target()
     module.triple = machine.triple
     module.data_layout = str(machine.target_data)
     parsed = binding.parse_assembly(str(module))
     parsed.verify()
-    builder = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(speed_level=2))
-    builder.getModulePassManager().run(parsed, builder)
+    if not is_hurried:
+        builder = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(speed_level=2))
+        builder.getModulePassManager().run(parsed, builder)
     return bytes(machine.emit_object(parsed))
 
 

@@ -147,12 +147,22 @@ class Value:
         raise TypeError("a Value has no truth until the code runs: use select()")
 
 
+class _Splat(ir.Constant):  # type: ignore[misc]
+    """One constant in every lane. llvmlite would spell out each, which takes most of a handler's time."""
+
+    def __init__(self, element: Any, lanes: int) -> None:
+        self.type, self.constant = ir.VectorType(element.type, lanes), element
+
+    def _get_reference(self) -> str:
+        return f"splat ({self.constant})"
+
+
 def constant(number: int | float, scalar: Scalar, lanes: int | None = None) -> Value:
     if scalar.bits > 64 and scalar.kind == "f":
         return constant(number, F64, lanes).to(scalar)
     plain = float(number) if scalar.kind == "f" else int(number) & ((1 << scalar.bits) - 1)
     element = ir.Constant(scalar.llvm(), plain)
-    return Value(element if lanes is None else ir.Constant(scalar.llvm(lanes), [element] * lanes), scalar)
+    return Value(element if lanes is None else _Splat(element, lanes), scalar)
 
 
 def select(condition: Value, if_true: Operand, if_false: Operand) -> Value:
