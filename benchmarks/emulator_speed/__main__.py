@@ -1,34 +1,57 @@
-"""The emulator's speed and memory, beside Oclgrind, Triton's interpreter, PoCL and nvcc.
+"""The emulator's speed and memory, beside the last release, Oclgrind, Triton's interpreter, PoCL and nvcc.
 
-    python benchmarks/emulator_speed [peers] [scaling] [editing]
+    python benchmarks/emulator_speed [release] [peers] [cores] [scaling] [editing] [lengths]
 
-The peers need Debian's oclgrind and pocl-opencl-icd, with pyopencl, torch and triton. Editing needs nvcc.
+The release comes from git's history, or from the folder that RELEASE_DIR names. The peers need Debian's
+oclgrind and pocl-opencl-icd, with pyopencl, torch and triton. Editing needs nvcc. All but `cores` use two CPUs.
 """
 
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
+from functools import cache
 from pathlib import Path
 
-import numpy as np
-from workloads import NAMES, softmax
-
-import kbench as kb
+from compiling import editing, lengths
+from workloads import NAMES
 
 HERE = Path(__file__).parent
+RELEASE = "aaa3b4b"
+CPUS = sorted(os.sched_getaffinity(0))
+SCRATCH = tempfile.TemporaryDirectory()
 
 
-def measure(tool: str, name: str, repeats: int, scale: int = 1) -> dict[str, float]:
+@cache
+def measure(tool: str, name: str, repeats: int, scale: int = 1, threads: int = 2) -> dict[str, float]:
+    """The cache of native code starts empty, so that a first run finds none of its own formulas there."""
     checks = ["oclgrind", "--data-races", "--uninitialized"] if tool == "oclgrind" else []
     command = [*checks, sys.executable, str(HERE / "contestants.py"), tool, name, str(scale), str(repeats)]
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYOPENCL_NO_CACHE": "1"}
+    environment |= {"KBENCH_CACHE_DIR": f"{SCRATCH.name}/cache", "KBENCH_THREADS": str(threads)}
+    if tool == "release":
+        environment["PYTHONPATH"] = os.environ.get("RELEASE_DIR") or _unpacked_release()
+    os.sched_setaffinity(0, CPUS[: max(threads, 2)])
     result = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True)
     figures: dict[str, float] = json.loads(result.stdout.splitlines()[-1])
     return figures
+
+
+@cache
+def _unpacked_release() -> str:
+    archive = subprocess.check_output(["git", "archive", RELEASE, "kbench"], cwd=HERE.parent.parent)
+    subprocess.run(["tar", "-x", "-C", SCRATCH.name], input=archive, check=True)
+    return SCRATCH.name
+
+
+def release() -> None:
+    print("kernel | kbench ms, first and warm | the release's ms, likewise | the release / kbench, likewise")
+    for name in NAMES:
+        ours, theirs = measure("kbench", name, 15), measure("release", name, 15)
+        times = (f"{1e3 * each['first']:.1f}, {1e3 * each['seconds']:.1f}" for each in (ours, theirs))
+        ratios = ", ".join(f"{theirs[figure] / ours[figure]:.1f}" for figure in ("first", "seconds"))
+        print(name, *times, ratios, sep=" | ", flush=True)
 
 
 def peers() -> None:
@@ -38,8 +61,16 @@ def peers() -> None:
             measure(tool, name, repeats)["seconds"]
             for tool, repeats in (("kbench", 15), ("oclgrind", 1), ("triton", 3), ("pocl", 15))
         )
-        ratios = f"{oclgrind / ours:.0f} | {triton / ours:.1f} | {ours / pocl:.0f}"
+        ratios = f"{oclgrind / ours:.0f} | {triton / ours:.1f} | {ours / pocl:.1f}"
         print(f"{name} | {1e3 * ours:.1f} | {ratios}", flush=True)
+
+
+def cores() -> None:
+    print(f"kernel, at 16x size | ms on 1 thread | on {len(CPUS)} | ratio | ratio of the machine alone")
+    for name in NAMES:
+        one, every = (measure("kbench", name, 5, 16, threads) for threads in (1, len(CPUS)))
+        ratios = (f"{one[figure] / every[figure]:.1f}" for figure in ("seconds", "machine"))
+        print(name, f"{1e3 * one['seconds']:.0f}", f"{1e3 * every['seconds']:.0f}", *ratios, sep=" | ", flush=True)
 
 
 def scaling() -> None:
@@ -51,27 +82,8 @@ def scaling() -> None:
         print(f"{name} | {growth} | {shares}", flush=True)
 
 
-def editing() -> None:
-    text = (HERE / "softmax_40_lines.cu").read_text()
-    x = np.random.default_rng(0).uniform(-10, 10, (1, 1001)).astype(np.float32)
-    ours, theirs = [], []
-    with tempfile.TemporaryDirectory() as folder:
-        for _ in range(10):
-            edited = Path(folder, "softmax.cu")
-            edited.write_text(
-                text.replace("1e-30f", f"{time.time_ns() // 1000 % 10**6 + 1}e-36f")
-            )  # New PTX too.
-            start = time.perf_counter()
-            arguments = x, kb.out(x.shape, x.dtype), 1001
-            kb.run(kb.from_cuda(edited), *arguments, grid=1, block=256, reference=softmax).assert_ok()
-            middle = time.perf_counter()
-            subprocess.run(["nvcc", "-cubin", "-arch=sm_90", edited.name], cwd=folder, check=True)
-            ours.append(middle - start)
-            theirs.append(time.perf_counter() - middle)
-    edit, nvcc = statistics.median(ours[1:]), statistics.median(theirs[1:])
-    print(f"edited source to result: {1e3 * edit:.0f} ms, which is {edit / nvcc:.2f} times nvcc -cubin")
-
-
-PARTS = {part.__name__: part for part in (peers, scaling, editing)}
-for part in sys.argv[1:] or PARTS:
-    PARTS[part]()
+PARTS = {part.__name__: part for part in (release, peers, cores, scaling, editing, lengths)}
+with SCRATCH:
+    for part in sys.argv[1:] or PARTS:
+        os.sched_setaffinity(0, CPUS[:2])
+        PARTS[part]()

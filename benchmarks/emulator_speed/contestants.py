@@ -18,6 +18,11 @@ from workloads import Workload, workload
 HERE = Path(__file__).parent
 Launch = Callable[[], Any]
 
+WARMING_SECONDS = 1.5
+"""kbench compiles a stretch of a kernel only once interpreting it has cost as much, which takes some runs."""
+MACHINE_SECONDS: list[float] = []
+"""For each run of kbench, the part of its time that went into emulating all the blocks."""
+
 
 def kbench(work: Workload) -> Launch:
     """All of `kb.run`: copying the arguments, every check, the float64 reference and the comparison."""
@@ -29,6 +34,7 @@ def kbench(work: Workload) -> Launch:
         arguments = (*work.inputs, kb.out(work.shape, np.float32), *work.scalars)
         run = kb.run(kernel, *arguments, grid=work.grid, block=work.block, reference=work.reference)
         run.assert_ok()
+        MACHINE_SECONDS.append(run.seconds or 0.0)
         return run.outputs[0]
 
     return launch
@@ -70,6 +76,7 @@ def triton_interpreter(work: Workload) -> Launch:
 
 TOOLS: dict[str, Callable[[Workload], Launch]] = {
     "kbench": kbench,
+    "release": kbench,
     "oclgrind": lambda work: opencl("Oclgrind", work),
     "pocl": lambda work: opencl("Portable Computing Language", work),
     "triton": triton_interpreter,
@@ -100,12 +107,16 @@ def warm_up_kbench(name: str) -> int:
 
 
 def main(tool: str, name: str, scale: int, repeats: int) -> None:
-    baseline = warm_up_kbench(name) if tool == "kbench" else peak_bytes()
+    baseline = warm_up_kbench(name) if TOOLS[tool] is kbench else peak_bytes()
     work = workload(name, scale)
     launch = TOOLS[tool](work)
-    if tool in ("kbench", "pocl"):  # The others interpret, and have nothing to warm up.
+    start = time.perf_counter()
+    warms_up = tool not in ("oclgrind", "triton")
+    if warms_up:
         launch()
-    memory = peak_bytes() - baseline
+    first, memory = time.perf_counter() - start, peak_bytes() - baseline
+    while warms_up and time.perf_counter() < start + WARMING_SECONDS:
+        launch()
     times = []
     for _ in range(repeats):
         start = time.perf_counter()
@@ -113,7 +124,9 @@ def main(tool: str, name: str, scale: int, repeats: int) -> None:
         times.append(time.perf_counter() - start)
     assert work.matches(output), f"{tool} computed {name} wrongly"
     arguments = sum(array.nbytes for array in (*work.inputs, output))
-    print(json.dumps({"seconds": statistics.median(times), "memory": memory, "arguments": arguments}))
+    machine = statistics.median(MACHINE_SECONDS[-repeats:] or [0.0])
+    figures = {"first": first, "seconds": statistics.median(times), "machine": machine}
+    print(json.dumps(figures | {"memory": memory, "arguments": arguments}))
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from kbench.core.errors import CompileError, UnsupportedError
+from kbench.core.garbage import without_collecting
 from kbench.core.ptx import KERNELS_CACHED, Ptx
 from kbench.ptx.declarations import (
     MAX_INITIAL_BYTES,
@@ -60,6 +61,7 @@ def parse(ptx: Ptx) -> Module:
 
 
 @lru_cache(maxsize=KERNELS_CACHED)
+@without_collecting()
 def _parse(text: str, file: str) -> Module:
     if len(text) > MAX_PTX_BYTES:
         raise CompileError(f"{file} is over the limit of {MAX_PTX_BYTES >> 20} MiB of PTX.", file=file)

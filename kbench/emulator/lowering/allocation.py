@@ -70,7 +70,7 @@ def _analyse(routine: Routine, blocks: list[range]) -> tuple[list[Reg], dict[Reg
                 defined.update(step.results)
         needs.append(needed)
         defines.append(defined)
-    kills = [sum(bits.get(register, 0) for register in defined) for defined in defines]
+    kills = [sum(bits[register] for register in defined if register in bits) for defined in defines]
     live = _live_on_entry(routine, blocks, needs, kills)
     short_lived = {
         r: index for r, index in last_use.items() if home_block[r] and not r.pinned and r not in bits

@@ -8,8 +8,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from kbench.ptx.symbols import Name
 from kbench.ptx.syntax import Function, Register, Symbol
+
+_NO_LOOP = -1
 
 
 class LoopLocal(NamedTuple):
@@ -50,11 +54,14 @@ def loop_locals(function: Function, names: Sequence[Name]) -> Iterator[LoopLocal
         )
         return tuple(dict.fromkeys(register for register, at in outside if only_copied and at < block.start))
 
+    # For each instruction, where the first of the loops round it ends.
+    loop_ends = np.full(len(body) + 1, _NO_LOOP)
+    for loop in reversed(loops):
+        loop_ends[loop.start : loop.stop] = loop[-1]
     for name in names:
         if not (name.scope and all(label in labels for label in name.scope)):
             continue
         block = range(*(labels[label] for label in name.scope))
-        enclosing = [loop for loop in loops if block.start in loop]
         # If the scope begins with an inner loop, that loop's back edge does not re-enter the scope.
-        if enclosing and all(loop[-1] not in block for loop in enclosing):
+        if (end := int(loop_ends[block.start])) != _NO_LOOP and end not in block:
             yield LoopLocal(block.start, name, carriers(name, block))

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kbench.core.errors import UnsupportedError
+from kbench.core.garbage import without_collecting
 from kbench.core.ptx import KERNELS_CACHED, Ptx
 from kbench.emulator.isa.handlers import handler, spread_handler
 from kbench.emulator.isa.semantics import Semantics
@@ -69,6 +70,7 @@ def routine_at(kernel: LoweredKernel, pc: int) -> Routine:
 
 
 @lru_cache(maxsize=KERNELS_CACHED)
+@without_collecting()
 def lower(ptx: Ptx, entry: str, first_global: int) -> LoweredKernel:
     """`first_global` is the region number of the module's first global variable."""
     lowering = _Lowering(ptx, first_global)

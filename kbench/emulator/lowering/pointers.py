@@ -11,6 +11,7 @@ from functools import lru_cache
 
 from kbench.core.faults import Space
 from kbench.core.job import Launch, View
+from kbench.core.garbage import without_collecting
 from kbench.core.ptx import KERNELS_CACHED
 from kbench.emulator.lowering.layout import GRID_WORKSPACE
 from kbench.emulator.lowering.lowered import LoweredKernel
@@ -84,6 +85,7 @@ class Pointers:
 
 
 @lru_cache(maxsize=KERNELS_CACHED)
+@without_collecting()
 def find_pointers(kernel: LoweredKernel) -> Pointers:
     return find_pointers(kernel.original) if kernel.original else _Analysis(kernel).solve()
 
