@@ -3,7 +3,8 @@
     python benchmarks/emulator_speed [release] [peers] [cores] [scaling] [editing] [lengths]
 
 The release comes from git's history, or from the folder that RELEASE_DIR names. The peers need Debian's
-oclgrind and pocl-opencl-icd, with pyopencl, torch and triton. Editing needs nvcc. All but `cores` use two CPUs.
+oclgrind and pocl-opencl-icd, with pyopencl, torch and triton. Editing needs nvcc. All parts but `cores` run
+on two CPUs.
 """
 
 import json
@@ -66,11 +67,13 @@ def peers() -> None:
 
 
 def cores() -> None:
-    print(f"kernel, at 16x size | ms on 1 thread | on {len(CPUS)} | ratio | ratio of the machine alone")
+    print(f"kernel, at 16x size | ms on 1 thread | on {len(CPUS)} | ratio | the same three with no reference")
     for name in NAMES:
-        one, every = (measure("kbench", name, 5, 16, threads) for threads in (1, len(CPUS)))
-        ratios = (f"{one[figure] / every[figure]:.1f}" for figure in ("seconds", "machine"))
-        print(name, f"{1e3 * one['seconds']:.0f}", f"{1e3 * every['seconds']:.0f}", *ratios, sep=" | ", flush=True)
+        figures = []
+        for tool in ("kbench", "uncompared"):
+            one, every = (measure(tool, name, 5, 16, threads)["seconds"] for threads in (1, len(CPUS)))
+            figures += [f"{1e3 * one:.0f}", f"{1e3 * every:.0f}", f"{one / every:.1f}"]
+        print(name, *figures, sep=" | ", flush=True)
 
 
 def scaling() -> None:

@@ -9,6 +9,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,6 @@ Launch = Callable[[], Any]
 
 WARMING_SECONDS = 1.5
 """kbench compiles a stretch of a kernel only once interpreting it has cost as much, which takes some runs."""
-MACHINE_SECONDS: list[float] = []
-"""For each run of kbench, the part of its time that went into emulating all the blocks."""
 
 
 def kbench(work: Workload) -> Launch:
@@ -34,7 +33,6 @@ def kbench(work: Workload) -> Launch:
         arguments = (*work.inputs, kb.out(work.shape, np.float32), *work.scalars)
         run = kb.run(kernel, *arguments, grid=work.grid, block=work.block, reference=work.reference)
         run.assert_ok()
-        MACHINE_SECONDS.append(run.seconds or 0.0)
         return run.outputs[0]
 
     return launch
@@ -77,6 +75,7 @@ def triton_interpreter(work: Workload) -> Launch:
 TOOLS: dict[str, Callable[[Workload], Launch]] = {
     "kbench": kbench,
     "release": kbench,
+    "uncompared": lambda work: kbench(replace(work, reference=None)),
     "oclgrind": lambda work: opencl("Oclgrind", work),
     "pocl": lambda work: opencl("Portable Computing Language", work),
     "triton": triton_interpreter,
@@ -107,7 +106,7 @@ def warm_up_kbench(name: str) -> int:
 
 
 def main(tool: str, name: str, scale: int, repeats: int) -> None:
-    baseline = warm_up_kbench(name) if TOOLS[tool] is kbench else peak_bytes()
+    baseline = warm_up_kbench(name) if tool in ("kbench", "release") else peak_bytes()
     work = workload(name, scale)
     launch = TOOLS[tool](work)
     start = time.perf_counter()
@@ -124,8 +123,7 @@ def main(tool: str, name: str, scale: int, repeats: int) -> None:
         times.append(time.perf_counter() - start)
     assert work.matches(output), f"{tool} computed {name} wrongly"
     arguments = sum(array.nbytes for array in (*work.inputs, output))
-    machine = statistics.median(MACHINE_SECONDS[-repeats:] or [0.0])
-    figures = {"first": first, "seconds": statistics.median(times), "machine": machine}
+    figures = {"first": first, "seconds": statistics.median(times)}
     print(json.dumps(figures | {"memory": memory, "arguments": arguments}))
 
 

@@ -17,12 +17,13 @@ class Workload:
     scalars: list[Any]
     grid: tuple[int, ...]
     block: tuple[int, ...]
-    reference: Callable[..., Any]
+    reference: Callable[..., Any] | None
 
     def blank(self) -> Any:
         return np.full(self.shape, np.nan, np.float32)
 
     def matches(self, output: Any) -> bool:
+        assert self.reference
         expected = self.reference(*(array.astype(np.float64) for array in self.inputs), *self.scalars)
         return bool(np.allclose(output, expected, rtol=1e-5, atol=1e-5 * np.abs(expected).max()))
 

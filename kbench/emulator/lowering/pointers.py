@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from kbench.core.faults import Space
-from kbench.core.job import Launch, View
 from kbench.core.garbage import without_collecting
+from kbench.core.job import Launch, View
 from kbench.core.ptx import KERNELS_CACHED
 from kbench.emulator.lowering.layout import GRID_WORKSPACE
 from kbench.emulator.lowering.lowered import LoweredKernel
