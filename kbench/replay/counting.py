@@ -221,6 +221,7 @@ class BlockProfiler(_SiteCounter):
         loaded = emulation.launches[-1]
         middle = (loaded.block_count - 1) // 2
         self._attach(emulation, middle if loaded.blocks is None else int(loaded.blocks[middle]))
+        emulation.machine.only_counts = True
 
     def profiles(self, emulation: Emulation) -> tuple[BlockProfile, ...]:
         bounds = pairwise([*self._first_sites, emulation.machine.site_count])

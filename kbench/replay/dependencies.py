@@ -16,8 +16,10 @@ class Dependencies:
     """A graph of turns. A turn is a stretch of time in which one block ran, and most blocks have just one."""
 
     def __init__(self, emulation: Emulation) -> None:
-        self.turns: NDArray[Any] = emulation.turns.used.copy()
-        self._links = emulation.dependencies.used.copy()
+        self.turns: NDArray[Any] = emulation.tables.turns.used.copy()
+        self._links = emulation.tables.dependencies.used.copy()
+        for end in ("reader", "writer"):
+            self._links[end] = self.turns["time"].searchsorted(self._links[end])
         self._schedule = emulation.schedule
         self._launches = emulation.job.launches
         self._overlapping = {loaded.number for loaded in emulation.launches if loaded.has_overlapped}

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from kbench.core.errors import Error
 from kbench.core.job import Job, Progress, View
 from kbench.emulator.checkers.ordering import stamp_site, stamp_thread
+from kbench.emulator.device.crews import GaveUpError
 from kbench.emulator.device.device_memory import Checkpoint
 from kbench.emulator.device.emulation import Cutoff, Emulation, Observer, Schedule
 from kbench.emulator.device.outputs import Output, read_output
@@ -170,8 +171,16 @@ def take_survey(
     An `observer` takes the place of the profiler, so the survey then has no `profiles`.
     """
     schedule = schedule_of(job) if schedule is None else schedule
-    profiler = BlockProfiler()
-    emulation = Emulation(job, schedule, progress, observer or profiler, checkpoint).run()
+    forking = 0 if observer else len(job.launches)
+    while True:
+        profiler = BlockProfiler()
+        try:
+            emulation = Emulation(
+                job, schedule, progress, observer or profiler, checkpoint, forking=forking
+            ).run()
+            break
+        except GaveUpError as error:
+            forking = error.launch
     memory, sites, dependencies = emulation.memory, emulation.sites, Dependencies(emulation)
     skipped = [number for number in range(len(job.launches)) if schedule.get(number, ()) is not None]
     partial = set[int]().union(*map(memory.reach.written_by, skipped))
@@ -195,7 +204,7 @@ def take_survey(
         faults=faults,
         harmless=harmless,
         sightings=emulation.sightings,
-        printed="".join(emulation.printed),
+        printed="".join(emulation.printer.texts),
         print_limit=PRINT_LIMIT if emulation.machine.muted else None,
         completed=emulation.completed,
         seconds=emulation.instructions * SECONDS_PER_INSTRUCTION,

@@ -20,12 +20,13 @@ from kbench.emulator.checkers.ordering import (
     tick,
     token_of,
 )
-from kbench.emulator.checkers.races import Use, granule_of, is_unordered, report_race, unordered_of
+from kbench.emulator.checkers.races import Use, granule_of, is_unordered, note_use, report_race, unordered_of
 from kbench.emulator.native.functions import inlined, native, out_of_line
 from kbench.emulator.native.primitives import set_bits
 from kbench.emulator.state.agents import LIST_SLOTS, USER_SLOTS
 from kbench.emulator.state.code import Flag
 from kbench.emulator.state.faults import stop, thread_of
+from kbench.emulator.state.seniority import pause
 from kbench.emulator.state.sites import op_at
 from kbench.emulator.state.structs import HEADROOM, Block, Machine, Status
 
@@ -52,7 +53,7 @@ def new_token(m: Machine, agent: int, write_agent: int, step: int) -> int:
     m.token_count += 1
     m.block.has_knowledge = True
     if index + HEADROOM > m.token_capacity:
-        m.fuel = 0
+        pause(m, m.fuel)
     if FIRST_TOKEN + index + HEADROOM > PENDING:
         stop(m, Status.OUT_OF_TIME)
     return index
@@ -80,7 +81,7 @@ def note_user(block: Block, slot: int, stamp: int) -> None:
 def check_engine_reads(m: Machine, lanes: int, size: int) -> None:
     """Neighbouring granules nearly always have the same writer and readers, so those are judged once."""
     arena = m.access.arena
-    arena.kinds_seen |= 1 << Use.ENGINE_READ
+    note_use(m, Use.ENGINE_READ)
     has_atomics = arena.kinds_seen & (1 << Use.ATOMIC_WRITE)
     writes = arena.writes
     readers = arena.accesses[Use.ENGINE_READ]
@@ -182,5 +183,5 @@ def _add_reader(m: Machine, stamp: int) -> int:
     m.readers[index].next = 0
     m.reader_count += 1
     if index + HEADROOM > m.reader_capacity:
-        m.fuel = 0
+        pause(m, m.fuel)
     return index

@@ -6,6 +6,7 @@ from kbench.emulator.checkers.ordering import TIME_SHIFT, real_time, turn_at
 from kbench.emulator.checkers.races import Use, granule_of
 from kbench.emulator.native.functions import native, out_of_line
 from kbench.emulator.native.primitives import set_bits
+from kbench.emulator.state.seniority import pause
 from kbench.emulator.state.structs import HEADROOM, MOST_DEPENDENCIES, Machine
 
 
@@ -25,10 +26,15 @@ def note_writers(m: Machine, lanes: int, granules: int, only_adds: bool) -> None
     has_atomics = arena.kinds_seen & (1 << Use.ATOMIC_WRITE)
     own = m.block.resumed_at << TIME_SHIFT
     flags = Link.ONLY_ADDS if only_adds else 0
+    noted = 0
     for part in range(granules):
         for lane in set_bits(lanes):
             granule = granule_of(m, lane, part)
-            plain = real_time(m, arena.writes[granule] >> TIME_SHIFT) << TIME_SHIFT
+            time = arena.writes[granule] >> TIME_SHIFT
+            if time == noted and not has_atomics:
+                continue
+            noted = time
+            plain = real_time(m, time) << TIME_SHIFT
             atomic = arena.accesses[Use.ATOMIC_WRITE][granule] if has_atomics else 0
             if atomic > plain:
                 # A block that reads its own sum depends on the blocks that added to it before.
@@ -40,9 +46,8 @@ def note_writers(m: Machine, lanes: int, granules: int, only_adds: bool) -> None
 
 @out_of_line
 def _depend(m: Machine, stamp: int, flags: int) -> None:
-    writer = turn_at(m, stamp >> TIME_SHIFT)
-    turn = m.turns[writer]
-    reader = m.turn_count - 1
+    turn = turn_at(m, stamp >> TIME_SHIFT)
+    reader = m.block.resumed_at
     if turn.last_reader != reader:
         turn.last_reader = reader
         turn.links_noted = 0
@@ -51,8 +56,8 @@ def _depend(m: Machine, stamp: int, flags: int) -> None:
     turn.links_noted |= 1 << flags
     dependency = m.dependencies[m.dependency_count]
     dependency.reader = reader
-    dependency.writer = writer
+    dependency.writer = turn.time
     dependency.flags = flags
     m.dependency_count += 1
     if m.dependency_count + HEADROOM > m.dependency_capacity:
-        m.fuel = 0
+        pause(m, m.fuel)

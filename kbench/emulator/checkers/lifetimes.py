@@ -18,6 +18,7 @@ from kbench.emulator.state.agents import USER_SLOTS
 from kbench.emulator.state.clusters import owner_of
 from kbench.emulator.state.code import Flag, Op
 from kbench.emulator.state.faults import NO_REGION, count_fault, fault_slot, thread_of
+from kbench.emulator.state.seniority import has_exchanged
 from kbench.emulator.state.structs import Block, FaultRecord, Machine, Region
 
 
@@ -26,7 +27,7 @@ def visit_peer(m: Machine, op: Op, region: Region, lanes: int) -> None:
     """Call it for an access through an address from `mapa`, once `Machine.access` describes it."""
     owner = owner_of(m, region)
     # Blocks that have exchanged values through global memory may know by those that the peer has started.
-    is_started = m.block.agents.has_met_cluster or m.exchange_site
+    is_started = m.block.agents.has_met_cluster or has_exchanged(m)
     for lane in set_bits(lanes if owner.rank != m.block.rank else 0):
         if not (owner.live_threads and is_started):
             kind = FaultKind.PEER_NOT_STARTED if not is_started else FaultKind.PEER_EXITED
@@ -52,7 +53,11 @@ def check_exit(m: Machine, block: Block) -> None:
     for index in range(m.warp_count):
         known = join_of_lanes(m, known, block.warps[index].knows, block.warps[index].threads)
     users = block.agents.users
-    for slot in range(USER_SLOTS + m.cluster_size * m.thread_count):
+    for position in range(USER_SLOTS + m.cluster_size * m.thread_count):
+        # Agents come in the order in which they were made, whatever their numbers.
+        slot = (
+            (position + block.cluster.first_agent) & (USER_SLOTS - 1) if position < USER_SLOTS else position
+        )
         stamp = users[slot]
         users[slot] = 0
         if stamp and not covers(m, known, stamp, True):

@@ -8,13 +8,14 @@ accesses it is ordered after, which serves the purpose of a vector clock.
 """
 
 from kbench.emulator.native.functions import inlined, native, out_of_line
-from kbench.emulator.native.pointers import Array
+from kbench.emulator.native.pointers import Array, at
 from kbench.emulator.native.primitives import set_bits
 from kbench.emulator.state.agents import AGENT_SLOTS, Token
 from kbench.emulator.state.code import ALL_LANES
 from kbench.emulator.state.faults import stop
 from kbench.emulator.state.lanes import lanes_differing
-from kbench.emulator.state.structs import COVER_SLOTS, HEADROOM, KNOWLEDGE, Machine, Status, Warp
+from kbench.emulator.state.seniority import give_up, pause
+from kbench.emulator.state.structs import COVER_SLOTS, HEADROOM, Machine, Status, Turn, Warp
 
 # A stamp describes one access in 63 bits: its time, thread and site, and the BENIGN flag. The time is in the
 # highest bits, so later accesses have greater stamps.
@@ -69,7 +70,7 @@ def real_time(m: Machine, time: int) -> int:
 @native
 def tick(m: Machine) -> int:
     m.now += 1
-    if m.now > FIRST_TOKEN - HEADROOM:
+    if m.now > m.time_limit:
         stop(m, Status.OUT_OF_TIME)
     return m.now
 
@@ -84,7 +85,7 @@ def begin_turn(m: Machine) -> None:
     m.turns[m.turn_count].last_reader = -1
     m.turn_count += 1
     if m.turn_count + HEADROOM > m.turn_capacity:
-        m.fuel = 0
+        pause(m, m.fuel)
 
 
 @native
@@ -92,20 +93,25 @@ def block_at(m: Machine, time: int) -> int:
     time = real_time(m, time)
     if time >= m.block.resumed_at:
         return m.block.index
-    return m.turns[turn_at(m, time)].block
+    return turn_at(m, time).block
 
 
 @native
-def turn_at(m: Machine, time: int) -> int:
+def turn_at(m: Machine, time: int) -> Turn:
+    turns = m.turns
     low = 0
     high = m.turn_count
+    if time < m.chunk_time and time > m.crew.first_time:
+        chunk = m.crew.chunks[(time - m.crew.first_time) // m.crew.stride]
+        turns = at(Array[Turn], chunk.turns)
+        high = chunk.turn_count
     while high - low > 1:
         middle = (low + high) >> 1
-        if m.turns[middle].time <= time:
+        if turns[middle].time <= time:
             low = middle
         else:
             high = middle
-    return low
+    return turns[low]
 
 
 @native
@@ -211,6 +217,11 @@ def _is_joined(m: Machine, left: int, right: int) -> bool:
 @native
 def _add_node(m: Machine, left: int, right: int, warp: int, lanes: int, time: int) -> int:
     index = m.knowledge_count
+    if index >= m.knowledge_limit:
+        if m.crew:
+            give_up(m)
+        stop(m, Status.TOO_MUCH_KNOWLEDGE)
+        return 0
     node = m.knowledge[index]
     node.left = left
     node.right = right
@@ -225,9 +236,7 @@ def _add_node(m: Machine, left: int, right: int, warp: int, lanes: int, time: in
     m.block.has_knowledge = True
     m.block.work += _WORK_PER_NODE
     if index + HEADROOM > m.knowledge_capacity:
-        m.fuel = 0
-    if index > KNOWLEDGE:
-        stop(m, Status.TOO_MUCH_KNOWLEDGE)
+        pause(m, m.fuel)
     return index
 
 
@@ -338,7 +347,7 @@ def _covers(m: Machine, index: int, block: int, thread: int, time: int) -> bool:
 def _was_found(m: Machine, slot: int, block: int, thread: int, time: int) -> bool:
     index = _first_cover(m, slot)
     while index:
-        m.fuel -= 1
+        pause(m, 1)  # Which nodes share a slot depends on their numbers, so this must not count as work.
         if _covers(m, index, block, thread, time):
             return True
         index = m.knowledge[index].next_cover
@@ -363,27 +372,27 @@ def _enqueue(m: Machine, index: int) -> None:
         m.knowledge[index].visited = m.search
         place = m.queue_length
         m.queue_length += 1
-        while place and m.knowledge[(place - 1) >> 1].queued < index:
-            m.knowledge[place].queued = m.knowledge[(place - 1) >> 1].queued
+        while place and m.queue[(place - 1) >> 1] < index:
+            m.queue[place] = m.queue[(place - 1) >> 1]
             place = (place - 1) >> 1
-        m.knowledge[place].queued = index
+        m.queue[place] = index
 
 
 @inlined
 def _dequeue_newest(m: Machine) -> int:
-    heap = m.knowledge
-    newest = heap[0].queued
+    heap = m.queue
+    newest = heap[0]
     m.queue_length -= 1
-    last = heap[m.queue_length].queued
+    last = heap[m.queue_length]
     place = 0
     while 2 * place + 1 < m.queue_length:
         child = 2 * place + 1
-        child += child + 1 < m.queue_length and heap[child + 1].queued > heap[child].queued
-        if heap[child].queued < last:
+        child += child + 1 < m.queue_length and heap[child + 1] > heap[child]
+        if heap[child] < last:
             break
-        heap[place].queued = heap[child].queued
+        heap[place] = heap[child]
         place = child
-    heap[place].queued = last
+    heap[place] = last
     return newest
 
 
@@ -397,7 +406,7 @@ def _is_known(m: Machine, root: int, block: int, thread: int, time: int, since: 
     of a reduction walks the graph only once for all the partial results that it reads.
     """
     if root != m.search_root:
-        m.search += 1
+        m.search += m.search_step
         m.search_root = root
         m.queue_length = 0
         _enqueue(m, root)
@@ -405,7 +414,7 @@ def _is_known(m: Machine, root: int, block: int, thread: int, time: int, since: 
         return True
     if _was_found(m, _cover_slot(block, _EVERY_WARP), block, thread, time):
         return True
-    while m.queue_length and m.knowledge[m.knowledge[0].queued].created > since:
+    while m.queue_length and m.knowledge[m.queue[0]].created > since:
         index = _dequeue_newest(m)
         m.fuel -= 1
         node = m.knowledge[index]

@@ -26,11 +26,13 @@ from kbench.emulator.checkers.ordering import (
     token_of,
 )
 from kbench.emulator.native.functions import inlined, native, out_of_line
+from kbench.emulator.native.pointers import Array, address_of
 from kbench.emulator.native.primitives import set_bits
 from kbench.emulator.state.clusters import own_region, owner_of
-from kbench.emulator.state.code import Flag, Op
+from kbench.emulator.state.code import ALL_LANES, Flag, Op
 from kbench.emulator.state.faults import count_fault, fault_slot, thread_of
-from kbench.emulator.state.lanes import lanes_like_next
+from kbench.emulator.state.lanes import lanes_from, lanes_like_next, write_ramp
+from kbench.emulator.state.seniority import become_senior
 from kbench.emulator.state.structs import Arena, FaultRecord, Machine
 
 _THREAD_BITS = 1023 << THREAD_SHIFT
@@ -73,11 +75,20 @@ def report_race(m: Machine, kind: int, granule: int, lane: int, other: int) -> F
             fault.detail = MissingOrder.ACQUIRE
     if fault.detail < MissingOrder.GRID_SYNC:
         time = other >> TIME_SHIFT
+        need = MissingOrder.BLOCK_SYNC if stamp_thread(other) >> 5 != m.warp.index else MissingOrder.WARP_SYNC
         if time < m.block.resumed_at and block_at(m, time) != m.block.index:
-            fault.detail = MissingOrder.GRID_SYNC
-        elif stamp_thread(other) >> 5 != m.warp.index:
-            fault.detail = MissingOrder.BLOCK_SYNC
+            need = MissingOrder.GRID_SYNC
+        if need > fault.detail and become_senior(m):
+            fault.detail = max(fault.detail, need)
     return fault
+
+
+@inlined
+def note_use(m: Machine, use: int) -> None:
+    """For a use that needs no seniority in itself. Only one machine at a time may change an arena."""
+    arena = m.access.arena
+    if not (arena.kinds_seen >> use) & 1 and (m.access.is_shared or become_senior(m)):
+        arena.kinds_seen |= 1 << use
 
 
 @inlined
@@ -152,22 +163,67 @@ def granule_of(m: Machine, lane: int, part: int) -> int:
 
 
 @inlined
-def _may_conflict(other: int, mine: int, floor: int, own_floor: int) -> bool:
+def may_conflict(other: int, mine: int, floor: int, own_floor: int) -> bool:
     """A quick test that rules out accesses before the floor, and this thread's own completed accesses."""
     return other >= floor and (
         (other ^ mine) & _THREAD_BITS != 0 or other < own_floor or other >= _FIRST_TIMELESS
     )
 
 
+@inlined
+def inner_lanes(lanes: int, like_next: int) -> int:
+    """Those between two neighbours that read the same address. Only the first and the last are kept."""
+    pairs = lanes & (lanes >> 1) & like_next
+    return pairs & (pairs << 1)
+
+
+@inlined
+def record_in_block(
+    latest: Array[int], farthest: Array[int], granule: int, mine: int, floor: int, own_floor: int
+) -> None:
+    """A quicker `record`, for a read of memory that no other block can reach."""
+    before = latest[granule]
+    latest[granule] = mine
+    if may_conflict(before, mine, floor, own_floor):
+        far = farthest[granule]
+        is_nearer = (far ^ mine) & _WARP_BITS == 0 and ((far ^ before) >> TIME_SHIFT != 0 or far >= mine)
+        if far < floor or (before ^ mine) & _WARP_BITS or is_nearer:
+            farthest[granule] = before
+
+
+@inlined
+def _stamp_fresh_run(m: Machine, table: Array[int], size: int) -> bool:
+    """Stamp a run of one granule a lane at once, if nothing since the floor has touched any of them."""
+    access = m.access
+    arena = access.arena
+    if not access.is_run or size != 1 << arena.granule_shift or arena.kinds_seen & ~(1 << Use.READ):
+        return False
+    start = 8 * (m.places[0] >> arena.granule_shift)
+    if lanes_from(address_of(arena.writes) + start, access.floor):
+        return False
+    if arena.kinds_seen and lanes_from(address_of(arena.accesses[Use.READ]) + start, access.floor):
+        return False
+    write_ramp(address_of(table) + start, access.stamp, 1 << THREAD_SHIFT)
+    return True
+
+
 @native
-def check_reads(m: Machine, lanes: int, part: int) -> None:
+def check_reads(m: Machine, lanes: int, size: int) -> None:
+    note_use(m, Use.READ)
+    arena = m.access.arena
+    if lanes != ALL_LANES or not _stamp_fresh_run(m, arena.accesses[Use.READ], size):
+        for part in range(max(size >> arena.granule_shift, 1)):
+            _check_part_of_reads(m, lanes, part)
+
+
+@inlined
+def _check_part_of_reads(m: Machine, lanes: int, part: int) -> None:
     """Check and record a read of granule number `part` of each lane's access.
 
     Common cases are inlined here.
     """
     access = m.access
     arena = access.arena
-    arena.kinds_seen |= 1 << Use.READ
     need_full_check = lanes if arena.kinds_seen & (1 << Use.ATOMIC_WRITE) else 0
     places = m.places
     shift = arena.granule_shift
@@ -178,25 +234,18 @@ def check_reads(m: Machine, lanes: int, part: int) -> None:
     own_floor = m.block.resumed_at << TIME_SHIFT
     stamp = access.stamp
     is_private = access.is_private
-    # If adjacent lanes read the same address, only the first and the last are kept, so skip the rest.
-    like_next = lanes & (lanes >> 1) & lanes_like_next(places)
-    between = like_next & (like_next << 1)
+    between = inner_lanes(lanes, lanes_like_next(places))
     for lane in set_bits(lanes & ~need_full_check & ~between):
         granule = (places[lane] >> shift) + part
         mine = stamp + (lane << THREAD_SHIFT)
-        before = latest[granule]
-        if _may_conflict(writes[granule], mine, floor, own_floor):
+        if may_conflict(writes[granule], mine, floor, own_floor):
             need_full_check |= 1 << lane
-        elif not _may_conflict(before, mine, floor, own_floor):
-            latest[granule] = mine
         elif is_private:
-            far = farthest[granule]
-            is_nearer = (far ^ mine) & _WARP_BITS == 0 and ((far ^ before) >> TIME_SHIFT != 0 or far >= mine)
-            if far < floor or (before ^ mine) & _WARP_BITS or is_nearer:
-                farthest[granule] = before
-            latest[granule] = mine
-        else:
+            record_in_block(latest, farthest, granule, mine, floor, own_floor)
+        elif may_conflict(latest[granule], mine, floor, own_floor):
             need_full_check |= 1 << lane
+        else:
+            latest[granule] = mine
     for lane in set_bits(need_full_check | between if need_full_check else 0):
         _check_read(m, granule_of(m, lane, part), lane)
 
@@ -217,6 +266,8 @@ def stamp_plain_writes(m: Machine, lanes: int, size: int) -> int:
     arena = access.arena
     if arena.kinds_seen & ~(1 << Use.READ):
         return lanes
+    if _stamp_fresh_run(m, arena.writes, size):
+        return 0
     places = m.places
     shift = arena.granule_shift
     writes = arena.writes
@@ -232,9 +283,9 @@ def stamp_plain_writes(m: Machine, lanes: int, size: int) -> int:
             granule = (places[lane] >> shift) + part
             mine = stamp + (lane << THREAD_SHIFT)
             was_read = has_readers and latest[granule] >= floor
-            if _may_conflict(writes[granule], mine, floor, own_floor) or (
+            if may_conflict(writes[granule], mine, floor, own_floor) or (
                 was_read
-                and (_may_conflict(latest[granule], mine, floor, own_floor) or farthest[granule] >= floor)
+                and (may_conflict(latest[granule], mine, floor, own_floor) or farthest[granule] >= floor)
             ):
                 contested |= 1 << lane
             else:
@@ -286,7 +337,7 @@ def check_against_engine_reads(m: Machine, granule: int, lane: int) -> None:
 def _keep_as_read(m: Machine, granule: int, written: int, mine: int) -> None:
     """Record an overwritten store of the same value as a read, so it still races with other values."""
     arena = m.access.arena
-    arena.kinds_seen |= 1 << Use.READ
+    note_use(m, Use.READ)
     farthest = arena.accesses[Use.READ + 1]
     if _distance(m, written, mine) >= _distance(m, farthest[granule], mine):
         farthest[granule] = written

@@ -22,6 +22,7 @@ from kbench.emulator.state.registers import (
     undefined_lanes,
     write,
 )
+from kbench.emulator.state.seniority import become_senior
 from kbench.emulator.state.structs import Machine, Warp
 
 ORIGIN_SLOT_SHIFT = 50
@@ -68,9 +69,10 @@ def report_dependence(m: Machine, op: Op, register: int, lanes: int, site: int) 
 @native
 def _blame(m: Machine, origin: int, site: int) -> None:
     fault = m.faults[origin >> ORIGIN_SLOT_SHIFT]
-    if fault.kind == FaultKind.OUT_OF_BOUNDS or count_fault(
-        m, fault, origin_thread(origin), origin & ORIGIN_OFFSET_MASK
-    ):
+    if fault.kind == FaultKind.OUT_OF_BOUNDS:
+        if not fault.detail and become_senior(m) and not fault.detail:
+            fault.detail = site
+    elif count_fault(m, fault, origin_thread(origin), origin & ORIGIN_OFFSET_MASK):
         fault.detail = site
 
 

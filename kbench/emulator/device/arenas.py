@@ -18,6 +18,7 @@ from kbench.emulator.native.functions import entry_point
 from kbench.emulator.state.structs import Arena
 
 CACHE_LINE = 64
+_PAGES_AT_ONCE = 32
 
 
 class Keeper:
@@ -62,12 +63,16 @@ class Memory:
     def address(self) -> Any:
         return ctypes.addressof(self.arena)
 
+    @property
+    def granule(self) -> int:
+        return 1 << self.arena.granule_shift
+
     def read(self, offset: int, size: int) -> bytes:
         return self.data[offset : offset + size].tobytes()
 
     def refine(self, granule: int) -> None:
         """Split the granules into smaller ones, each of which starts with all that the old one had."""
-        ratio, old = (1 << self.arena.granule_shift) // granule, dict(self.tables)
+        ratio, old = self.granule // granule, dict(self.tables)
         self._add_tables({key: table.dtype for key, table in old.items()}, granule)
         for key, table in old.items():
             used = self._entries_in_use(table, granule * ratio)
@@ -100,12 +105,10 @@ def _race_tables(with_atomics: bool) -> dict[str | int, DTypeLike]:
     return {**dict.fromkeys(stamps, np.int64), **dict.fromkeys(nodes, np.uint32)}
 
 
-class BlockMemory(Memory):
-    """Shared or local memory, which starts uninitialised. Only the first can have races."""
-
-    def __init__(self, size: int, *, is_shared: bool, with_atomics: bool = False) -> None:
+class SharedMemory(Memory):
+    def __init__(self, size: int, granule: int, with_atomics: bool) -> None:
         super().__init__(np.full(size, POISON, np.uint8))
-        self._add_shadows(4, _race_tables(with_atomics) if is_shared else {"origins": np.int64})
+        self._add_shadows(granule, _race_tables(with_atomics))
         self.undefined[:] = 0xFF
 
 
@@ -150,17 +153,21 @@ class GlobalMemory(Memory):
         self.arena.routes = 0 if routes is None else routes.ctypes.data  # type: ignore[assignment]
         if routes is not None and "routed_writer" not in self.tables:
             stamps = "routed_writer", "first_reader", "other_reader"
-            self._add_tables(dict.fromkeys(stamps, np.int64), 1 << self.arena.granule_shift)
+            self._add_tables(dict.fromkeys(stamps, np.int64), self.granule)
 
     def settle(self, times: NDArray[Any]) -> None:
-        """Replace each token among the stamps of writes by its time, once all operations are complete."""
-        if not self.arena.writable:
-            return
+        """Forget a launch's tokens once all its operations are complete. Their writes get their `times`."""
         stamps = self.tables["writes"].reshape(self.pages.size, -1)
-        for page in np.flatnonzero(self.pages):
-            numbers = (stamps[page] >> TIME_SHIFT) - FIRST_TOKEN
-            if (places := np.flatnonzero(numbers >= 0)).size:
-                stamps[page, places] += times[numbers[places]] - (FIRST_TOKEN + numbers[places]) << TIME_SHIFT
+        touched = np.flatnonzero(self.pages)
+        for start in range(0, touched.size, _PAGES_AT_ONCE):
+            pages = touched[start : start + _PAGES_AT_ONCE]
+            numbers = (stamps[pages] >> TIME_SHIFT) - FIRST_TOKEN
+            if (is_token := numbers >= 0).any():
+                shifts = times[np.maximum(numbers, 0)] - (FIRST_TOKEN + numbers)
+                stamps[pages] += shifts * is_token << TIME_SHIFT
+        if self.arena.kinds_seen >> Use.ENGINE_READ & 1:
+            self._add_tables({Use.ENGINE_READ: np.int64}, self.granule)
+            self.arena.kinds_seen &= ~(1 << Use.ENGINE_READ)
 
     def was_written(self) -> bool:
         """By any thread."""
@@ -183,13 +190,11 @@ class GlobalMemory(Memory):
     def write(self, rows: Rows, data: Bytes) -> None:
         """A copy from the host, which leaves the bytes defined and with no thread as their writer."""
         self.make_writable()
-        if finer := math.gcd(rows.offset, rows.shape[-1], *rows.strides[:-1]) % (
-            1 << self.arena.granule_shift
-        ):
+        if finer := math.gcd(rows.offset, rows.shape[-1], *rows.strides[:-1]) % self.granule:
             self.refine(finer & -finer)
         self.touch(rows)
         rows.of(self.data)[...], rows.of(self.undefined)[...] = data, 0
-        granule = 1 << self.arena.granule_shift
+        granule = self.granule
         shape = (*rows.shape[:-1], rows.shape[-1] // granule)
         for table in self.tables.values():
             strides = [stride // granule * table.itemsize for stride in rows.strides[:-1]]

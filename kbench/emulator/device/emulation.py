@@ -4,8 +4,9 @@ import ctypes
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from time import monotonic
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,39 +14,39 @@ from numpy.typing import NDArray
 from kbench.core.errors import UnsupportedError
 from kbench.core.job import Copy, Job, Launch, Progress
 from kbench.core.memory import reserved
-from kbench.emulator.device.arenas import Keeper, aligned_zeros, dtype_of
+from kbench.core.threads import thread_count
+from kbench.emulator.checkers.ordering import FIRST_TOKEN
+from kbench.emulator.device.arenas import Keeper
+from kbench.emulator.device.claiming import may_fork
+from kbench.emulator.device.crews import Fork, GaveUpError
 from kbench.emulator.device.device_memory import Checkpoint, DeviceMemory
-from kbench.emulator.device.endless import LoopWatcher
-from kbench.emulator.device.launch import SLOT_BYTES, LoadedLaunch
+from kbench.emulator.device.drivers import Driver
+from kbench.emulator.device.fusing import Thermometer, fuser_of
+from kbench.emulator.device.launch import LoadedLaunch
 from kbench.emulator.device.limits import default_budget, require_within_limits
 from kbench.emulator.device.outputs import Stamps
-from kbench.emulator.device.printing import PRINT_LIMIT, printed
+from kbench.emulator.device.printing import Printer
 from kbench.emulator.device.reach import Reach
 from kbench.emulator.device.sites import Sites
+from kbench.emulator.device.tables import Tables
 from kbench.emulator.lowering.lowered import LoweredKernel
-from kbench.emulator.machine.scheduler import run_slice
-from kbench.emulator.native.functions import entry_point
-from kbench.emulator.state.agents import Cluster, Reader, Token
+from kbench.emulator.state.agents import Cluster
 from kbench.emulator.state.structs import (
-    COVER_SLOTS,
-    FAULT_SLOTS,
     HEADROOM,
     KNOWLEDGE,
     SIGHTINGS,
     SITES,
-    Access,
     Block,
-    Context,
-    Dependency,
-    FaultRecord,
-    Knowledge,
     Machine,
     Status,
-    Turn,
 )
 
 SLICE = 200_000
 """Instructions between two visits to Python: a few milliseconds, so that an interrupt is prompt."""
+FIRST_SLICE = 50_000
+"""After so many, a launch may get more threads."""
+WORK_PER_THREAD = 200_000
+"""With fewer instructions for it, another thread would not repay its start."""
 
 _SHORT_BUDGET = 1 << 21
 """How long to go on with a block that is known to hang, or that may wait for one that will not run."""
@@ -82,26 +83,6 @@ class Cutoff:
     idle_budget: int
 
 
-class _Table:
-    """One of the machine's growing tables. It pauses when fewer than HEADROOM entries are free."""
-
-    def __init__(self, machine: Machine, pointer: str, prefix: str, entry: type) -> None:
-        self._machine, self._pointer, self._prefix = machine, pointer, prefix
-        self.entries = np.zeros(0, dtype_of(entry))
-
-    @property
-    def used(self) -> Any:
-        return self.entries[: getattr(self._machine, f"{self._prefix}_count")]
-
-    def make_room(self) -> None:
-        used = self.used
-        if len(used) + HEADROOM >= len(self.entries):
-            self.entries = np.zeros(2 * (len(used) + HEADROOM), used.dtype)
-            self.entries[: len(used)] = used
-            setattr(self._machine, self._pointer, self.entries.ctypes.data)
-            setattr(self._machine, f"{self._prefix}_capacity", len(self.entries))
-
-
 class Emulation:
     """One pass over a job, or over some of its blocks. The same arguments always give the same result."""
 
@@ -114,10 +95,12 @@ class Emulation:
         checkpoint: Checkpoint | None = None,
         cutoff: Cutoff | None = None,
         programs: Mapping[int, LoweredKernel] | None = None,
+        forking: int = 0,
     ) -> None:
         """`checkpoint` is the memory before the schedule's first launch. Launch 0 needs none.
 
-        `programs` gives some launches altered code, with the same variables as their own.
+        `programs` gives some launches altered code, with the same variables as their own. The launches with a
+        number below `forking` may use many threads, and `run` may then raise `GaveUpError`.
         """
         self.job, self.schedule = job, schedule
         reach = Reach(job)
@@ -136,39 +119,30 @@ class Emulation:
         self.launches: list[LoadedLaunch] = []
         self.copied: dict[int, NDArray[np.int64]] = {}
         """For each launch that stands for a copy, the stamp of the last write to what each thread reads."""
-        self.faults = np.zeros(FAULT_SLOTS, dtype_of(FaultRecord))
-        self.printed: list[str] = []
         self.completed = False
         self.instructions = 0
         """How many warp instructions have run."""
-        self._progress = progress
-        self._observer = observer
-        self._reported_at = monotonic()
-        self._printed_size = 0
-        self._keeper = keeper = Keeper()
+        self.printer = Printer()
         self.machine = machine = Machine()
-        self._contexts = _Table(machine, "contexts", "context", Context)
-        self.turns = _Table(machine, "turns", "turn", Turn)
-        self.dependencies = _Table(machine, "dependencies", "dependency", Dependency)
-        knowledge = _Table(machine, "knowledge", "knowledge", Knowledge)
-        self._tokens = _Table(machine, "tokens", "token", Token)
-        readers = _Table(machine, "readers", "reader", Reader)
-        self._tables = (self._contexts, self.turns, self.dependencies, knowledge, self._tokens, readers)
-        machine.budget = job.budget or default_budget(job)
-        machine.faults = keeper.pin(self.faults)
+        self.tables = Tables(machine)
+        self.faults = self.tables.faults
         self.sightings = reserved(SIGHTINGS, np.uint8), reserved(SIGHTINGS, np.uint8)
+        self._progress, self._observer, self._forking = progress, observer, forking
+        self._has_forked = False
+        self._reported_at = monotonic()
+        self._keeper = keeper = Keeper()
+        machine.budget = job.budget or default_budget(job)
         machine.faulting_blocks, machine.raced_bytes = map(keeper.pin, self.sightings)
-        machine.access = keeper.pin(Access())
-        machine.covers = keeper.zeros(COVER_SLOTS)
         machine.callee_contexts = keeper.pin(reserved(SITES, np.uint32))
-        machine.scratch_registers = keeper.pin(aligned_zeros(2 * SLOT_BYTES * len(machine.scratch_operands)))  # type: ignore[arg-type]
         # In each of these, number 0 stands for none.
-        machine.token_count = machine.reader_count = 1
         machine.knowledge_count = machine.knowledge_kept = machine.site_count = 1
 
     @property
     def sites(self) -> Sites:
-        return Sites(self._contexts.used, self.launches)
+        return self._sites_of(self.machine)
+
+    def _sites_of(self, machine: Machine) -> Sites:
+        return Sites(self.tables.contexts.entries[: machine.context_count], self.launches)
 
     def run(self) -> "Emulation":
         memory, first = self.memory, min(self.schedule, default=0)
@@ -205,12 +179,14 @@ class Emulation:
             if (memory := self.memory.buffer(source.buffer)).arena.writable:
                 self.copied[number] = Stamps(memory, source)[...].reshape(math.prod(target.shape), -1).max(1)
         self._begin(loaded)
+        driver = Driver(self.machine, loaded, self.printer, self._sites_of)
         if self._observer:
             self._observer.begin(self)
-        finished = self._finish(loaded)
+        finished = self._finish(driver)
         loaded.unload(self.machine)
         for memory in self.memory.globals if loaded.program.has_agents else ():
-            memory.settle(self._tokens.used["issued_at"])
+            if memory.arena.writable:
+                memory.settle(self.tables.tokens.entries["issued_at"])
         return finished
 
     def _begin(self, loaded: LoadedLaunch) -> None:
@@ -221,25 +197,43 @@ class Emulation:
         if (cutoff := self.cutoff) and cutoff.launch == loaded.number:
             machine.first_cut_block, machine.cut_budget = cutoff.block, cutoff.budget
             machine.idle_budget = cutoff.idle_budget
+        machine.stretches = self._keeper.pin(fuser_of(loaded.program).stretches)
+        self._keeper.keep(fuser_of(loaded.program))
+        machine.time_limit, machine.knowledge_limit, machine.search_step = (
+            FIRST_TOKEN - HEADROOM,
+            KNOWLEDGE,
+            1,
+        )
+        # No token outlasts its launch, so their numbers start again. Number 0 stands for none.
+        machine.token_count = machine.reader_count = 1
+        for remembered in (machine.reader_lists, machine.cleared_writers):
+            ctypes.memset(remembered, 0, ctypes.sizeof(remembered))  # type: ignore[arg-type]
         machine.now += 1
         machine.launched_at = machine.now
         if machine.site_count + len(loaded.program.routines[0].steps) > SITES:
             raise self._unsupported(Status.TOO_MANY_SITES)
-        self._contexts.make_room()
-        root = self._contexts.entries[machine.context_count]
+        self.tables.contexts.make_room()
+        root = self.tables.contexts.entries[machine.context_count]
         root["first_site"] = root["site_offset"] = machine.site_count
         machine.root_context = machine.context_count
         machine.context_count += 1
         machine.site_count += len(loaded.program.routines[0].steps)
 
-    def _finish(self, loaded: LoadedLaunch) -> bool:
-        machine, watcher = self.machine, LoopWatcher(loaded)
+    def _finish(self, driver: Driver) -> bool:
+        machine, loaded = self.machine, driver.loaded
+        thermometer, earlier = Thermometer(loaded.program), self.instructions
+
+        def attend(drivers: list[Driver], begun: int, threads: int = 1) -> None:
+            done = sum(each.instructions for each in drivers)
+            self.instructions = earlier + done
+            to_come = max(done * (loaded.block_count / max(begun, 1) - 1), 1) / threads
+            thermometer.read([each.heat for each in drivers], done, to_come)
+            self._report_progress(max(begun - 1, 0) / loaded.block_count)
+
         while True:
-            for table in self._tables:
-                table.make_room()
-            machine.fuel = SLICE
-            status = Status(entry_point(run_slice)(ctypes.addressof(machine)))
-            self.instructions += SLICE - machine.fuel
+            self.tables.make_room()
+            status = driver.run_slice(SLICE if driver.instructions else FIRST_SLICE)
+            self.instructions = earlier + driver.instructions
             if self._observer and self._observer.has_enough(self, status):
                 return False
             match status:
@@ -247,27 +241,47 @@ class Emulation:
                     self.cutoff = self.cutoff or self._cutoff(loaded)
                     return False
                 case Status.FINISHED | Status.TOO_MANY_FAULTS:
+                    thermometer.read([driver.heat], driver.instructions, 0)
                     return status == Status.FINISHED
-                case Status.PRINT:
-                    self._print(printed(loaded, machine, self.sites.step(machine.status_site).sources))
+                case _ if driver.serve(status):
+                    pass
                 case Status.NEEDS_BLOCK:
-                    loaded.add_cluster(machine)
+                    driver.residents.add_cluster()
                 case Status.NEEDS_WRITABLE:
                     region = loaded.areas[machine.status_region].number
                     self.memory.globals[region].make_writable()
                     self.unforeseen.add(region)
                     loaded.written.add(region)
                 case Status.NEEDS_FINER:
-                    loaded.memory_at(machine, machine.status_region).refine(machine.status_width)
-                case Status.AT_BACK_EDGE:
-                    watcher.at_back_edge(machine, self.sites)
+                    self.memory.globals[loaded.areas[machine.status_region].number].refine(
+                        machine.status_width
+                    )
+                case Status.PAUSED if (threads := self._threads_for(driver)) > 1:
+                    self._has_forked = True
+                    fork = Fork(driver, self.tables, threads, len(self.schedule) - len(self.launches) + 1)
+                    drivers = fork.run(partial(attend, threads=threads))
+                    self.instructions = earlier + sum(each.instructions for each in drivers)
+                    thermometer.read([each.heat for each in drivers], self.instructions - earlier, 0)
+                    return True
                 case Status.PAUSED:
                     if self.cutoff is None:  # A replay must stop exactly where its cutoff says.
-                        watcher.look_if_due(machine)
+                        driver.watcher.look_if_due(machine)
                         self._limit_waiting(loaded)
+                case Status.OUT_OF_TIME | Status.TOO_MUCH_KNOWLEDGE if self._has_forked:
+                    raise GaveUpError(0)  # A crew leaves many numbers unused.
                 case _:
                     raise self._unsupported(status)
-            self._report_progress()
+            attend([driver], machine.next_block)
+
+    def _threads_for(self, driver: Driver) -> int:
+        """How many the rest of the launch is worth, going by its blocks so far."""
+        machine, loaded = self.machine, driver.loaded
+        left = machine.block_count - machine.next_block
+        if loaded.number >= self._forking or not left or machine.resident_count > machine.cluster_size:
+            return 1
+        worth = driver.instructions * left // machine.next_block // WORK_PER_THREAD
+        threads = min(thread_count(), 1 + left // machine.cluster_size, 1 + worth)
+        return threads if threads > 1 and may_fork(loaded) else 1
 
     def _limit_waiting(self, loaded: LoadedLaunch) -> None:
         """A block of a sample may be waiting for one that will never run."""
@@ -284,16 +298,10 @@ class Emulation:
             loaded.number, Cluster.at(block.cluster).first_block, budget, machine.longest_wait + SLICE
         )
 
-    def _print(self, text: str) -> None:
-        self.printed.append(text)
-        # Even an empty line counts, so that a million of them cannot keep Python busy.
-        self._printed_size += max(len(text), self.machine.status_lanes.bit_count())
-        self.machine.muted = self._printed_size >= PRINT_LIMIT
-
-    def _report_progress(self) -> None:
+    def _report_progress(self, share: float) -> None:
+        """`share` is that of the running launch."""
         if self._progress and monotonic() - self._reported_at > _PROGRESS_SECONDS:
             self._reported_at = monotonic()
-            share = max(self.machine.next_block - 1, 0) / self.machine.block_count
             self._progress((len(self.launches) - 1 + share) / len(self.schedule))
 
     def _unsupported(self, status: Status) -> UnsupportedError:

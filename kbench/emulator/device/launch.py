@@ -1,8 +1,6 @@
-"""Lays out one launch for the machine: its table of regions, and the state of each resident block."""
+"""Lays out one launch for the machine: its shape, its code and its table of regions."""
 
-import ctypes
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,21 +10,16 @@ from kbench.core.device import MULTIPROCESSORS
 from kbench.core.errors import UnsupportedError
 from kbench.core.faults import Space
 from kbench.core.grids import clusters_of
-from kbench.core.memory import Bytes, reserved
-from kbench.core.ptx import KERNELS_CACHED
-from kbench.emulator.device.arenas import BlockMemory, Keeper, Memory, aligned_zeros, dtype_of
+from kbench.emulator.device.arenas import Keeper, Memory, dtype_of
 from kbench.emulator.device.device_memory import DeviceMemory
 from kbench.emulator.device.heap import entries_of
 from kbench.emulator.device.limits import MAX_BLOCK_BYTES
 from kbench.emulator.device.routes import find_routes
 from kbench.emulator.device.views import Views
-from kbench.emulator.lowering.layout import DYNAMIC_SHARED, GRID_WORKSPACE, Extent, padded
-from kbench.emulator.lowering.lowered import LoweredKernel
-from kbench.emulator.lowering.steps import Reg
-from kbench.emulator.lowering.uniforms import BLOCK_REGISTERS, WORKSPACE_ADDRESS, special_values
-from kbench.emulator.state.agents import USER_SLOTS, BlockAgents, Cluster, MemoryBarrier, WarpAgents
-from kbench.emulator.state.code import ALL_LANES, SHARED_REGIONS, WINDOW_SHIFT, Flag, region_address
-from kbench.emulator.state.structs import PENDING_COPIES, Block, Machine, PendingCopy, Region, Warp
+from kbench.emulator.lowering.layout import DYNAMIC_SHARED, Extent, padded
+from kbench.emulator.lowering.uniforms import BLOCK_REGISTERS
+from kbench.emulator.state.code import SHARED_REGIONS, WINDOW_SHIFT, region_address
+from kbench.emulator.state.structs import Machine, Region
 from kbench.ptx.heap import HEAP
 
 SLOT_BYTES = 32 * 4
@@ -81,8 +74,7 @@ class LoadedLaunch:
         self.heaps: dict[int, NDArray[Any]] = {}
         """Once it has ended, the entries of each heap by its region's number."""
         self.views = Views(memory.job, launch, program)
-        self._shared: list[Memory] = []
-        self._parameters = [memory.encoded(value) for value in launch.parameters]
+        self.parameters = [memory.encoded(value) for value in launch.parameters]
         self.areas = [area for space in Space for area in self._areas(space)]
         self._keeper = Keeper()
 
@@ -131,6 +123,7 @@ class LoadedLaunch:
         machine.regions = keeper.pin(np.array(rows, dtype_of(Region)))
         for number, memory in enumerate(self.memory.globals):
             memory.watch_routes(self.routes.get(number))
+            memory.arena.lowest_page, memory.arena.highest_page = memory.pages.size, 0
         for space in range(len(Space) + 1):
             machine.first_region[space] = sum(area.space < space for area in self.areas)
         for position, name in enumerate(BLOCK_REGISTERS):
@@ -151,16 +144,12 @@ class LoadedLaunch:
         machine.chosen_blocks = 0 if self.order is None else keeper.pin(self.order)  # type: ignore[assignment]
         machine.thread_count = self.threads
         machine.warp_count = self.warps
-        machine.next_block = machine.resident_count = machine.idle_work = 0
-        machine.exchange_site = machine.longest_wait = machine.watched_warp = machine.observer = 0
+        machine.next_block = machine.exchange_site = machine.longest_wait = 0
+        machine.observer = machine.only_counts = 0
         machine.resident_limit = self._resident_limit
-        self._resident = np.zeros(machine.resident_limit, np.int64)
-        machine.resident = keeper.pin(self._resident)
-        self.add_cluster(machine)
-        machine.block = self._resident[0]
 
     def unload(self, machine: Machine) -> None:
-        """Free the blocks. What findings need stays."""
+        """What findings need stays."""
         self.heaps = {
             area.number: entries_of(area.memory) for area in self.areas if area.is_heap and area.memory
         }
@@ -168,75 +157,7 @@ class LoadedLaunch:
             machine.exchange_site,
             machine.resident_count > machine.cluster_size,
         )
-        self._keeper, self._shared = Keeper(), []
-
-    def memory_at(self, machine: Machine, region: int) -> Memory:
-        """That of a global region, or else the shared memory of the running block or its peer."""
-        area = self.areas[region]
-        distance = 0 if area.rank is None else area.rank - Block.at(machine.block).rank
-        return area.memory or self._shared[machine.resident_turn + distance]
-
-    def add_cluster(self, machine: Machine) -> None:
-        cluster = self._keeper.pin(Cluster())
-        for rank in range(self.launch.cluster_size):
-            self._add_block(machine, Block(rank=rank, cluster=cluster))
-
-    def _add_block(self, machine: Machine, block: Block) -> None:
-        keeper, has_agents = self._keeper, self.program.has_agents
-        if has_agents:
-            barriers = keeper.pin(reserved(self.shared_size // 8 + 1, dtype_of(MemoryBarrier)))
-            users = keeper.zeros(USER_SLOTS + self.launch.cluster_size * self.threads)
-            block.agents = keeper.pin(BlockAgents(barriers=barriers, users=users))
-        shared = BlockMemory(self.shared_size, is_shared=True, with_atomics=self.memory.has_atomics)
-        block.shared = shared.address
-        self._shared.append(shared)
-        files = self._register_files()
-        copies = PENDING_COPIES if np.any(self.program.ops["flags"] & Flag.ASYNC) else 0
-        slots = self.program.register_slots
-        warps = np.zeros(self.warps * ctypes.sizeof(Warp), np.uint8)
-        for index in range(self.warps):
-            warp = Warp.from_buffer(warps.data, index * ctypes.sizeof(Warp))
-            warp.index = index
-            warp.threads = ALL_LANES >> max(32 * (index + 1) - self.threads, 0)
-            warp.registers = keeper.pin(files[index])
-            warp.undefined_lanes = keeper.zeros(slots, np.uint32)
-            # Read only where `undefined_lanes` says that they have been written.
-            warp.undefined_bits = keeper.pin(np.empty(32 * slots, np.int64))
-            warp.origins = keeper.pin(np.empty(32 * slots, np.int64))
-            warp.pending = keeper.pin(np.empty(copies, dtype_of(PendingCopy)))
-            warp.local = self._pin(BlockMemory(self.program.layout.local_size, is_shared=False))
-            if has_agents:
-                warp.agents = keeper.pin(
-                    WarpAgents(
-                        products_in_registers=keeper.zeros(slots, np.uint32),
-                        products_in_memory=keeper.zeros(self.program.layout.local_size // 4 + 8, np.uint32),
-                    )
-                )
-        block.warps = keeper.pin(warps)
-        self._resident[machine.resident_count] = keeper.pin(block)
-        machine.resident_count += 1
-
-    def _pin(self, memory: Memory) -> Any:
-        self._keeper.keep(memory)
-        return memory.address
-
-    def _register_files(self) -> Bytes:
-        files = aligned_zeros(self.warps * self.program.register_slots * SLOT_BYTES).reshape(self.warps, -1)
-
-        files[:] = _with_constants(self.program)
-        fill, uniforms, launch = partial(_fill, files), self.program.uniforms, self.launch
-        specials = special_values(
-            launch.grid, launch.block, launch.cluster, launch.shared, self.program.layout.static_shared
-        )
-        if self.has_grid_workspace and uniforms.specials.keys() & WORKSPACE_ADDRESS:
-            halves = divmod(self.program.layout.address(GRID_WORKSPACE), 1 << 32)
-            specials |= dict(zip(WORKSPACE_ADDRESS, halves, strict=True))
-        for name, register in uniforms.specials.items():
-            fill(register, specials[name])
-        for part, register in uniforms.parameters.items():
-            data = self._parameters[part.index][part.offset : part.offset + part.width].tobytes()
-            fill(register, int.from_bytes(data, "little", signed=part.signed) % 2**64)
-        return files
+        self._keeper = Keeper()
 
     def _is_freed(self, region: int) -> bool:
         return self.memory.job.buffers[region - self.memory.first_buffer].freed_at is not None
@@ -252,7 +173,7 @@ class LoadedLaunch:
         elif space == Space.PARAM:
             order = [parameter.name for parameter in self.program.routines[0].function.parameters]
             variables = [extent.variable for extent in self.program.layout.extents[space] if extent.variable]
-            memories = [Memory(self._parameters[order.index(variable.name)]) for variable in variables]
+            memories = [Memory(self.parameters[order.index(variable.name)]) for variable in variables]
         elif space == Space.SHARED:
             dynamic = self.program.layout.extents[space][DYNAMIC_SHARED]
             extents[DYNAMIC_SHARED] = replace(
@@ -291,20 +212,3 @@ class LoadedLaunch:
             for rank in range(size + 1)
             for area in own
         ]
-
-
-def _fill(files: Bytes, register: Reg, values: Any) -> None:
-    """`files` has a row for the registers of each warp."""
-    if register.number:
-        word = np.uint64 if register.wide else np.uint32
-        start = register.number // 2 * SLOT_BYTES
-        files[:, start : start + SLOT_BYTES * (1 + register.wide)].view(word)[:] = values
-
-
-@lru_cache(maxsize=KERNELS_CACHED)
-def _with_constants(program: LoweredKernel) -> Bytes:
-    """One warp's registers before the launch has put anything in them."""
-    file = np.zeros((1, program.register_slots * SLOT_BYTES), np.uint8)
-    for (value, _), register in program.uniforms.constants.items():
-        _fill(file, register, value)
-    return file

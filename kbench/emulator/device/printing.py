@@ -62,15 +62,29 @@ def register_value(warp: Warp, register: Reg, lane: int) -> int:
     ).value
 
 
-def printed(loaded: LoadedLaunch, machine: Machine, sources: tuple[Reg, ...]) -> str:
-    """What the lanes that stopped the machine print."""
-    texts = []
-    for lane in range(32):
-        if machine.status_lanes >> lane & 1:
-            read = reader(loaded, machine, lane)
-            template, arguments = (register_value(Warp.at(machine.warp), source, lane) for source in sources)
-            texts.append(formatted(bytes_at(read, template), read(arguments)[:_ARGUMENT_BYTES], read))
-    return "".join(texts)
+class Printer:
+    """What a job has printed."""
+
+    def __init__(self) -> None:
+        self.texts: list[str] = []
+        self._size = 0
+
+    @property
+    def is_full(self) -> bool:
+        return self._size >= PRINT_LIMIT
+
+    def print(self, loaded: LoadedLaunch, machine: Machine, sources: tuple[Reg, ...]) -> None:
+        """For the lanes that have stopped the machine."""
+        texts = []
+        for lane in range(0 if self.is_full else 32):
+            if machine.status_lanes >> lane & 1:
+                read, warp = reader(loaded, machine, lane), Warp.at(machine.warp)
+                template, arguments = (register_value(warp, source, lane) for source in sources)
+                texts.append(formatted(bytes_at(read, template), read(arguments)[:_ARGUMENT_BYTES], read))
+        self.texts += texts
+        # Even an empty line counts, so that a million of them cannot keep Python busy.
+        self._size += max(sum(map(len, texts)), len(texts))
+        machine.muted = self.is_full
 
 
 def formatted(template: bytes, arguments: bytes, read: Reader) -> str:

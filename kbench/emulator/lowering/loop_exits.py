@@ -4,13 +4,14 @@ If those registers and local variables are the same at two passes, the thread wi
 whatever else it computes meanwhile.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import TypeVar
 
 from kbench.core.faults import Space
+from kbench.emulator.lowering.liveness import liveness_of
 from kbench.emulator.lowering.lowered import LoweredKernel, routine_at
 from kbench.emulator.lowering.pointers import CROWD, Target, Variable, find_pointers
 from kbench.emulator.lowering.steps import Reg, Routine, Step
@@ -60,7 +61,7 @@ def exit_slice(kernel: LoweredKernel, pcs: tuple[int, ...]) -> ExitSlice | None:
     own = {target for target in targets if isinstance(target, Variable) and target.space == Space.LOCAL}
     variables = own - {CROWD} | find_pointers(kernel).crowd if CROWD in own else own
     return ExitSlice(
-        _live_registers(kernel, steps, frames),
+        _live_registers(steps, frames),
         tuple(variable.number for variable in variables),
         frozenset(targets - own),
         any(step.kind in _OF_ONE_WARP for step in steps),
@@ -155,15 +156,12 @@ def _controllers(routine: Routine) -> dict[int, list[int]]:
     return controllers
 
 
-def _live_registers(
-    kernel: LoweredKernel, steps: set[Step], frames: list[tuple[Routine, int]]
-) -> tuple[Reg, ...]:
-    """A register that shares its place lives within one basic block, so it counts only across a call."""
-    every = {register for step in kernel.steps for register in (*step.results, *step.reads)}
-    sharers = Counter(register.number for register in every)
-    across: set[Reg] = set()
-    for routine, index in frames[1:]:
-        written = {register for step in routine.steps[:index] for register in step.results}
-        across |= written & {register for step in routine.steps[index:] for register in step.reads}
+def _live_registers(steps: set[Step], frames: list[tuple[Routine, int]]) -> tuple[Reg, ...]:
+    """What any other register holds is never read, and a stretch may not even have written it."""
     read = {register for step in steps for register in step.reads}
-    return tuple(register for register in read if sharers[register.number] == 1 or register in across)
+    places = [(routine, index + bool(routine.steps[index].callee)) for routine, index in frames]
+    return tuple(
+        register
+        for register in read
+        if any(liveness_of(routine).is_live(register, index) for routine, index in places)
+    )

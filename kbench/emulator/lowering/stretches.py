@@ -31,6 +31,8 @@ class Fusion:
 
 def stretch_end(routine: Routine, start: int) -> int:
     """The index of the first step after the longest stretch that begins at `start`."""
+    if not routine.function.is_entry and _body(routine):
+        return start  # It is part of its callers' stretches.
     end, work = start, 0
     while (ops := _inlined(routine.steps[end])) and work + len(ops) <= MOST_OPS:
         end, work = end + 1, work + len(ops)

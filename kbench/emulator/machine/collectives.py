@@ -1,22 +1,33 @@
 """Warp collectives, at which the lanes of a mask wait for each other even if they have diverged."""
 
+import ctypes
+
 from kbench.core.faults import Absence, FaultKind
 from kbench.emulator.checkers.ordering import meet_lanes, sync_lanes
 from kbench.emulator.checkers.undefined import consumed, make_origin, propagate, require_defined
 from kbench.emulator.machine.observing import CONVERGED, observer_of
 from kbench.emulator.machine.paths import site_of, split
-from kbench.emulator.native.functions import inlined, native
-from kbench.emulator.native.pointers import address_of
+from kbench.emulator.native.functions import inlined, native, out_of_line
+from kbench.emulator.native.pointers import Array, Word, address_of, at
 from kbench.emulator.native.primitives import call_address, lowest_bit, set_bits
 from kbench.emulator.state.code import ALL_LANES, Flag, Kind, Mode, Op
 from kbench.emulator.state.faults import NO_REGION, count_fault, fault_slot, report, thread_of
-from kbench.emulator.state.registers import read, set_undefined, undefined_bits, undefined_lanes, write
+from kbench.emulator.state.lanes import copy_words, set_words, words_above, write_ramp
+from kbench.emulator.state.registers import (
+    place_of,
+    read,
+    set_undefined,
+    undefined_bits,
+    undefined_lanes,
+    write,
+)
 from kbench.emulator.state.structs import Machine, Path, PathState, Warp
 
 # Offsets of the rows in `Machine.lane_values`. Each lane's input is copied there before any result is
 # written.
 _BITS = 32
 _ORIGIN = 64
+_PATH_BYTES = ctypes.sizeof(Path)
 
 
 @inlined
@@ -34,12 +45,24 @@ def arrive_in_warp(m: Machine, path: Path) -> None:
     op = m.ops[path.pc]
     mask = op.operands[op.results + op.sources - 1]
     require_defined(m, op, mask, path.lanes, site_of(m, path))
+    if path.lanes == ALL_LANES and not mask & 1 and not observer_of(m) and _names_all(m, mask):
+        write_ramp(m.lane_paths, (address_of(path) - address_of(m.warp.paths)) // _PATH_BYTES, 0)
+        write_ramp(m.lane_masks, ALL_LANES, 0)
+        _perform(m, m.warp, ALL_LANES, True)
+        path.pc += 1
+        return
     for lane in set_bits(path.lanes):
         named = read(m.warp.registers, mask, lane)
         if not (named >> lane) & 1:
             report(m, FaultKind.NOT_IN_MASK, site_of(m, path), NO_REGION, thread_of(m, lane), named)
     path.state = PathState.MEETING
     run_collectives(m, m.warp, False)
+
+
+@inlined
+def _names_all(m: Machine, mask: int) -> bool:
+    lanes: int = words_above(place_of(m.warp.registers, mask), ALL_LANES - 1)
+    return lanes == ALL_LANES
 
 
 @native
@@ -69,7 +92,7 @@ def run_collectives(m: Machine, warp: Warp, forced: bool) -> bool:
         _check_members(m, members, missing)
         if observer_of(m):
             call_address(m.observer, m, _op_of(m, first), members, CONVERGED)
-        _perform(m, warp, members)
+        _perform(m, warp, members, False)
         for index in range(warp.path_count):
             path = warp.paths[index]
             if path.state == PathState.MEETING and path.lanes & members:
@@ -127,7 +150,7 @@ def _report_exits(m: Machine, first: int, site: int) -> None:
 
 
 @native
-def _perform(m: Machine, warp: Warp, members: int) -> None:
+def _perform(m: Machine, warp: Warp, members: int, is_one_path: bool) -> None:
     op = _op_of(m, lowest_bit(members))
     named = members | (m.lane_masks[lowest_bit(members)] & warp.threads & ~warp.live)
     if op.kind == Kind.SYNC_WARP:
@@ -138,7 +161,12 @@ def _perform(m: Machine, warp: Warp, members: int) -> None:
     if op.kind == Kind.WARP_COMPUTE:
         if warp.undefined_count:
             propagate(m, op, members, site_of(m, _path_of(m, lowest_bit(members))))
-        call_address(op.handler, warp.registers, address_of(op.operands), members)
+        if members == ALL_LANES:
+            call_address(op.handler, warp.registers, address_of(op.operands), members)
+        else:
+            _compute_without_absent(m, op, members)
+    elif op.kind == Kind.SHUFFLE and is_one_path and _is_plain(warp, op):
+        _shuffle_plainly(m, warp, op)
     elif op.kind == Kind.ELECT:
         for lane in set_bits(members):
             _set_result(m, lane, lowest_bit(members), 0, 0, lane == lowest_bit(members))
@@ -148,6 +176,48 @@ def _perform(m: Machine, warp: Warp, members: int) -> None:
             _shuffle(m, warp, members)
         else:
             _combine(m, op, members)
+
+
+@out_of_line
+def _compute_without_absent(m: Machine, op: Op, members: int) -> None:
+    """Absent lanes give zeros. Their registers may hold anything, even what another block left there."""
+    for index in range(op.results + op.sources):
+        m.scratch_operands[index] = 4 * index + (op.operands[index] & 1)
+        for lane in range(32):
+            value = read(m.warp.registers, op.operands[index], lane) if (members >> lane) & 1 else 0
+            write(m.scratch_registers, m.scratch_operands[index], lane, value)
+    call_address(op.handler, m.scratch_registers, address_of(m.scratch_operands), members)
+    for index in range(op.results):
+        for lane in set_bits(members):
+            value = read(m.scratch_registers, m.scratch_operands[index], lane)
+            write(m.warp.registers, op.operands[index], lane, value)
+
+
+@inlined
+def _is_plain(warp: Warp, op: Op) -> bool:
+    """Whether all its operands are defined, and have 32 bits."""
+    found = 0
+    for index in range(op.results + op.sources):
+        found |= (op.operands[index] & 1) | undefined_lanes(warp, op.operands[index])
+    return not found
+
+
+@out_of_line
+def _shuffle_plainly(m: Machine, warp: Warp, op: Op) -> None:
+    values = at(Array[Word], place_of(warp.registers, op.operands[op.results]))
+    distances = at(Array[Word], place_of(warp.registers, op.operands[op.results + 1]))
+    clamps = at(Array[Word], place_of(warp.registers, op.operands[op.results + 2]))
+    shuffled = at(Array[Word], address_of(m.lane_values))
+    mode = op.mode
+    in_range = 0
+    for lane in range(32):
+        source = _source(mode, lane, distances[lane] & 31, clamps[lane])
+        shuffled[lane] = values[source if source >= 0 else lane]
+        in_range |= (source >= 0) << lane
+    copy_words(place_of(warp.registers, op.operands[0]), shuffled)
+    if op.results == 2:
+        set_words(place_of(warp.registers, op.operands[1]), in_range, 1)
+        set_words(place_of(warp.registers, op.operands[1]), ~in_range, 0)
 
 
 @inlined
@@ -178,15 +248,19 @@ def _set_result(m: Machine, lane: int, value: int, bits: int, origin: int, flag:
 def shuffle_source(m: Machine, op: Op, lane: int) -> int:
     """The lane that `lane` reads from, or -1 if that is out of range and it keeps its own value."""
     distance = read(m.warp.registers, op.operands[op.results + 1], lane) & 31
-    clamp = read(m.warp.registers, op.operands[op.results + 2], lane)
+    return _source(op.mode, lane, distance, read(m.warp.registers, op.operands[op.results + 2], lane))
+
+
+@inlined
+def _source(mode: int, lane: int, distance: int, clamp: int) -> int:
     segment = (clamp >> 8) & 31
     limit = (lane & segment) | (clamp & 31 & ~segment)
-    if op.mode == Mode.UP:
+    if mode == Mode.UP:
         return lane - distance if lane - distance >= limit else -1
     source = lane + distance
-    if op.mode == Mode.BFLY:
+    if mode == Mode.BFLY:
         source = lane ^ distance
-    elif op.mode == Mode.IDX:
+    elif mode == Mode.IDX:
         source = (lane & segment) | (distance & ~segment)
     return source if source <= limit else -1
 

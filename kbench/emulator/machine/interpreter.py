@@ -15,13 +15,15 @@ from kbench.emulator.machine.mbarriers import use_mbarriers
 from kbench.emulator.machine.memory import access, check_alignment, compute_addresses
 from kbench.emulator.machine.observing import observer_of
 from kbench.emulator.machine.paths import callee_context, site_of, split
+from kbench.emulator.machine.stretches import announce, run_stretch
 from kbench.emulator.machine.waits import PATIENCE, report_stalls
 from kbench.emulator.native.functions import inlined, native, out_of_line
-from kbench.emulator.native.pointers import address_of
+from kbench.emulator.native.pointers import address_of, at
 from kbench.emulator.native.primitives import call_address, count_bits, lowest_bit, set_bits
-from kbench.emulator.state.code import ALL_LANES, Flag, Kind, Op, ResultUse
+from kbench.emulator.state.code import ALL_LANES, Flag, Kind, Op, ResultUse, Stretch
 from kbench.emulator.state.faults import NO_REGION, report, stop, thread_of
 from kbench.emulator.state.registers import define, read, true_lanes, write
+from kbench.emulator.state.seniority import become_senior
 from kbench.emulator.state.sites import result_use_of
 from kbench.emulator.state.structs import Machine, Path, PathState, Status, Warp
 
@@ -30,15 +32,28 @@ from kbench.emulator.state.structs import Machine, Path, PathState, Status, Warp
 def run_path(m: Machine, warp: Warp, path: Path) -> None:
     """Run until the path waits, ends or may reconverge with another, or the machine has to pause."""
     ops = m.ops
+    stretches = m.stretches
+    heat = m.heat
     registers = warp.registers
     pc = path.pc
     m.running_context = path.context
     site_offset = m.contexts[path.context].site_offset
     observer = observer_of(m)
+    may_fuse = not observer or m.only_counts
     done = 0
     while True:
         op = ops[pc]
         lanes = path.lanes
+        if stretches[pc] and may_fuse:
+            stretch = at(Stretch, stretches[pc])
+            # Near the end of the fuel, single ops pause where they would have if nothing were fused.
+            is_usable = m.fuel - done > stretch.work and not (observer and stretch.has_guards)
+            if is_usable and run_stretch(m, warp, stretch, lanes, site_offset + pc):
+                if observer:
+                    announce(m, pc, pc + stretch.length, site_offset, lanes)
+                done += stretch.work
+                pc += stretch.length
+                continue
         done += 1
         if op.guard:
             if observer and m.guard_observer:
@@ -57,6 +72,7 @@ def run_path(m: Machine, warp: Warp, path: Path) -> None:
             if warp.undefined_count:
                 propagate(m, op, lanes, site_offset + pc)
             call_address(op.handler, registers, address_of(op.operands), lanes)
+            heat[pc] += may_fuse
             pc += 1
         elif op.kind == Kind.JOIN:
             pc += 1
@@ -161,7 +177,7 @@ def _step_in_place(m: Machine, warp: Warp, op: Op, lanes: int, site: int) -> Non
         define(warp, op.operands[0], lanes)
     elif op.kind >= Kind.MBARRIER:
         _step_agents(m, op, lanes, site)
-    elif op.kind == Kind.UNSUPPORTED or not m.muted:
+    elif op.kind == Kind.UNSUPPORTED or (not m.muted and become_senior(m)):
         m.status_site = site
         m.status_lanes = lanes
         stop(m, Status.PRINT if op.kind == Kind.PRINT else Status.UNSUPPORTED)

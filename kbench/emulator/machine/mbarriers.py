@@ -32,6 +32,7 @@ from kbench.emulator.state.faults import NO_REGION, count_fault, fault_slot, thr
 from kbench.emulator.state.lanes import lanes_differing, set_words
 from kbench.emulator.state.regions import region_index
 from kbench.emulator.state.registers import define, read, write
+from kbench.emulator.state.seniority import become_senior
 from kbench.emulator.state.structs import FaultRecord, Machine
 
 _BARRIER_BYTES = ctypes.sizeof(MemoryBarrier)
@@ -90,7 +91,9 @@ def _is_usable(m: Machine, op: Op, lanes: int, site: int) -> bool:
         visit_peer(m, op, region, lanes)
     place = region.base + offset
     if peek(arena.data + place, 8) != INITIALISED_BARRIER:
-        _fault(m, FaultKind.MBARRIER_NOT_INITIALISED, first, 0).detail = peek(arena.undefined + place, 8) != 0
+        fault = _fault(m, FaultKind.MBARRIER_NOT_INITIALISED, first, 0)
+        if fault.count == 1:
+            fault.detail = peek(arena.undefined + place, 8) != 0
         return False
     granule = place >> arena.granule_shift
     arena.kinds_seen |= 1 << Use.ATOMIC_READ
@@ -209,7 +212,7 @@ def _note_stale_wait(m: Machine, barrier: MemoryBarrier, lane: int) -> None:
     """A producer's first wait is meant to pass at a fresh barrier, but no copies complete on that one."""
     if barrier.stale_site and (barrier.phase or barrier.copied_at):
         fault = m.faults[fault_slot(m, FaultKind.STALE_WAIT, barrier.stale_site, NO_REGION, 0)]
-        if not fault.count:
+        if not fault.count and become_senior(m) and not fault.count:
             count_fault(m, fault, 0, 0)
             describe_phase(fault, barrier, m.addresses[lane])
 

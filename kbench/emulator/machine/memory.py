@@ -1,21 +1,22 @@
 """Finds the region that each lane's address points to. An out-of-bounds access is reported and skipped."""
 
 from kbench.core.faults import FaultKind, Space
+from kbench.emulator.checkers.claims import claim
 from kbench.emulator.checkers.dependencies import note_writers
 from kbench.emulator.checkers.lifetimes import visit_peer
-from kbench.emulator.checkers.races import (
-    begin_access,
-)
+from kbench.emulator.checkers.races import begin_access
+from kbench.emulator.checkers.read_log import before_write
 from kbench.emulator.checkers.undefined import consumed, make_origin, require_defined
 from kbench.emulator.machine.cells import truncated
 from kbench.emulator.machine.gaps import lanes_in_gaps
 from kbench.emulator.machine.pages import touch_places
 from kbench.emulator.machine.transfers import is_atomic_load, load, read_modify_write, store
 from kbench.emulator.native.functions import inlined, native, out_of_line
-from kbench.emulator.native.pointers import Array, at
 from kbench.emulator.native.primitives import lowest_bit, set_bits
+from kbench.emulator.native.values import S64, U32
 from kbench.emulator.state.clusters import owner_of
 from kbench.emulator.state.code import (
+    ALL_LANES,
     SPACE_SHIFT,
     WINDOW_SHIFT,
     Flag,
@@ -25,14 +26,22 @@ from kbench.emulator.state.code import (
     lengthened,
 )
 from kbench.emulator.state.faults import NO_REGION, report, stop, thread_of
-from kbench.emulator.state.lanes import add_ramp, lanes_differing, lanes_outside, set_words
+from kbench.emulator.state.lanes import (
+    add_ramp,
+    apply_to_lanes,
+    lanes_differing,
+    lanes_off_ramp,
+    lanes_outside,
+    set_words,
+    widen_and_add,
+)
 from kbench.emulator.state.regions import region_index
 from kbench.emulator.state.registers import (
     place_of,
-    read,
     set_undefined,
     write,
 )
+from kbench.emulator.state.seniority import become_senior, give_up
 from kbench.emulator.state.structs import Arena, Machine, Region, Status
 
 
@@ -54,19 +63,13 @@ def access_size(op: Op) -> int:
 def compute_addresses(m: Machine, op: Op) -> None:
     """Fill `m.addresses` with each lane's generic address."""
     register = op.operands[op.results]
-    registers = m.warp.registers
     addresses = m.addresses
-    offset = op.offset
-    if op.flags & Flag.SHORT_ADDRESS:
-        for lane in range(32):
-            addresses[lane] = lengthened(read(registers, register, lane) + offset)
-    elif register & 1:
-        values = at(Array[int], place_of(registers, register))
-        for lane in range(32):
-            addresses[lane] = values[lane] + offset
+    if register & 1:
+        widen_and_add(addresses, place_of(m.warp.registers, register), S64, op.offset)
     else:
-        for lane in range(32):
-            addresses[lane] = read(registers, register, lane) + offset
+        widen_and_add(addresses, place_of(m.warp.registers, register), U32, op.offset)
+    if op.flags & Flag.SHORT_ADDRESS:
+        apply_to_lanes(lengthened, addresses)
 
 
 @out_of_line
@@ -77,8 +80,9 @@ def access(m: Machine, op: Op, lanes: int, site: int, result_use: int) -> None:
         lanes &= ~(1 << lane)
         _poison_results(m, op, lane, consumed(m, register, lane, site))
     while lanes and not m.status:
-        m.fuel -= 4
-        lanes &= ~_access_region(m, op, lanes, site, result_use)
+        served = _access_region(m, op, lanes, site, result_use)
+        m.fuel -= 4 if served else 0
+        lanes &= ~served
     if lanes:
         m.unserved_lanes = lanes
         m.unserved_op = op
@@ -99,8 +103,8 @@ def _access_region(m: Machine, op: Op, lanes: int, site: int, result_use: int) -
     region = m.regions[index]
     size = access_size(op)
     start = region.start
-    group: int = lanes & ~lanes_differing(addresses, start, -1 << WINDOW_SHIFT)
-    stray = lanes_outside(addresses, start, start + region.size - size)
+    stray = lanes & lanes_outside(addresses, start, start + region.size - size)
+    group: int = lanes & ~lanes_differing(addresses, start, -1 << WINDOW_SHIFT) if stray else lanes
     if region.views:
         stray |= lanes_in_gaps(m, op, region, group & ~stray, size)
     add_ramp(m.places, addresses, region.base - start, region.lane_stride)
@@ -118,10 +122,13 @@ def _access_region(m: Machine, op: Op, lanes: int, site: int, result_use: int) -
         set_words(m.warp.last_access, group, site)
     if group & ~stray:
         begin_access(m, op, arena, index, start >> SPACE_SHIFT == Space.SHARED, site)
+        m.access.is_run = group & ~stray & ~lanes_off_ramp(m.places, m.places[0], size) == ALL_LANES
         if region.peer:
             visit_peer(m, op, region, group & ~stray)
-        if arena.pages:
-            _prepare_global(m, op, group & ~stray, size, result_use)
+        if arena.pages and not _prepare_global(m, op, group & ~stray, size, result_use):
+            return group
+        if m.access.is_private and op.kind != Kind.LOAD:
+            before_write(m, op, group & ~stray, size)
         if op.kind == Kind.LOAD:
             load(m, op, group & ~stray, result_use)
         elif not arena.writable:
@@ -167,17 +174,35 @@ def _poison_results(m: Machine, op: Op, lane: int, origin: int) -> None:
 
 
 @out_of_line
-def _prepare_global(m: Machine, op: Op, lanes: int, size: int, result_use: int) -> None:
-    """Fill the pages that an access touches, and note which other blocks it depends on."""
+def _prepare_global(m: Machine, op: Op, lanes: int, size: int, result_use: int) -> bool:
+    """Fill the pages that an access touches, and note which other blocks it depends on.
+
+    False if a crew has given up.
+    """
     arena = m.access.arena
+    if m.crew and not _is_in_order(m, op, lanes, size, result_use):
+        give_up(m)
+        return False
     touch_places(m, arena, lanes, size)
     if op.kind == Kind.STORE:
-        return
+        return True
     only_adds = op.kind == Kind.ATOMIC and result_use == ResultUse.DROPPED
     note_writers(m, lanes, max(size >> arena.granule_shift, 1), only_adds)
     is_exchange = not only_adds if op.kind == Kind.ATOMIC else is_atomic_load(op, result_use)
     if is_exchange and not m.exchange_site:
         m.exchange_site = m.access.site
+    return True
+
+
+@inlined
+def _is_in_order(m: Machine, op: Op, lanes: int, size: int, result_use: int) -> bool:
+    """Wait, if need be, until an access to global memory finds what it would on a single machine."""
+    is_load = op.kind == Kind.LOAD
+    is_strong = op.kind == Kind.ATOMIC or op.flags & (Flag.STRONG | Flag.VOLATILE) != 0
+    is_ordered = is_atomic_load(op, result_use) if is_load else is_strong
+    if is_ordered and not (m.crew.may_exchange and become_senior(m)):
+        return False
+    return is_load if m.access.arena.is_frozen else claim(m, m.access.arena, lanes, size)
 
 
 @inlined

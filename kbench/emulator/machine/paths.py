@@ -1,8 +1,10 @@
 """Warp divergence. A warp is a set of paths. The one furthest behind runs first, so that they reconverge."""
 
 from kbench.emulator.native.functions import inlined, native
+from kbench.emulator.native.threads import order_memory
 from kbench.emulator.state.code import Op
 from kbench.emulator.state.faults import stop
+from kbench.emulator.state.seniority import become_senior, pause
 from kbench.emulator.state.sites import result_use_of
 from kbench.emulator.state.structs import HEADROOM, SITES, Machine, Path, PathState, Status, Warp
 
@@ -86,6 +88,8 @@ def choose(m: Machine, warp: Warp) -> int:
 @native
 def callee_context(m: Machine, op: Op, caller: int, pc: int) -> int:
     site = m.contexts[caller].site_offset + pc
+    if not m.callee_contexts[site] and not become_senior(m):
+        return caller
     if not m.callee_contexts[site]:
         if m.site_count + op.width > SITES:
             stop(m, Status.TOO_MANY_SITES)
@@ -98,8 +102,11 @@ def callee_context(m: Machine, op: Op, caller: int, pc: int) -> int:
         context.site_offset = m.site_count - op.target
         context.result_use = result_use_of(m, op, caller)
         m.site_count += op.width
+        order_memory()
         m.callee_contexts[site] = m.context_count
         m.context_count += 1
         if m.context_count + HEADROOM > m.context_capacity:
-            m.fuel = 0
+            pause(m, m.fuel)
+    order_memory()
+    m.context_count = max(m.context_count, m.callee_contexts[site] + 1)  # Another machine may have added it.
     return m.callee_contexts[site]

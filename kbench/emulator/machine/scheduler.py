@@ -8,6 +8,7 @@ since on a GPU both would have been resident.
 from kbench.emulator.checkers.lifetimes import check_exit
 from kbench.emulator.checkers.ordering import begin_turn
 from kbench.emulator.machine.barriers import force_a_barrier
+from kbench.emulator.machine.chunks import next_chunk
 from kbench.emulator.machine.collectives import run_collectives
 from kbench.emulator.machine.interpreter import run_path
 from kbench.emulator.machine.memory import access
@@ -16,6 +17,7 @@ from kbench.emulator.machine.starting import start_cluster
 from kbench.emulator.native.functions import inlined, native
 from kbench.emulator.native.pointers import address_of
 from kbench.emulator.state.faults import stop
+from kbench.emulator.state.seniority import give_up, has_exchanged
 from kbench.emulator.state.structs import Block, Machine, PathState, Status
 
 QUANTUM = 1 << 20
@@ -109,7 +111,13 @@ def _break_deadlock(m: Machine, block: Block) -> None:
 def _next_block(m: Machine, stalled: bool) -> None:
     """Start a new cluster if that is needed and there is room. Otherwise give the next block its turn."""
     running = m.block.cluster.running
-    if m.next_block < m.block_count and (not running or (m.stalls >= running and m.exchange_site)):
+    may_wait_for_next = running and m.stalls >= running and has_exchanged(m)
+    if m.crew and may_wait_for_next:
+        give_up(m)
+        return
+    if m.crew and not running and m.next_block == m.block_count:
+        next_chunk(m)
+    if m.next_block < m.block_count and (not running or may_wait_for_next):
         for index in range(m.resident_count):
             if not m.resident[index][0].cluster.running:
                 start_cluster(m, index)

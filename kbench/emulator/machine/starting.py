@@ -36,6 +36,7 @@ def start_cluster(m: Machine, first: int) -> None:
     cluster = m.block.cluster
     fill_bytes(address_of(cluster), 0, _CLUSTER_BYTES)
     cluster.first_block = m.block.index
+    cluster.first_agent = m.agent_count + 1
     cluster.started_at = m.now
     cluster.running = m.cluster_size
     cluster.live_threads = m.cluster_size * m.thread_count

@@ -4,6 +4,7 @@ from kbench.emulator.checkers.agents import act_as_engine, check_engine_reads
 from kbench.emulator.checkers.aliasing import check_routes
 from kbench.emulator.checkers.atomics import check_read_modify_write, check_strong_load, check_strong_store
 from kbench.emulator.checkers.races import check_reads, check_write, granule_of, stamp_plain_writes
+from kbench.emulator.checkers.read_log import log_read
 from kbench.emulator.checkers.releases import begin_release
 from kbench.emulator.checkers.undefined import consumed
 from kbench.emulator.machine.cells import origin_in_memory, peek, poke, store_undefined, truncated
@@ -11,10 +12,12 @@ from kbench.emulator.machine.copies import make_room_for_copies, note_copy
 from kbench.emulator.native.functions import inlined, native, out_of_line
 from kbench.emulator.native.pointers import address_of
 from kbench.emulator.native.primitives import call_address, lowest_bit, set_bits
-from kbench.emulator.state.code import Flag, Mode, Op, ResultUse
+from kbench.emulator.state.code import ALL_LANES, Flag, Mode, Op, ResultUse
 from kbench.emulator.state.faults import thread_of
+from kbench.emulator.state.lanes import copy_words, nonzero_words, set_words
 from kbench.emulator.state.registers import (
     define,
+    place_of,
     read,
     set_undefined,
     undefined_bits,
@@ -22,6 +25,8 @@ from kbench.emulator.state.registers import (
     write,
 )
 from kbench.emulator.state.structs import Machine
+
+_RUN_BYTES = 32 * 4
 
 
 @inlined
@@ -44,7 +49,9 @@ def load(m: Machine, op: Op, lanes: int, result_use: int) -> None:
         register = op.operands[element]
         skip = element * op.width
         # Pass the common widths as constants, so that each gets its own specialised loop.
-        if op.width == 4 and not register & 1:
+        if m.access.is_run and op.results == 1 and _fills_register(op, register):
+            any_undefined = _load_run(m, op.width, register)
+        elif op.width == 4 and not register & 1:
             any_undefined = _load_element(m, lanes, skip, 4, register & ~1, False)
         elif op.width == 8 and register & 1:
             any_undefined = _load_element(m, lanes, skip, 8, register | 1, False)
@@ -59,14 +66,47 @@ def load(m: Machine, op: Op, lanes: int, result_use: int) -> None:
         lanes = _without_replicas(m, lanes, op.target)
     if arena.routes:
         check_routes(m, lanes, op.width * op.results, False)
-    if op.flags & Flag.ENGINE:
-        check_engine_reads(m, lanes, op.width * op.results)
-    elif is_atomic_load(op, result_use):
+    if not op.flags & Flag.ENGINE and is_atomic_load(op, result_use):
         for lane in set_bits(lanes):
             check_strong_load(m, op, lane, peek(arena.data + m.places[lane], op.width), result_use)
-    else:
-        for part in range(max(op.width * op.results >> arena.granule_shift, 1)):
-            check_reads(m, lanes, part)
+    elif arena.is_frozen:
+        return
+    elif op.flags & Flag.ENGINE:
+        check_engine_reads(m, lanes, op.width * op.results)
+    elif not (m.access.is_private and log_read(m, lanes, op.width * op.results)):
+        check_reads(m, lanes, op.width * op.results)
+
+
+@inlined
+def _fills_register(op: Op, register: int) -> bool:
+    return op.width == 4 << (register & 1)
+
+
+@inlined
+def _load_run(m: Machine, width: int, register: int) -> int:
+    """Returns whether any bit is undefined."""
+    arena = m.access.arena
+    target = place_of(m.warp.registers, register)
+    found = 0
+    for half in range(width >> 2):
+        place = m.places[0] + _RUN_BYTES * half
+        copy_words(target + _RUN_BYTES * half, arena.data + place)
+        found |= nonzero_words(arena.undefined + place) if arena.undefined else 0
+    return found
+
+
+@inlined
+def _store_run(m: Machine, width: int, register: int) -> int:
+    """Returns whether any bit has changed."""
+    arena = m.access.arena
+    source = place_of(m.warp.registers, register)
+    changes = 0
+    for half in range(width >> 2):
+        place = m.places[0] + _RUN_BYTES * half
+        changes |= copy_words(arena.data + place, source + _RUN_BYTES * half)
+        changes |= nonzero_words(arena.undefined + place)
+        set_words(arena.undefined + place, ALL_LANES, 0)
+    return changes
 
 
 @out_of_line
@@ -86,6 +126,13 @@ def _load_element(m: Machine, lanes: int, skip: int, width: int, register: int, 
     data = m.access.arena.data + skip
     undefined = m.access.arena.undefined
     bits = 0
+    if lanes == ALL_LANES and not signed:  # LLVM unrolls this loop.
+        shadow = undefined + skip if undefined else data
+        for lane in range(32):
+            place = places[lane]
+            bits |= peek(shadow + place, width)
+            write(registers, register, lane, peek(data + place, width))
+        return bits if undefined else 0
     for lane in set_bits(lanes):
         place = places[lane]
         value = peek(data + place, width)
@@ -126,8 +173,12 @@ def store(m: Machine, op: Op, lanes: int) -> None:
     changes = 0
     for element in range(op.sources - 1):
         register = op.operands[1 + element]
-        if op.width == 4 and not register & 1:
+        if m.access.is_run and op.sources == 2 and not contested and _fills_register(op, register):
+            changes |= _store_run(m, op.width, register)
+        elif op.width == 4 and not register & 1:
             changes |= _store_element(m, lanes & ~contested, element * 4, 4, register & ~1, -1)
+        elif op.width == 8 and register & 1:
+            changes |= _store_element(m, lanes & ~contested, element * 8, 8, register | 1, -1)
         else:
             changes |= _store_element(m, lanes & ~contested, element * op.width, op.width, register, -1)
     if arena.writes:

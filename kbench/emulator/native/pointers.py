@@ -87,16 +87,19 @@ class Place:
             return Pointer(self.kind, self.address)
         if _length(self.kind):
             return Pointer(get_args(self.kind)[0], self.address)
-        loaded = Value(BUILDER.get().load(self._pointer(), align=1), _scalar(self.kind))
+        loaded = Value(BUILDER.get().load(self.pointer(), align=1), self.scalar)
         return loaded.to(EXTENDED) if is_real(loaded) else typed(self.kind, loaded.to(S64))
 
     def store(self, value: Any) -> None:
-        scalar = _scalar(self.kind)
-        number = real(value) if scalar.kind == "f" else integer(value)
-        BUILDER.get().store(number.to(scalar).llvm, self._pointer(), align=1)
+        number = real(value) if self.scalar.kind == "f" else integer(value)
+        BUILDER.get().store(number.to(self.scalar).llvm, self.pointer(), align=1)
 
-    def _pointer(self) -> Any:
-        return BUILDER.get().inttoptr(self.address.llvm, _scalar(self.kind).llvm().as_pointer())
+    @property
+    def scalar(self) -> Scalar:
+        return _scalar(self.kind)
+
+    def pointer(self) -> Any:
+        return BUILDER.get().inttoptr(self.address.llvm, self.scalar.llvm().as_pointer())
 
 
 def integer(value: Any) -> Value:

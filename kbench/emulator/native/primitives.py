@@ -12,6 +12,7 @@ from kbench.emulator.native.values import (
     S32,
     S64,
     U64,
+    Value,
     constant,
     external,
     intrinsic,
@@ -43,8 +44,8 @@ def copy_bytes(target: int, source: int, size: int) -> None:
     external("memcpy", S64.llvm(), integer(target).llvm, integer(source).llvm, integer(size).llvm)
 
 
-def call_address(address: int, *arguments: object) -> None:
+def call_address(address: int, *arguments: object) -> Any:
     builder = BUILDER.get()
-    signature = ir.FunctionType(ir.VoidType(), [S64.llvm()] * len(arguments))
+    signature = ir.FunctionType(S64.llvm(), [S64.llvm()] * len(arguments))
     function = builder.inttoptr(integer(address).llvm, signature.as_pointer())
-    builder.call(function, [integer(argument).llvm for argument in arguments])
+    return Value(builder.call(function, [integer(argument).llvm for argument in arguments]), S64)

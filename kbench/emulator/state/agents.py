@@ -126,6 +126,7 @@ class Cluster(Struct):
     """The blocks that run together. Without clusters, each block is one."""
 
     first_block: int
+    first_agent: int
     started_at: int
     running: int
     """How many of its blocks are."""

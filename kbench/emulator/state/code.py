@@ -173,6 +173,20 @@ class Op(Struct):
     operands: Array[Word]
 
 
+class Stretch(Struct):
+    """Some ops in a row that only compute, with one handler for them all: see `lowering.stretches`."""
+
+    handler: int
+    operands: Array[Word]
+    operand_count: int
+    length: int
+    work: int
+    """How many ops it stands for, those of its callees included."""
+    calls: Array[Word]
+    call_count: int
+    has_guards: int
+
+
 # An address consists of a state space, a region's number in that space, and an offset in that region's window
 # of 2**40 addresses. The region starts in the middle of its window, so an out-of-bounds pointer still
 # identifies its region and cannot land in another.

@@ -1,7 +1,9 @@
 """The hash table of faults. All faults of one kind at one site share a slot, however many there are."""
 
 from kbench.emulator.native.functions import inlined, native, out_of_line
-from kbench.emulator.state.sightings import note_sighting
+from kbench.emulator.native.threads import order_memory
+from kbench.emulator.state.seniority import become_senior
+from kbench.emulator.state.sightings import note_sighting, slot_of
 from kbench.emulator.state.structs import FAULT_SLOTS, FaultRecord, Machine, Status
 
 NO_REGION = -1
@@ -26,6 +28,7 @@ def fault_slot(m: Machine, kind: int, site: int, region: int, other_site: int) -
     """
     slot = (kind + site * 40503 + region * 9973 + other_site * 257) & (FAULT_SLOTS - 1)
     while slot == 0 or m.faults[slot].kind:
+        order_memory()
         fault = m.faults[slot]
         if (
             fault.kind == kind
@@ -35,16 +38,19 @@ def fault_slot(m: Machine, kind: int, site: int, region: int, other_site: int) -
         ):
             return slot
         slot = (slot + 1) & (FAULT_SLOTS - 1)
+    if m.is_junior:
+        return fault_slot(m, kind, site, region, other_site) if become_senior(m) else slot
     if m.fault_count > FAULT_SLOTS * 3 // 4:
         stop(m, Status.TOO_MANY_FAULTS)
         return slot
     fault = m.faults[slot]
-    fault.kind = kind
     fault.site = site
     fault.region = region
     fault.other_site = other_site
     fault.order = m.fault_count
     m.fault_count += 1
+    order_memory()
+    fault.kind = kind
     return slot
 
 
@@ -57,6 +63,11 @@ def count_fault(m: Machine, fault: FaultRecord, thread: int, offset: int) -> boo
     ):
         return False
     note_sighting(m, fault, offset)
+    if fault.count < 2 and not become_senior(m):
+        return False
+    if m.crew and fault.count >= 2:
+        m.tallies[slot_of(m, fault)] += 1
+        return False
     fault.count += 1
     if fault.count > 1:
         return False

@@ -42,10 +42,15 @@ def race_sighting(m: Machine, region: int, offset: int) -> int:
     return place
 
 
+@inlined
+def slot_of(m: Machine, fault: FaultRecord) -> int:
+    slot: int = (address_of(fault) - address_of(m.faults)) // _RECORD_BYTES
+    return slot
+
+
 @native
 def note_sighting(m: Machine, fault: FaultRecord, offset: int) -> None:
-    slot = (address_of(fault) - address_of(m.faults)) // _RECORD_BYTES
-    m.faulting_blocks[block_place(slot, m.block.index)] = True
+    m.faulting_blocks[block_place(slot_of(m, fault), m.block.index)] = True
     if fault.region >= 0 and fault.other_site and fault.kind != FaultKind.SAME_VALUE:
         arena = m.regions[fault.region].arena if m.regions[fault.region].arena else m.block.shared
         for byte in range(1 << arena.granule_shift):

@@ -16,6 +16,8 @@ from kbench.emulator.state.agents import (
 )
 from kbench.emulator.state.agents import PerLane as PerLane
 from kbench.emulator.state.code import Op
+from kbench.emulator.state.crew import Crew
+from kbench.emulator.state.read_log import ReadLog
 
 FAULT_SLOTS = 1 << 12
 COVER_SLOTS = 1 << 14
@@ -52,6 +54,8 @@ class Status(IntEnum):
     TOO_MANY_FAULTS = auto()
     OUT_OF_TIME = auto()
     TOO_MUCH_KNOWLEDGE = auto()
+    GAVE_UP = auto()
+    """See `Crew.has_failed`."""
 
 
 class Arena(Struct):
@@ -91,6 +95,13 @@ class Arena(Struct):
     """For writable global memory, whether each page has been filled yet: see `machine.pages`."""
     source: int
     """The address of the initial contents that pages are filled from, or null for uninitialised memory."""
+    lowest_page: int
+    highest_page: int
+    """Of those that this launch has touched, until it forks."""
+    first_claim: int
+    """Where its words begin in `Crew.claims`."""
+    is_frozen: int
+    """A crew takes it that this launch only reads it, and so keeps neither claims nor stamps."""
 
 
 class ViewLayout(Struct):
@@ -138,6 +149,8 @@ class Access(Struct):
     """Whether it is shared memory that no other block can reach."""
     owner: int
     """The index of the block whose shared memory it is."""
+    is_run: int
+    """Whether all 32 lanes take part, each right after the one before."""
     site: int
     floor: int
     """Accesses with a lower stamp happened before those of every thread, so they cannot race."""
@@ -178,8 +191,6 @@ class Knowledge(Struct):
     """The node for those accesses among all that it covers which a proxy fence has followed."""
     visited: Word
     next_cover: Word
-    queued: Word
-    """This field is unrelated to the node. The graph search borrows it as storage for its priority queue."""
 
 
 class Turn(Struct):
@@ -190,14 +201,14 @@ class Turn(Struct):
     launch: int
     last_reader: int
     links_noted: int
-    """`last_reader` is the latest turn to read this one's writes.
+    """`last_reader` is the time of the latest turn to read this one's writes.
 
     This has a bit for each kind of link recorded.
     """
 
 
 class Dependency(Struct):
-    """One turn read what another had written to global memory."""
+    """One turn read what another had written to global memory. Each is given by its time."""
 
     reader: Word
     writer: Word
@@ -361,6 +372,7 @@ class Block(Struct):
     barriers_in_use: int
     has_iterations: int
     shared: Arena
+    reads: ReadLog
     synced_at: int
     resumed_at: int
     has_knowledge: int
@@ -382,6 +394,10 @@ class Machine(Struct):
     status_width: int
 
     ops: Array[Op]
+    stretches: Array[int]
+    """For each op, the address of a `Stretch` that begins there, or 0. Python adds them at any time."""
+    heat: Array[int]
+    """How often each computing op has run on its own where a stretch could have."""
     regions: Array[Region]
     first_region: Annotated[Array[int], 9]
     """For each state space, the index in `regions` of its first region."""
@@ -419,6 +435,8 @@ class Machine(Struct):
     guard_observer: int
     """Another, which is called with all the lanes of a path before a guard chooses among them."""
     observer_state: int
+    only_counts: int
+    """Whether the observer ignores the registers of ops that compute, so that stretches may run under it."""
     observed_blocks: Array[Byte]
     """A flag for each block of the grid; null if all are observed."""
     watched_warp: int
@@ -440,6 +458,8 @@ class Machine(Struct):
     warp: Warp
     fuel: int
     """How many instructions may run before control returns to Python. Slow operations count as several."""
+    unspent: int
+    """The fuel that was taken away for another reason than work."""
     quantum: int
     """How many instructions the current warp may run before the next warp's turn."""
     polls: int
@@ -464,6 +484,7 @@ class Machine(Struct):
     callee_contexts: Array[Word]
 
     now: int
+    time_limit: int
     launched_at: int
     turns: Array[Turn]
     turn_count: int
@@ -474,6 +495,7 @@ class Machine(Struct):
     knowledge: Array[Knowledge]
     knowledge_count: int
     knowledge_capacity: int
+    knowledge_limit: int
     knowledge_kept: int
     """Nodes with a lower index may be known to other blocks, so they are kept when the running block ends."""
     agent_count: int
@@ -487,7 +509,10 @@ class Machine(Struct):
     cleared_writers: Annotated[Array[int], 1024]
     """For each thread, a token and the time up to which that operation may read what the thread wrote."""
     search: int
+    search_step: int
+    """The machines of a crew number their searches in turn, since they mark the same nodes."""
     search_root: int
+    queue: Array[Word]
     queue_length: int
     covers: Array[int]
 
@@ -500,6 +525,25 @@ class Machine(Struct):
     focus_stop: int
     focus_block: int
     """If `focus_stop` is set, a replay counts only faults at those offsets, in that block (-1 for any)."""
+
+    crew: Crew
+    """Null unless other machines run blocks of the same launch, and then so are the rest of this group.
+
+    Each starts as a copy of the first. So they share all that `device.crews` does not give them anew.
+    """
+    chunk: int
+    chunk_time: int
+    chunks_done: int
+    """So many chunks from the first on are known to be done."""
+    is_junior: int
+    is_retiring: int
+    """It takes no further chunk."""
+    waited: int
+    """For earlier chunks, in nanoseconds."""
+    clock: Annotated[Array[int], 2]
+    own_claims: Array[int]
+    tallies: Array[int]
+    """For each slot of `faults`, what is yet to be added to its count."""
 
     access: Access
     addresses: PerLane

@@ -1,0 +1,96 @@
+"""Gives a kernel's hot stretches one handler each, once that pays for itself.
+
+A stretch is compiled when running its ops one by one has cost as much as compiling will, or is going to
+within the launch. What was lost is counted by formula, so it adds up over reruns and over edits elsewhere.
+"""
+
+import threading
+from collections import defaultdict
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kbench.core.ptx import KERNELS_CACHED
+from kbench.emulator.device.arenas import Keeper
+from kbench.emulator.isa.handlers import Formula, formula_handler, has_handler
+from kbench.emulator.lowering.lowered import LoweredKernel, routine_at
+from kbench.emulator.lowering.stretches import Fusion, fuse, stretch_end
+from kbench.emulator.state.code import Stretch
+
+# All of these are in the time of one op, about 6 ns.
+WORTH_A_LOOK = 4_000
+"""For each op, to work out its stretch's formula."""
+LOADING = 150_000
+COMPILING = 800_000
+COMPILING_EACH_OP = 60_000
+
+_LOST: dict[Formula, float] = defaultdict(float)
+_LOCK = threading.Lock()
+
+
+class Fuser:
+    def __init__(self, program: LoweredKernel) -> None:
+        self._program = program
+        self.stretches = np.zeros(len(program.steps), np.int64)
+        """See `Machine.stretches`."""
+        self._heat = np.zeros(len(program.steps))
+        self._is_seen = np.zeros(len(program.steps), np.bool_)
+        self._waiting: dict[Formula, dict[int, Fusion]] = defaultdict(dict)
+        self._keeper = Keeper()
+
+    def learn(self, heat: NDArray[np.int64], more: float) -> None:
+        """`heat` is new since the last call, and the launch should bring `more` times as much again."""
+        with _LOCK:
+            self._heat += heat
+            self._find(np.flatnonzero((self._heat + more * heat >= WORTH_A_LOOK) & ~self._is_seen).tolist())
+            for formula, fusions in list(self._waiting.items()):
+                lost = sum(heat.item(pc) * (fusion.work - 1) for pc, fusion in fusions.items())
+                _LOST[formula] += lost
+                gain = _LOST[formula] + more * lost
+                cost = COMPILING + COMPILING_EACH_OP * len(formula.parts)
+                if gain >= cost or (lost and gain >= LOADING and has_handler(formula)):
+                    self._install(formula)
+
+    def _find(self, pcs: list[int]) -> None:
+        for pc in pcs:
+            if not self._is_seen[pc]:
+                routine = routine_at(self._program, pc)
+                start = pc - routine.start
+                end = stretch_end(routine, start)
+                self._is_seen[pc : routine.start + end] = True
+                if end - start > 1:
+                    fusion = fuse(routine, start, end)
+                    self._waiting[fusion.formula][pc] = fusion
+
+    def _install(self, formula: Formula) -> None:
+        handler, pin = formula_handler(formula), self._keeper.pin
+        for pc, fusion in self._waiting.pop(formula).items():
+            operands = np.array([register.number for register in fusion.registers], np.uint32)
+            calls = np.array(fusion.calls, np.uint32)
+            stretch = Stretch(handler, pin(operands), len(operands), fusion.length, fusion.work, pin(calls))
+            stretch.call_count = len(calls)
+            stretch.has_guards = any(part.guard is not None for part in formula.parts)
+            self.stretches[pc] = pin(stretch)
+
+
+@lru_cache(maxsize=KERNELS_CACHED)
+def fuser_of(program: LoweredKernel) -> Fuser:
+    return Fuser(program)
+
+
+class Thermometer:
+    """Reads the heat of one launch's machines, ever more rarely."""
+
+    def __init__(self, program: LoweredKernel) -> None:
+        self._fuser = fuser_of(program)
+        self._heat: NDArray[np.int64] | int = 0
+        self._instructions = 0
+
+    def read(self, heats: list[NDArray[np.int64]], instructions: int, to_come: float) -> None:
+        """`instructions` have run so far, and each thread should have `to_come` left."""
+        new = instructions - self._instructions
+        if new >= (max(self._instructions // 2, 1) if to_come else WORTH_A_LOOK):
+            heat = np.sum(heats, 0)
+            self._fuser.learn(heat - self._heat, to_come / new)
+            self._heat, self._instructions = heat, instructions
