@@ -27,6 +27,7 @@ SAMPLING_STEP = 7
 SURPRISES = re.compile(
     r"bf[ei]\..64|rcp\.rz\.ftz\.f64|vadd\.u32\.u32\.u32\.sat|.*\.ftz.* near underflow|.* in generic shared"
     r"|cvt\.(f32\.b?f(16|32)|rn\.b?f(16|32)\.f64|rp\.ftz\.f16\.f32|rna.*)"
+    r"|wgmma.*m64n8k32\.f32\.e4m3\.e4m3 of .*"
 )
 
 

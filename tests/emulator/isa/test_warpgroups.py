@@ -23,7 +23,8 @@ __global__ void multiply(const uint4* a, const uint4* b, float* c, int steps, in
         asm volatile("fence.proxy.async; bar.sync 0; wgmma.fence.sync.aligned;" ::: "memory");
         asm volatile("{.reg .pred keeps; setp.ne.b32 keeps, %6, 0; wgmma.mma_async.sync.aligned." FORM "}"
                      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
-                     : "l"(describe(left + 16 * (fault == 2))), "l"(describe(right)), "r"(step + (fault == 3)));
+                     : "l"(describe(left + 16 * (fault == 2))), "l"(describe(right)),
+                       "r"(step + (fault == 3)));
         asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
         __syncthreads();
     }
@@ -101,7 +102,9 @@ def test_an_explanation_names_the_short_sum():
     assert "the 14 bits that `wgmma` keeps" in " ".join(str(kb.explain(run, (3, 4))).split())
 
 
-@pytest.mark.parametrize("instruction", ["tcgen05.fence::before_thread_sync", "tcgen05.wait::ld.sync.aligned"])
+@pytest.mark.parametrize(
+    "instruction", ["tcgen05.fence::before_thread_sync", "tcgen05.wait::ld.sync.aligned"]
+)
 def test_later_instructions_are_refused_by_name(instruction):
     source = f'__global__ void k() {{ asm volatile("{instruction};"); }}'
     with pytest.raises(kb.UnsupportedError, match=f"`{instruction.split()[0]}`.* compute capability 10.0"):
