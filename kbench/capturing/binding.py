@@ -21,6 +21,7 @@ from kbench.core.job import Job, Launch, Value, View, uploads
 from kbench.core.memory import Buffer, Bytes
 from kbench.core.module import Parameter
 from kbench.core.tensor_maps import SIZE, TensorMap
+from kbench.core.textures import texel_type
 from kbench.core.types import Type
 from kbench.ptx.signatures import read_variable
 from kbench.replay.effects import follows_stored_pointers, may_write
@@ -157,9 +158,9 @@ class _Binder:
             address = int(words[place])
             if allocation := self._memory.find(address):
                 path, element = _member_at(type, 8 * place - start, data.size > 8)
-                tensor = _mapped(data[8 * place :], allocation) or _flat(
-                    address, _dtype_of(element), allocation
-                )
+                texel = texel_type(data)
+                path, dtype = (path, _dtype_of(element)) if texel is None else (".texels", texel)
+                tensor = _mapped(data[8 * place :], allocation) or _flat(address, dtype, allocation)
                 view = replace(allocation.view(tensor, name + path), buffer=self._number(allocation))
                 pointers[8 * place], self.views[view] = view, element
         return pointers

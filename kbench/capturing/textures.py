@@ -11,7 +11,7 @@ from kbench.capturing.device import device
 from kbench.capturing.memory import host_bytes
 from kbench.core.errors import Error
 from kbench.core.findings import Origin
-from kbench.core.textures import MARK, STEPS, AddressMode, Axis, ChannelKind, Sampler
+from kbench.core.textures import MARK, STEPS, AddressMode, Axis, ChannelKind, Sampler, channel_type
 
 _BASE_ALIGNMENT, _PITCH_ALIGNMENT = 512, 32
 _UNNORMALISED_GRID = 2.0**9
@@ -108,7 +108,7 @@ def _format(channels: Channels) -> tuple[ChannelKind, np.dtype[np.generic], int]
     if not is_known or count == 3 or channels.bits[:count] != [bits] * count:
         reason = f"a texel needs 1, 2 or 4 channels of one size, and these have {channels.bits[:]} bits"
         raise Refused(Refusal.CHANNELS, reason)
-    return ChannelKind(channels.kind), np.dtype(f"{'iuf'[channels.kind]}{bits // 8}"), int(count)
+    return ChannelKind(channels.kind), channel_type(channels.kind, bits), int(count)
 
 
 def make_array(channels: Channels, extent: tuple[int, ...], name: str, origin: Origin | None) -> int:

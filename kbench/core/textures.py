@@ -2,6 +2,11 @@
 
 import ctypes
 from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from kbench.core.memory import Bytes
 
 MARK = int.from_bytes(b"kbTX", "little")
 STEPS = 256
@@ -53,3 +58,13 @@ class Sampler(ctypes.Structure):
         ("divisor", ctypes.c_float),
         ("axes", Axis * 3),
     )
+
+
+def texel_type(data: Bytes) -> np.dtype[Any] | None:
+    """That of a channel, if the bytes are a sampler."""
+    sampler = Sampler.from_buffer_copy(data.tobytes()) if data.size == ctypes.sizeof(Sampler) else None
+    return channel_type(sampler.kind, sampler.bits) if sampler and sampler.mark == MARK else None
+
+
+def channel_type(kind: int, bits: int) -> np.dtype[Any]:
+    return np.dtype(f"{'iuf'[kind]}{bits // 8}")

@@ -209,6 +209,7 @@ def test_a_texture_object_filters_its_array():
         cp.RawKernel(source, "blur")((1,), (7,), (texture.TextureObject(resource, options), y))
         np.testing.assert_array_equal(y.get(), (X[:7] + X[1:8] + X[8:15] + X[9:16]) / 4)
     program.assert_ok()
+    assert "4 elements of image.texels[3:13]" in str(kb.explain(program.runs[0], 3))
 
 
 def test_the_heap_lasts_from_launch_to_launch(tmp_path):
