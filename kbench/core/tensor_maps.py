@@ -38,6 +38,8 @@ LIMITS = {
 CORNER_BITS = {3: 16, 4: 8, 5: 5}
 """For each rank of an im2col map, the size of a corner and of an instruction's offset."""
 MARK = int.from_bytes(b"kbTM", "little")
+NO_MAP = "128 bytes that are no tensor map"
+"""What a finding calls those that lack the mark."""
 
 _LAYOUT = struct.Struct("<Q6I4Q5I5I5I2H")
 _FIRST_FLOAT_TYPE = 6

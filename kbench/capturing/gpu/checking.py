@@ -30,6 +30,7 @@ from kbench.core.module import MachineCode
 from kbench.core.program import Operation
 from kbench.core.progress import reporting, with_deadline
 from kbench.core.run import Cached, Run
+from kbench.core.tensor_maps import NO_MAP
 from kbench.oracles.precision import precision_of
 from kbench.oracles.tolerance import typed_tolerance
 
@@ -96,7 +97,7 @@ class Checker:
     def _run(self, recorded: Recorded, crash: str | None, progress: Progress) -> Run:
         bound = self._with_contents(recorded)
         execution = self._execution(bound, recorded.is_repeat, progress)
-        execution = execution if crash else _without_hangs(execution)
+        execution = execution if crash else _without_false_stops(execution)
         results = {} if crash else recorded.after
         after = {number: self._buffer(bound, number, copy) for number, copy in results.items()}
         for number in read_unset(execution):  # The next kernel that reads them has no fault of its own.
@@ -185,14 +186,18 @@ def _comparison(job: Job, view: View, after: Buffer) -> Comparison:
     return Comparison(view.name, values, None, unwritten, tolerance)
 
 
-def _without_hangs(execution: Execution) -> Execution:
-    """The GPU ended the launch. It may have waited for the host or another stream, which no job holds."""
-    hangs = [each for each in execution.findings if each.kind == "hang"]
+def _without_false_stops(execution: Execution) -> Execution:
+    """The GPU ended the launch.
+
+    It may have waited for the host or another stream, which no job holds, or its driver may lay out a tensor
+    map in a way that kbench cannot read.
+    """
+    stops = [each for each in execution.findings if each.kind == "hang" or NO_MAP in each.message]
     gaps = (
         f"what comes after {each.file}:{each.line}, which the GPU got past but the emulator did not."
-        for each in hangs
+        for each in stops
     )
-    findings = tuple(each for each in execution.findings if each not in hangs)
+    findings = tuple(each for each in execution.findings if each not in stops)
     return replace(execution, findings=findings, unchecked=(*execution.unchecked, *gaps))
 
 

@@ -1,6 +1,6 @@
 """Reads a tensor map for a copy, and checks it, since a kernel may have built it without the driver."""
 
-from kbench.core.tensor_maps import ALIGNMENT, ELEMENT_TYPES, LIMITS, MARK, TYPE_NAMES, Field
+from kbench.core.tensor_maps import ALIGNMENT, ELEMENT_TYPES, LIMITS, MARK, NO_MAP, TYPE_NAMES, Field
 from kbench.emulator.isa.bulk_copies import PIECE, require_aligned
 from kbench.emulator.isa.subroutines import Subroutine, negated
 from kbench.ptx.syntax import Address, Register
@@ -111,7 +111,7 @@ class MapFields:
         code = self._code
         code.abort_if(
             code.compute("setp.ne.u32", self._field(Field.MARK), MARK),
-            "starts a tensor copy with 128 bytes that are no tensor map",
+            f"starts a tensor copy with {NO_MAP}",
         )
         deed = "an im2col copy with a tiled map" if is_im2col else "a tiled copy with an im2col map"
         code.abort_if(
