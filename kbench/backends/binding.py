@@ -1,7 +1,6 @@
 """Bind arguments to a compiled kernel, which gives a `Job`."""
 
 import math
-import operator
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -9,15 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kbench.backends.encoding import described, encode
+from kbench.backends.encoding import encode
+from kbench.backends.guessing import described
 from kbench.backends.launch import check_launch, in_clusters, resolve_extents, resolve_shared
 from kbench.backends.snapshot import packed_strides
+from kbench.backends.specializing import specialized_arguments, specialized_settings
 from kbench.core.arguments import Argument, Arguments, Array, Local, arrays_in
 from kbench.core.device import Limits
 from kbench.core.errors import Error, UnsupportedError
 from kbench.core.findings import Dim3
 from kbench.core.job import Job, Launch, Value, View, uploads
-from kbench.core.kernel import SCRATCH, Compiled, Plan, Slot, Specialization
+from kbench.core.kernel import SCRATCH, Compiled, Plan, Slot
 from kbench.core.memory import Buffer
 from kbench.core.module import Module, Parameter, Signature
 from kbench.core.run import Settings
@@ -27,8 +28,8 @@ from kbench.core.summary import counted
 def bind(compiled: Compiled, arguments: Arguments, settings: Settings, limits: Limits) -> Job:
     kernel, module = compiled.kernel, compiled.module
     if chosen := compiled.specialization:
-        settings = _specialized_settings(compiled, chosen, settings)
-        arguments = _specialized_arguments(chosen, arguments, settings)
+        settings = specialized_settings(compiled, chosen, settings)
+        arguments = specialized_arguments(chosen, arguments, settings)
     tables: list[Buffer] = []
     symbols = dict(_symbols(module, arguments, tables))
     if kernel.plan is None:
@@ -48,30 +49,6 @@ def bind(compiled: Compiled, arguments: Arguments, settings: Settings, limits: L
         settings.timeout,
         made=(*bound.made, *(view for view in views if chosen and view.name == SCRATCH)),
     )
-
-
-def _specialized_settings(compiled: Compiled, chosen: Specialization, settings: Settings) -> Settings:
-    kernel = compiled.kernel
-    grid, block, cluster = (
-        None if given is None else resolve_extents(what, given, kernel.attrs, compiled.launch_values)
-        for what, given in (("grid", settings.grid), ("block", settings.block), ("cluster", settings.cluster))
-    )
-    if block not in (None, chosen.block):
-        raise Error(f"Triton chooses the block of {kernel.name}. Leave out block=, and define num_warps.")
-    if cluster not in (None, chosen.cluster):
-        raise Error(f"Triton chooses the cluster of {kernel.name}. Leave out cluster=, and define num_ctas.")
-    blocks = grid and tuple(map(operator.mul, grid, chosen.cluster))
-    return replace(settings, grid=blocks, block=chosen.block, shared=chosen.shared, cluster=chosen.cluster)
-
-
-def _specialized_arguments(chosen: Specialization, arguments: Arguments, settings: Settings) -> Arguments:
-    buffers = [chosen.prepared.get(number, each) for number, each in enumerate(arguments.buffers)]
-    parameters = dict(chosen.parameters)
-    if chosen.scratch and isinstance(settings.grid, tuple) and min(settings.grid) > 0:
-        size = chosen.scratch * math.prod(settings.grid)
-        parameters[SCRATCH] = Array("in", View("", len(buffers), 0, np.dtype(np.uint8), (size,), (1,)))
-        buffers.append(Buffer(size, None))
-    return replace(arguments, buffers=tuple(buffers), values=tuple(parameters.values()))
 
 
 class _Bound(NamedTuple):

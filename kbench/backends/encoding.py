@@ -6,10 +6,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from kbench.backends.datatypes import VOID, leaves, scalar_dtype, scalar_type, wanted_dtype
-from kbench.backends.tensor_maps import is_tensor_map
+from kbench.backends.datatypes import VOID, leaves, scalar_dtype, wanted_dtype
+from kbench.backends.guessing import described, guess_type
+from kbench.backends.tensor_maps import TENSOR_MAP, is_tensor_map
 from kbench.core import tensor_maps
-from kbench.core.arguments import Argument, Arguments, Array, Local, Mapped, Omitted, Packed
+from kbench.core.arguments import Argument, Arguments, Array, Mapped, Omitted, Packed
 from kbench.core.comparison import is_floating
 from kbench.core.errors import Error
 from kbench.core.job import Value, View
@@ -20,7 +21,6 @@ from kbench.core.types import Type
 
 _ACCESSOR_MEMBERS = ["data_", "sizes_", "strides_"]
 """Those of PyTorch's PackedTensorAccessor, all of which an array fills."""
-_TENSOR_MAP = Type("struct", "CUtensorMap", tensor_maps.SIZE)
 
 
 def encode(
@@ -39,27 +39,10 @@ def encode(
         return Value(
             argument.data, {at: replace(v, name=v.name or parameter.name) for at, v in views.items()}
         )
-    type = parameter.type or _guess_type(kernel, parameter, argument)
+    type = parameter.type or guess_type(kernel, parameter, argument)
     encoder = _Encoder(kernel, arguments, tables, bytearray(type.size))
     encoder.put(parameter.name, type, 0, argument)
     return Value(bytes(encoder.data), encoder.pointers, frozenset(encoder.rounded))
-
-
-def described(argument: Argument) -> str:
-    match argument:
-        case Array(view=view):
-            return f"an array of {view.dtype} with shape {view.shape}"
-        case Local():
-            return "kb.local(...)"
-        case Mapped():
-            return "kb.tensor_map(...)"
-        case tuple():
-            return f"a sequence of {len(argument)}"
-        case dict():
-            return "a dict"
-        case np.void():
-            return f"a struct of {argument.nbytes} bytes"
-    return repr(argument)
 
 
 @dataclass(slots=True)
@@ -96,10 +79,10 @@ class _Encoder:
             return
         element = type.element or VOID
         if isinstance(argument, Mapped):
-            self.pointers[offset] = self._table(f"the map of {name}", _TENSOR_MAP, {name: argument})
+            self.pointers[offset] = self._table(f"the map of {name}", TENSOR_MAP, {name: argument})
             return
         if isinstance(argument, tuple) and any(isinstance(member, Mapped) for member in argument):
-            element = _TENSOR_MAP
+            element = TENSOR_MAP
         if isinstance(argument, tuple) and _holds_addresses(element):
             members = {f"{name}[{index}]": member for index, member in enumerate(argument)}
             self.pointers[offset] = self._table(name, element, members)
@@ -252,53 +235,3 @@ def _holds_addresses(type: Type) -> bool:
         return _holds_addresses(type.element)
     members = (member for _, _, member in type.members)
     return type.kind == "pointer" or is_tensor_map(type) or any(map(_holds_addresses, members))
-
-
-def _guess_type(kernel: str, parameter: Parameter, argument: Argument) -> Type:
-    """Without debug information there is only the PTX declaration, so the argument must say what it is."""
-    declared = parameter.declared + (f" ({counted(parameter.size, 'byte')})" if parameter.size else "")
-    code = parameter.declared[:1]
-    is_number = isinstance(argument, int | float | np.integer | np.floating)
-    if is_number and code in ("f", "s", "u", "b") and parameter.size in (1, 2, 4, 8):
-        is_float = isinstance(argument, float | np.floating)
-        if code == "f" or (is_float and code == "b" and parameter.size != 1 and type(argument) is float):
-            return scalar_type(np.dtype(f"f{parameter.size}"), declared)
-        if not is_float or code != "b":
-            signed = np.asarray(argument) < 0
-            return scalar_type(np.dtype(f"{'i' if signed else 'u'}{parameter.size}"), declared)
-    is_pointer_to_map = isinstance(argument, Mapped) and parameter.size == 8
-    guess = _natural_type(None if is_pointer_to_map else argument)
-    if guess is None or parameter.size not in (None, guess.size) or (guess.kind == "pointer" and code == "f"):
-        raise Error(
-            f"{kernel}: '{parameter.name}' is {declared}, but got {described(argument)}. No more is known of "
-            "its type, so pass a value of its size: a NumPy scalar, an array for a pointer, "
-            "or a tuple of those."
-        )
-    return guess
-
-
-def _natural_type(argument: Argument) -> Type | None:
-    """The type that a C compiler would give to these values, or None where one has no size of its own."""
-    if argument is None or isinstance(argument, Array):
-        return Type("pointer", "void*", 8, VOID)
-    if isinstance(argument, Mapped):
-        return _TENSOR_MAP
-    if isinstance(argument, np.generic):
-        return scalar_type(argument.dtype)
-    if not isinstance(argument, tuple | dict):
-        return None
-    struct = Type("struct", "a struct", 0)
-    items = argument.items() if isinstance(argument, dict) else enumerate(argument)
-    for name, value in items:
-        if (member := _natural_type(value)) is None:
-            return None
-        start = _rounded_up(struct.size, member)
-        struct.members.append((str(name), start, member))
-        struct.size = start + member.size
-    struct.size = _rounded_up(struct.size, struct)
-    return struct
-
-
-def _rounded_up(offset: int, type: Type) -> int:
-    alignment = max((leaf.size for _, leaf in leaves(type)), default=type.size) or 1
-    return offset + -offset % alignment

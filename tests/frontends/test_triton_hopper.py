@@ -101,3 +101,19 @@ def test_a_capture_can_pose_as_hopper():
         assert torch.cuda.get_device_capability(0) == (9, 0)
         negate[(1,)](torch.ones(1024), torch.empty(1024))
     assert program.ok and "for sm_90" in str(program.runs[0])
+
+
+def test_a_cooperative_grid_must_be_resident():
+    x = torch.ones(1024)
+    with kb.capture() as program, pytest.raises(RuntimeError, match="too many blocks"):
+        negate[(9000,)](x, x, launch_cooperative_grid=True)
+    assert "9,000 blocks must all be resident" in program.findings[0].message
+
+
+def test_tritons_cublas_needs_no_gpu():
+    from triton._C.libtriton import nvidia
+
+    x, product = torch.tensor(X), torch.empty(20, 20)
+    with kb.capture():
+        nvidia.cublas.CublasLt(torch.empty(8)).matmul(x, x, product)
+    np.testing.assert_allclose(product, X.astype(float) @ X.T, rtol=1e-6)
