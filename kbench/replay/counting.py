@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from kbench.core.faults import Space
 from kbench.core.findings import Origin
 from kbench.core.memory import reserved
-from kbench.emulator.device.arenas import Keeper
+from kbench.emulator.device.arenas import Keeper, dtype_of
 from kbench.emulator.device.emulation import Emulation
 from kbench.emulator.device.sites import Sites
 from kbench.emulator.machine.memory import access_size
@@ -154,7 +154,7 @@ def bank_conflicts(m: Machine, op: Op, lanes: int, size: int, state: CountingSta
 class _SiteCounter:
     def __init__(self, most_requests: int) -> None:
         self._most_requests, self._keeper = most_requests, Keeper()
-        self._sites = reserved(SITES, np.dtype(Counts))
+        self._sites = reserved(SITES, dtype_of(Counts))
         self._first_sites: list[int] = []
         self._by_thread: list[NDArray[np.int64]] = []
         """For each launch, a row of loads and a row of stores."""

@@ -2,24 +2,28 @@
 
 Between two barriers, most shared memory is either read or written. A read's stamps then never meet a write
 before the next barrier makes them void. So a read is only logged, and the log is worked off in order if a
-write comes near anything in it. Near means in the same one of 64 zones.
+write comes near anything in it. Near means in the same one of 32 zones. The places of an access are in
+`Machine.word_places`.
 """
 
-from kbench.emulator.checkers.ordering import THREAD_SHIFT, TIME_SHIFT
+from kbench.emulator.checkers.ordering import THREAD_SHIFT, TIME_SHIFT, make_stamp
 from kbench.emulator.checkers.races import Use, inner_lanes, may_conflict, record_in_block
-from kbench.emulator.native.functions import inlined, native, out_of_line
+from kbench.emulator.native.functions import inlined, out_of_line
 from kbench.emulator.native.primitives import set_bits
 from kbench.emulator.state.code import Flag, Op
-from kbench.emulator.state.lanes import lanes_differing, narrow_to_words, words_like_next, zones_of
+from kbench.emulator.state.faults import thread_of
+from kbench.emulator.state.lanes import copy_words, words_like_next, words_with, zones_of
 from kbench.emulator.state.read_log import LOGGED_READS, ZONE_ALIGNMENT, ReadLog
 from kbench.emulator.state.structs import Machine
+
+_EVERY_ZONE = -1
 
 
 @inlined
 def _current_log(m: Machine) -> ReadLog:
     log = m.block.reads
-    if log.floor != m.access.floor:
-        log.floor = m.access.floor
+    if log.floor != m.block.synced_at << TIME_SHIFT:
+        log.floor = m.block.synced_at << TIME_SHIFT
         log.count = 0
         log.read_zones = 0
         log.written_zones = 0
@@ -28,20 +32,23 @@ def _current_log(m: Machine) -> ReadLog:
 
 @inlined
 def _zones(m: Machine, log: ReadLog, lanes: int, size: int) -> int:
-    if size > ZONE_ALIGNMENT or lanes & lanes_differing(m.places, 0, size - 1):
-        return -1
-    zones: int = zones_of(m.places, lanes, log.zone_shift)
+    if size > ZONE_ALIGNMENT or lanes & words_with(m.word_places, size - 1):
+        return _EVERY_ZONE
+    zones: int = zones_of(m.word_places, lanes, log.zone_shift)
     return zones
 
 
 @inlined
-def log_read(m: Machine, lanes: int, size: int) -> bool:
+def log_read(m: Machine, lanes: int, size: int, site: int) -> bool:
     """False if the read needs a closer look. The stamps of all earlier reads are then in place."""
-    arena = m.access.arena
+    arena = m.block.shared
     log = _current_log(m)
-    zones = _zones(m, log, lanes, size)
-    is_near_write = zones & (log.written_zones | log.copied_zones)
-    if arena.kinds_seen & (1 << Use.ATOMIC_WRITE) or (is_near_write and _may_meet_write(m, lanes, size)):
+    stamp = make_stamp(m.now, thread_of(m, 0), site)
+    written = log.written_zones | log.copied_zones
+    zones = _zones(m, log, lanes, size) if written else _EVERY_ZONE
+    if arena.kinds_seen & (1 << Use.ATOMIC_WRITE) or (
+        zones & written and _may_meet_write(m, lanes, size, stamp)
+    ):
         _work_off(m, log)
         return False
     if log.count == LOGGED_READS:
@@ -50,11 +57,11 @@ def log_read(m: Machine, lanes: int, size: int) -> bool:
     entry = log.entries[log.count]
     log.count += 1
     log.read_zones |= zones
-    entry.stamp = m.access.stamp
+    entry.stamp = stamp
     entry.resumed_at = m.block.resumed_at
     entry.lanes = lanes
     entry.size = size
-    narrow_to_words(entry.places, m.places)
+    copy_words(entry.places, m.word_places)
     return True
 
 
@@ -69,24 +76,23 @@ def before_write(m: Machine, op: Op, lanes: int, size: int) -> None:
         log.copied_zones |= zones
 
 
-@native
-def _may_meet_write(m: Machine, lanes: int, size: int) -> bool:
-    access = m.access
-    writes = access.arena.writes
-    shift = access.arena.granule_shift
-    floor = access.floor
+@out_of_line
+def _may_meet_write(m: Machine, lanes: int, size: int, stamp: int) -> bool:
+    writes = m.block.shared.writes
+    shift = m.block.shared.granule_shift
+    floor = m.block.reads.floor
     own_floor = m.block.resumed_at << TIME_SHIFT
-    for lane in set_bits(lanes):
-        first = m.places[lane] >> shift
-        for granule in range(first, first + max(size >> shift, 1)):
-            if may_conflict(writes[granule], access.stamp + (lane << THREAD_SHIFT), floor, own_floor):
+    for part in range(max(size >> shift, 1)):
+        for lane in set_bits(lanes):
+            written = writes[(m.word_places[lane] >> shift) + part]
+            if may_conflict(written, stamp + (lane << THREAD_SHIFT), floor, own_floor):
                 return True
     return False
 
 
 @out_of_line
 def _work_off(m: Machine, log: ReadLog) -> None:
-    arena = m.access.arena
+    arena = m.block.shared
     shift = arena.granule_shift
     latest = arena.accesses[Use.READ]
     farthest = arena.accesses[Use.READ + 1]

@@ -17,7 +17,7 @@ from kbench.core.memory import reserved
 from kbench.emulator.checkers.ordering import FIRST_TOKEN
 from kbench.emulator.device.arenas import Keeper, dtype_of
 from kbench.emulator.device.claiming import first_claims, may_exchange
-from kbench.emulator.device.drivers import Driver
+from kbench.emulator.device.drivers import Driver, new_machine
 from kbench.emulator.device.tables import Table, Tables
 from kbench.emulator.machine.chunks import NO_CHUNK
 from kbench.emulator.state.code import Flag, Kind
@@ -94,7 +94,7 @@ class Fork:
     def run(self, attend: Callable[[list[Driver], int], None]) -> list[Driver]:
         """`attend` is called now and then on this thread, with how many blocks have begun."""
         crew, first, tables = self._crew, self._first, self._tables
-        copies = [Machine.from_buffer_copy(first.machine) for _ in range(1, self._threads)]
+        copies = [new_machine(first.machine) for _ in range(1, self._threads)]
         earlier_turns, own_claims = tables.turns.used.copy(), reserved(self._claims.size, np.int64, True)
         claimed = np.flatnonzero(self._claims)
         own_claims[claimed] = self._claims[claimed]

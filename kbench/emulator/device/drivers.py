@@ -17,6 +17,13 @@ from kbench.emulator.native.functions import entry_point
 from kbench.emulator.state.structs import COVER_SLOTS, KNOWLEDGE, Access, Machine, Status
 
 
+def new_machine(like: Machine | None = None) -> Machine:
+    room = aligned_zeros(ctypes.sizeof(Machine))
+    if like:
+        room[:] = np.frombuffer(like, np.uint8)  # type: ignore[call-overload]
+    return Machine.from_buffer(room.data)
+
+
 class Driver:
     def __init__(
         self,

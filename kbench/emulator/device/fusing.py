@@ -6,6 +6,7 @@ within the launch. What was lost is counted by formula, so it adds up over rerun
 
 import threading
 from collections import defaultdict
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -25,8 +26,17 @@ LOADING = 150_000
 COMPILING = 800_000
 COMPILING_EACH_OP = 60_000
 
-_LOST: dict[Formula, float] = defaultdict(float)
+_LOST: dict[str, float] = defaultdict(float)
+"""By the symbol of a formula."""
 _LOCK = threading.Lock()
+
+
+@dataclass(slots=True)
+class _Candidate:
+    formula: Formula
+    cost: float
+    fusions: dict[int, Fusion]
+    """By their first op."""
 
 
 class Fuser:
@@ -36,7 +46,7 @@ class Fuser:
         """See `Machine.stretches`."""
         self._heat = np.zeros(len(program.steps))
         self._is_seen = np.zeros(len(program.steps), np.bool_)
-        self._waiting: dict[Formula, dict[int, Fusion]] = defaultdict(dict)
+        self._candidates: dict[str, _Candidate] = {}
         self._keeper = Keeper()
 
     def learn(self, heat: NDArray[np.int64], more: float) -> None:
@@ -44,33 +54,40 @@ class Fuser:
         with _LOCK:
             self._heat += heat
             self._find(np.flatnonzero((self._heat + more * heat >= WORTH_A_LOOK) & ~self._is_seen).tolist())
-            for formula, fusions in list(self._waiting.items()):
-                lost = sum(heat.item(pc) * (fusion.work - 1) for pc, fusion in fusions.items())
-                _LOST[formula] += lost
-                gain = _LOST[formula] + more * lost
-                cost = COMPILING + COMPILING_EACH_OP * len(formula.parts)
-                if gain >= cost or (lost and gain >= LOADING and has_handler(formula)):
-                    self._install(formula)
+            for symbol, candidate in list(self._candidates.items()):
+                lost = sum(heat.item(pc) * (fusion.work - 1) for pc, fusion in candidate.fusions.items())
+                _LOST[symbol] += lost
+                if _LOST[symbol] + more * lost >= candidate.cost:
+                    self._install(self._candidates.pop(symbol))
 
     def _find(self, pcs: list[int]) -> None:
         for pc in pcs:
-            if not self._is_seen[pc]:
-                routine = routine_at(self._program, pc)
-                start = pc - routine.start
-                end = stretch_end(routine, start)
-                self._is_seen[pc : routine.start + end] = True
-                if end - start > 1:
-                    fusion = fuse(routine, start, end)
-                    self._waiting[fusion.formula][pc] = fusion
+            if self._is_seen[pc]:
+                continue
+            routine = routine_at(self._program, pc)
+            start = pc - routine.start
+            end = stretch_end(routine, start)
+            self._is_seen[pc : routine.start + max(end, start + 1)] = True
+            if end - start > 1:
+                fusion = fuse(routine, start, end)
+                formula = fusion.formula
+                if (symbol := formula.symbol) not in self._candidates:
+                    cost = (
+                        LOADING
+                        if has_handler(formula)
+                        else COMPILING + COMPILING_EACH_OP * len(formula.parts)
+                    )
+                    self._candidates[symbol] = _Candidate(formula, cost, {})
+                self._candidates[symbol].fusions[pc] = fusion
 
-    def _install(self, formula: Formula) -> None:
-        handler, pin = formula_handler(formula), self._keeper.pin
-        for pc, fusion in self._waiting.pop(formula).items():
+    def _install(self, candidate: _Candidate) -> None:
+        handler, pin = formula_handler(candidate.formula), self._keeper.pin
+        for pc, fusion in candidate.fusions.items():
             operands = np.array([register.number for register in fusion.registers], np.uint32)
             calls = np.array(fusion.calls, np.uint32)
             stretch = Stretch(handler, pin(operands), len(operands), fusion.length, fusion.work, pin(calls))
             stretch.call_count = len(calls)
-            stretch.has_guards = any(part.guard is not None for part in formula.parts)
+            stretch.has_guards = any(part.guard is not None for part in candidate.formula.parts)
             self.stretches[pc] = pin(stretch)
 
 

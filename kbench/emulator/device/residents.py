@@ -48,7 +48,7 @@ class Residents:
         for rank, granule in enumerate(granules or [4] * loaded.launch.cluster_size):
             self.shared.append(SharedMemory(loaded.shared_size, granule, loaded.memory.has_atomics))
             block = Block(rank=rank, cluster=cluster, shared=self.shared[-1].address, warps=self._warps())
-            zone = max(-(-loaded.shared_size // 64), ZONE_ALIGNMENT)
+            zone = max(-(-loaded.shared_size // 32), ZONE_ALIGNMENT)
             entries = pin(np.empty(LOGGED_READS, dtype_of(LoggedRead)))
             block.reads = pin(ReadLog(entries, (zone - 1).bit_length()))
             if loaded.program.has_agents:

@@ -8,6 +8,7 @@ one 64-bit word. A handler returns 0 unless it has declined to do anything.
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from llvmlite import ir
@@ -36,7 +37,7 @@ class Part:
     is_guard_negated: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Formula:
     """It names no register, so all code of one shape shares a handler, even in another kernel."""
 
@@ -51,7 +52,7 @@ class Formula:
     def is_fused(self) -> bool:
         return bool(self.literals)
 
-    @property
+    @cached_property
     def symbol(self) -> str:
         types = [(part.semantics.results, part.semantics.sources) for part in self.parts]
         return "handler_" + hashlib.sha256(repr((self, types)).encode()).hexdigest()[:24]

@@ -15,6 +15,7 @@ from kbench.emulator.machine.mbarriers import use_mbarriers
 from kbench.emulator.machine.memory import access, check_alignment, compute_addresses
 from kbench.emulator.machine.observing import observer_of
 from kbench.emulator.machine.paths import callee_context, site_of, split
+from kbench.emulator.machine.shortcuts import take_shortcut
 from kbench.emulator.machine.stretches import announce, run_stretch
 from kbench.emulator.machine.waits import PATIENCE, report_stalls
 from kbench.emulator.native.functions import inlined, native, out_of_line
@@ -111,7 +112,8 @@ def _step(m: Machine, warp: Warp, path: Path, op: Op, lanes: int, site: int) -> 
     elif op.kind in (Kind.LOAD, Kind.STORE, Kind.ATOMIC):
         result_use = result_use_of(m, op, path.context)
         m.polls += result_use == ResultUse.POLLED
-        access(m, op, lanes, site, result_use)
+        if op.kind == Kind.ATOMIC or not take_shortcut(m, warp, op, lanes, site):
+            access(m, op, lanes, site, result_use)
         path.pc += 1
         return True
     elif op.kind == Kind.CALL:

@@ -32,6 +32,7 @@ from kbench.emulator.state.lanes import (
     lanes_differing,
     lanes_off_ramp,
     lanes_outside,
+    narrow_to_words,
     set_words,
     widen_and_add,
 )
@@ -43,6 +44,8 @@ from kbench.emulator.state.registers import (
 )
 from kbench.emulator.state.seniority import become_senior, give_up
 from kbench.emulator.state.structs import Arena, Machine, Region, Status
+
+ACCESS_FUEL = 4
 
 
 @inlined
@@ -81,7 +84,7 @@ def access(m: Machine, op: Op, lanes: int, site: int, result_use: int) -> None:
         _poison_results(m, op, lane, consumed(m, register, lane, site))
     while lanes and not m.status:
         served = _access_region(m, op, lanes, site, result_use)
-        m.fuel -= 4 if served else 0
+        m.fuel -= ACCESS_FUEL if served else 0
         lanes &= ~served
     if lanes:
         m.unserved_lanes = lanes
@@ -127,8 +130,10 @@ def _access_region(m: Machine, op: Op, lanes: int, site: int, result_use: int) -
             visit_peer(m, op, region, group & ~stray)
         if arena.pages and not _prepare_global(m, op, group & ~stray, size, result_use):
             return group
-        if m.access.is_private and op.kind != Kind.LOAD:
-            before_write(m, op, group & ~stray, size)
+        if m.access.is_private:
+            narrow_to_words(m.word_places, m.places)
+            if op.kind != Kind.LOAD:
+                before_write(m, op, group & ~stray, size)
         if op.kind == Kind.LOAD:
             load(m, op, group & ~stray, result_use)
         elif not arena.writable:

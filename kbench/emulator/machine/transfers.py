@@ -73,7 +73,7 @@ def load(m: Machine, op: Op, lanes: int, result_use: int) -> None:
         return
     elif op.flags & Flag.ENGINE:
         check_engine_reads(m, lanes, op.width * op.results)
-    elif not (m.access.is_private and log_read(m, lanes, op.width * op.results)):
+    elif not (m.access.is_private and log_read(m, lanes, op.width * op.results, m.access.site)):
         check_reads(m, lanes, op.width * op.results)
 
 

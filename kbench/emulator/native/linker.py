@@ -62,6 +62,10 @@ def _cpu() -> tuple[str, str]:
     return binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
 
 
+def has_feature(name: str) -> bool:
+    return f"+{name}" in _cpu()[1].split(",")
+
+
 @cache
 def _target() -> Any:
     name, features = _cpu()

@@ -387,6 +387,11 @@ class Block(Struct):
 
 
 class Machine(Struct):
+    addresses: PerLane
+    places: PerLane
+    word_places: Annotated[Array[Word], 32]
+    """These come first, so that they fill whole cache lines. A vector across two is slow to read back."""
+
     status: int
     status_site: int
     status_lanes: int
@@ -546,8 +551,6 @@ class Machine(Struct):
     """For each slot of `faults`, what is yet to be added to its count."""
 
     access: Access
-    addresses: PerLane
-    places: PerLane
     lane_values: Annotated[Array[int], 96]
     lane_paths: PerLane
     lane_masks: PerLane

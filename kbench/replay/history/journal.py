@@ -11,6 +11,7 @@ from typing import IO
 import numpy as np
 
 from kbench.core.memory import reserved
+from kbench.emulator.device.arenas import dtype_of
 from kbench.emulator.native.functions import inlined
 from kbench.emulator.native.pointers import Array, Struct, address_of
 
@@ -54,7 +55,7 @@ class StoredJournal:
     """Owns the memory of a `Journal`. Call `balance` between slices of native work."""
 
     def __init__(self) -> None:
-        self._changes = reserved(1 << 26, np.dtype(Change))
+        self._changes = reserved(1 << 26, dtype_of(Change))
         self._file: IO[bytes] | None = None
         self.native = Journal(self._changes.ctypes.data)
         self.address = ctypes.addressof(self.native)

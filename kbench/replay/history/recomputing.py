@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from kbench.core.findings import Origin
 from kbench.core.job import Progress
+from kbench.emulator.device.arenas import dtype_of
 from kbench.replay.history.doubting import spread_doubts
 from kbench.replay.history.estimating import BLAMED_GROWTH, estimate_nodes, is_mostly_inherited, pin_floats
 from kbench.replay.history.graph import Mark
@@ -33,7 +34,7 @@ class Loss:
 class Recomputation:
     def __init__(self, history: History, progress: Progress) -> None:
         self._history = h = history
-        self.estimates = np.zeros(len(h.nodes), np.dtype(Estimate))
+        self.estimates = np.zeros(len(h.nodes), dtype_of(Estimate))
         """An `Estimate` for each node. Those of nodes that only pass a value on are at `history.sources`."""
         self.estimates[: h.settled] = h.settled_estimates
         self._marks = np.where(h.is_ingredient, np.uint32(Mark.LIVE | Mark.INGREDIENT), np.uint32(Mark.LIVE))

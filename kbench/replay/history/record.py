@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from kbench.core.errors import UnsupportedError
 from kbench.core.faults import Space
 from kbench.core.memory import reserved
-from kbench.emulator.device.arenas import Keeper
+from kbench.emulator.device.arenas import Keeper, dtype_of
 from kbench.emulator.device.launch import SLOT_BYTES, Area, LoadedLaunch
 from kbench.emulator.device.sites import Sites
 from kbench.emulator.state.structs import SITES, Machine
@@ -38,15 +38,15 @@ class Record:
         """If `transparent`, shared memory that the compiler manages gets no nodes. Only faults need them."""
         self._slice, self._transparent = found, transparent
         self._tables = {
-            "nodes": reserved(_MOST_NODES, np.dtype(Node)),
-            "operands": reserved(2 * _MOST_NODES, np.dtype(Operand)),
-            "estimates": reserved(_MOST_NODES, np.dtype(Estimate)),
+            "nodes": reserved(_MOST_NODES, dtype_of(Node)),
+            "operands": reserved(2 * _MOST_NODES, dtype_of(Operand)),
+            "estimates": reserved(_MOST_NODES, dtype_of(Estimate)),
             "moments": reserved(_MOST_NODES, np.uint32),
             "renumbered": reserved(_MOST_NODES, np.uint32),
             "makers": reserved(_MOST_NODES, np.uint32),
             "depths": reserved(_MOST_NODES, np.uint8),
-            "meanings": reserved(SITES, np.dtype(Meaning)),
-            "shadows": reserved(1 + len(found.stored) + _MOST_RESIDENT, np.dtype(Shadow)),
+            "meanings": reserved(SITES, dtype_of(Meaning)),
+            "shadows": reserved(1 + len(found.stored) + _MOST_RESIDENT, dtype_of(Shadow)),
         }
         self._graph = graph = Graph(**{name: table.ctypes.data for name, table in self._tables.items()})
         graph.node_count, graph.limit, graph.collect_at = 1, limit, min(LEAST_GROWTH, limit)
@@ -81,10 +81,10 @@ class Record:
         self._graph.shadow_count = 1 + len(self._global)
         named = own_locals(loaded.program, loaded.areas)
         regions = [self._watched(area, index in named) for index, area in enumerate(loaded.areas)]
-        recorder.regions = keeper.pin(np.array(regions, np.dtype(Watched)))
+        recorder.regions = keeper.pin(np.array(regions, dtype_of(Watched)))
         recorder.local_start = loaded.program.register_slots * SLOT_BYTES
         recorder.warp_length = WARP_NOTES + recorder.local_start + loaded.program.layout.local_size
-        self._notes = reserved(machine.resident_limit, np.dtype(BlockNotes))
+        self._notes = reserved(machine.resident_limit, dtype_of(BlockNotes))
         recorder.blocks = keeper.pin(self._notes)
         self._residents = 0
         self.after_slice(machine)

@@ -10,7 +10,7 @@ import numpy as np
 from kbench.core.faults import Space
 from kbench.core.job import Copy, Job, Progress
 from kbench.core.memory import PAGE, Bytes, Rows, reserved
-from kbench.emulator.device.arenas import Keeper
+from kbench.emulator.device.arenas import Keeper, dtype_of
 from kbench.emulator.device.launch import LoadedLaunch
 from kbench.emulator.state.structs import Machine
 from kbench.replay.history.copies import copied_rows, copies_between
@@ -61,7 +61,7 @@ def begin_launch(timeline: Timeline, loaded: LoadedLaunch, machine: Machine, kee
     recipes = recipes_for(loaded.program)
     keeper.keep(recipes)
     timeline.recipes = keeper.pin(recipes.table)
-    timeline.mutings = keeper.pin(reserved(machine.resident_limit, np.dtype(Muting)))
+    timeline.mutings = keeper.pin(reserved(machine.resident_limit, dtype_of(Muting)))
 
 
 @dataclass(slots=True)
@@ -175,7 +175,7 @@ class _LiveMemory:
 def _lay_out(slicer: Slicer, launch: _TracedLaunch, live: dict[int, _LiveMemory], keeper: Keeper) -> Any:
     """Give the slicer room for one launch's blocks, and its table of windows, which this returns."""
     loaded = launch.loaded
-    windows = np.zeros(len(loaded.areas), np.dtype(Window))
+    windows = np.zeros(len(loaded.areas), dtype_of(Window))
     for index, area in enumerate(loaded.areas):
         placing = (area.extent.base, area.extent.lane_stride) if area.extent else (0, 0)
         memory = live[area.number] if area.space == Space.GLOBAL else None
