@@ -13,11 +13,13 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
+import psutil
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from playwright.sync_api import expect
 
 import kbench as kb
+from kbench.ui.workbench import STILL_AFTER
 from tests.ui.browsing import Visit, chromium, jupyter, run_all_cells, write_notebook
 from tests.ui.runs import built_softmax
 
@@ -57,10 +59,27 @@ def open_workbench(visit, address, folder, name, run):
     return page
 
 
+def processor_clock(page):
+    """Counts the processor time of Jupyter's server, of its kernel and of the page's main thread."""
+    browser = page.context.new_cdp_session(page)
+    browser.send("Performance.enable", {"timeDomain": "threadTicks"})
+    pythons = [each for each in psutil.Process().children(recursive=True) if "python" in each.name()]
+
+    def clock():
+        metrics = {each["name"]: each["value"] for each in browser.send("Performance.getMetrics")["metrics"]}
+        return metrics["TaskDuration"] + sum(sum(each.cpu_times()[:2]) for each in pythons)
+
+    return clock
+
+
 def time_changes(page):
+    """By the clock on the wall, and by the processors', which a busy machine does not inflate."""
+    clock = processor_clock(page)
     for threads in THREADS:
         page.get_by_label("bind_thread", exact=True).fill(str(threads))
-        yield timed_update(page, ".map canvas, .code[aria-label=Source]", "run", "Enter")
+        time.sleep(STILL_AFTER + 1)
+        before = clock()
+        yield timed_update(page, ".map canvas, .code[aria-label=Source]", "run", "Enter"), clock() - before
 
 
 def time_zooms(page):
@@ -112,7 +131,9 @@ def main():
             )
             zooms, redraws = zip(*zip(time_zooms(page), time_matplotlib(), strict=True), strict=True)
             visit.context.close()
-        show("change bind_thread, softmax 1x1001", changes, "nvcc -cubin", nvcc)
+        waits, work = zip(*changes, strict=True)
+        show("change bind_thread, softmax 1x1001", waits, "nvcc -cubin", nvcc)
+        print(f"  its processor time: median {median(work):.3f} s; load average {os.getloadavg()[0]:.1f}")
         show(f"zoom {SIDE}x{SIDE}", zooms, "matplotlib", redraws)
 
         noise = np.random.default_rng(0).standard_normal((SIDE, SIDE), np.float32)

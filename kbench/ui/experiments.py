@@ -85,13 +85,13 @@ class Experiments:
 
         self._controller.queue("Sweeping", task)
 
-    def locate(self) -> None:
+    def locate(self, seconds: float = requests.SEARCH_SECONDS) -> None:
         def task(progress: Progress) -> Callable[[], None]:
             run = self._controller.run
             show = partial(self._controller.publish_located, run)
             show(Located(kernel=run.kernel.name))
             try:
-                locate(run, update=show, progress=_interrupting(progress))
+                locate(run, seconds=seconds, update=show, progress=_interrupting(progress))
             finally:
                 show()
             return lambda: None

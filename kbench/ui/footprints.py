@@ -13,16 +13,23 @@ from kbench.ui.documents import place
 from kbench.ui.protocol.answers import ArrayAccesses, Banks, Footprint, StrayInfo
 
 FOOTPRINT = (32, 128)
+MARGINS = (16, 128)
+"""A part of an array begins and ends on multiples of these, along its last two axes."""
 NAMED_ELEMENTS = 4
 
 
 def footprints(views: Sequence[View], accesses: Accesses) -> list[ArrayAccesses]:
-    """The arrays that the threads strayed from come first."""
+    """The arrays that the threads strayed from come first, and those that they left alone last."""
     nothing = np.empty(0, np.int64)
 
     def pictured(name: str, kind: str, shape: Sequence[int], *touched: NDArray[np.intp]) -> ArrayAccesses:
-        read, written = (footprint(shape, flat) for flat in touched)
-        return ArrayAccesses(name, f"{kind}{list(shape)}", cells_for(shape), read, written, tuple(shape))
+        is_whole = any(stray.array == name for stray in accesses.strays)
+        window = tuple(map(range, shape)) if is_whole else _window(shape, np.concatenate(touched))
+        read, written = (footprint(shape, flat, window) for flat in touched)
+        ends = [(axis.start, axis.stop - 1) for axis in window]
+        return ArrayAccesses(
+            name, f"{kind}{list(shape)}", cells_for(list(map(len, window))), read, written, ends
+        )
 
     arrays = [
         pictured(
@@ -43,12 +50,23 @@ def footprints(views: Sequence[View], accesses: Accesses) -> list[ArrayAccesses]
         if stray.array not in by_name:
             bare = footprint((), nothing)
             arrays.append(
-                by_name.setdefault(stray.array, ArrayAccesses(stray.array, "", [1, 1], bare, bare, ()))
+                by_name.setdefault(stray.array, ArrayAccesses(stray.array, "", [1, 1], bare, bare, []))
             )
         by_name[stray.array].strays.append(
             StrayInfo(str(stray), place(stray.origin), stray.is_before, stray.is_after)
         )
-    return sorted(arrays, key=lambda array: not array.strays)
+    return sorted(arrays, key=lambda array: (not array.strays, not array.read.count + array.written.count))
+
+
+def _window(shape: Sequence[int], flat: NDArray[np.intp]) -> tuple[range, ...]:
+    """The part of an array to draw. In all of a large one, a thread's elements would be a dot."""
+    if not flat.size or prod(shape) <= prod(FOOTPRINT):
+        return tuple(map(range, shape))
+    margins = [*[1] * len(shape), *MARGINS][-len(shape) :]
+    return tuple(
+        range(int(at.min()) // margin * margin, min(extent, (int(at.max()) // margin + 1) * margin))
+        for at, extent, margin in zip(np.unravel_index(flat, shape), shape, margins, strict=True)
+    )
 
 
 def _rows_and_columns(shape: Sequence[int]) -> tuple[int, int]:
@@ -61,14 +79,19 @@ def cells_for(shape: Sequence[int]) -> list[int]:
     ]
 
 
-def footprint(shape: Sequence[int], flat: NDArray[np.int64]) -> Footprint:
+def footprint(shape: Sequence[int], flat: NDArray[np.int64], window: Sequence[range] = ()) -> Footprint:
+    """The picture is of the `window`, which holds all of `flat`, or else of the whole array."""
+    named = [tuple(map(int, np.unravel_index(at, shape))) for at in flat[:NAMED_ELEMENTS]]
+    if window:
+        inside = [at - axis.start for at, axis in zip(np.unravel_index(flat, shape), window, strict=True)]
+        shape = list(map(len, window))
+        flat = np.ravel_multi_index(inside, shape)
     (rows, columns), cells = _rows_and_columns(shape), cells_for(shape)
     touched = np.zeros((cells[0], cells[1] + 2), np.int8)
     touched[flat // columns * cells[0] // rows, flat % columns * cells[1] // columns + 1] = 1
     row, edge = np.nonzero(np.diff(touched))
-    indices = (tuple(map(int, np.unravel_index(at, shape))) for at in flat[:NAMED_ELEMENTS])
     return Footprint(
         count=flat.size,
-        first=[element("", index) for index in indices if index],
+        first=[element("", index) for index in named if index],
         runs=np.column_stack([row[::2], edge[::2], edge[1::2]]).tolist(),
     )

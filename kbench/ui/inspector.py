@@ -17,6 +17,7 @@ from kbench.analysis.trace import trace
 from kbench.core.errors import Error
 from kbench.core.run import Run
 from kbench.core.summary import element
+from kbench.replay.survey import Survey
 from kbench.search.bisect import bisect
 from kbench.ui import patches, stories
 from kbench.ui.affordable import if_affordable
@@ -75,6 +76,7 @@ class Inspector:
         output = self.description.worst_output
         if output is not None and 0 < self.arrays[output].size <= patches.SMALL:
             questions += [requests.Values(output), requests.Scale(output, self.arrays[output].fields[0])]
+            questions += [requests.Writers(output)] * isinstance(self.run.provenance.value, Survey)
         kernels = [
             replace(info, headers=dict(shown.kernel.headers))
             for info, shown in zip(self.description.kernels, self.kernels, strict=True)
@@ -122,10 +124,7 @@ class Inspector:
             case requests.Accesses():
                 return self._accesses(question)
             case requests.Pipeline():
-                found = pipeline(
-                    self.run, question.block, self._launch_number(question.launch), self._progress
-                )
-                return describe_pipeline(found, question.block)
+                return self._pipeline(question)
             case requests.Efficiency():
                 return stories.margins(efficiency(self.run, progress=self._progress))
             case requests.Bisect():
@@ -201,6 +200,11 @@ class Inspector:
             progress=self._progress,
         )
         return footprints(self.run.job.launches[question.launch].views or self.run.job.views, found)
+
+    def _pipeline(self, question: requests.Pipeline) -> answers.Answer:
+        found = pipeline(self.run, question.block, self._launch_number(question.launch), self._progress)
+        dialect = self.run.job.launches[question.launch].module.dialect
+        return describe_pipeline(found, question.block, not dialect.manages_threads)
 
     def _bisect(self) -> answers.WrongStage | None:
         culprit = bisect(self.run, progress=self._progress)

@@ -92,7 +92,7 @@ class Switchboard:
             case requests.Open():
                 self._experiments.open(command.trial)
             case requests.Locate():
-                self._experiments.locate()
+                self._experiments.locate(command.seconds)
             case requests.Stop():
                 controller.stop()
             case _:

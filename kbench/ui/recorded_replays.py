@@ -80,8 +80,8 @@ class _Replays:
             for number in outputs:
                 for index in _worst_elements(arrays[number]):
                     self._ask(requests.Explain(number, index))
-            for thread, (length, opening) in threads.items():
-                self._page_through(thread, length, opening)
+            for ids, (length, opening) in threads.items():
+                self._page_through(ids, length, opening)
         self._tell_what_is_left_out(len(threads))
 
     def _follow(self, stories: dict[requests.Explain, Story]) -> dict[tuple[int, int, int], tuple[int, int]]:

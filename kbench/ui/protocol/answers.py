@@ -165,7 +165,8 @@ class ArrayAccesses(Message):
     """The rows and columns of the picture."""
     read: Footprint
     written: Footprint
-    shape: tuple[int, ...]
+    window: list[tuple[int, int]]
+    """The first and the last index in the picture, along each axis."""
     strays: list[StrayInfo] = []
     banks: Banks | None = None
 

@@ -7,6 +7,8 @@ from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta, Struct
 
+SEARCH_SECONDS = 60
+
 Natural: TypeAlias = Annotated[int, Meta(ge=0)]
 Positive: TypeAlias = Annotated[int, Meta(gt=0)]
 Index: TypeAlias = tuple[Natural, ...]
@@ -221,7 +223,7 @@ class Open(_Request, frozen=True):
 
 
 class Locate(_Request, frozen=True):
-    pass
+    seconds: Positive = SEARCH_SECONDS
 
 
 class Stop(_Request, frozen=True):

@@ -68,6 +68,7 @@ export function arrayMap(session, label, view) {
       return { array, run, viewport, loaded: await view.load((type) => session.patch(type, array, region)) };
     },
     (loaded) => {
+      tooltip.hidden ||= loaded?.run !== shown?.run;
       shown = loaded;
       if (!shown) return clear(view.array()?.size > 0 ? "" : "There are no elements to show.");
       fill(message);

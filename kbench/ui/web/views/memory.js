@@ -22,13 +22,12 @@ const ends = (selector, first, last, middle) =>
   );
 
 /** The last axis runs across, and all others down. */
-function axes(shape) {
-  if (!shape?.length) return null;
-  const outer = shape.slice(0, -1);
+function axes(window) {
+  if (!window?.length) return null;
+  const corners = (spans) => [0, 1].map((end) => spans.map((span) => span[end]).join(", "));
   return [
-    ends("div.across", "0", count(shape.at(-1) - 1)),
-    outer.length > 0 &&
-      ends("div.down", outer.map(() => 0).join(","), outer.map((extent) => extent - 1).join(",")),
+    ends("div.across", ...corners(window.slice(-1))),
+    window.length > 1 && ends("div.down", ...corners(window.slice(0, -1))),
   ];
 }
 
@@ -66,7 +65,7 @@ function bankChart(session, { place, isRead, conflicts, words }) {
   ];
 }
 
-function footprint(session, { name, type, shape, cells, read, written, strays = [], banks }) {
+function footprint(session, { name, type, window, cells, read, written, strays = [], banks }) {
   const summary = ({ count: elements, first }, kind, verb) =>
     elements > 0 &&
     h(
@@ -92,7 +91,7 @@ function footprint(session, { name, type, shape, cells, read, written, strays = 
       h(
         "div.chart",
         {},
-        axes(shape),
+        axes(window),
         // An element that is both read and written shows half of each colour.
         plan(read.count && written.count ? "div.plan.both" : "div.plan", cells, { read, written }),
         strays.some(({ isBefore }) => isBefore) && h("i.stray.before", { title: "Before its start" }),

@@ -1,6 +1,6 @@
 // One block's copies, products, arrivals and waits: by warp, or by mbarrier and phase. In a hang, who waits for what.
 import { fill, h, note, oneAtATime, refresher, reveal, tabs } from "../dom.js";
-import { coordinates, count, homeOf, launchName, lineName } from "../format.js";
+import { coordinates, count, launchName, lineName } from "../format.js";
 import { fileOf, lineOf } from "../links.js";
 import { selectStep } from "../selection.js";
 
@@ -30,6 +30,8 @@ const STAGE_COLOURS = ["accent", "keyword", "type", "number", "string", "muted"]
 
 const originOf = ({ place }) => ({ file: fileOf(place), line: lineOf(place) });
 const phaseOf = ({ barrier, phase }) => (barrier === undefined ? undefined : `${barrier} ${phase}`);
+/** Triton's mbarriers have no names but their offsets. */
+const briefly = (barriers, at) => barriers[at].replace(/^byte [\d,]+ of \w+/, `mbarrier ${at}`);
 const stripe = ({ barrier }) =>
   barrier === undefined ? {} : { borderLeftColor: `var(--${STAGE_COLOURS[barrier % STAGE_COLOURS.length]})` };
 
@@ -96,7 +98,11 @@ export function pipelineView(session, shown) {
         onclick: () => choose(track, deed),
       },
       h("span.grow", {}, words),
-      h("span.at", {}, lineName(originOf(deed), homeOf(session.run)).replace("line ", ":")),
+      h(
+        "span.at",
+        {},
+        lineName(originOf(deed), session.run.launches[loaded.launch].file).replace("line ", ":"),
+      ),
     );
   const inFull = ([track, deed]) => deedButton(track, deed, h("b", {}, nameOf(track)), ": ", deed.text);
 
@@ -106,7 +112,7 @@ export function pipelineView(session, shown) {
         track,
         deed,
         h("b", {}, VERBS[deed.kind]),
-        phaseOf(deed) && ` ${barriers[deed.barrier]}`,
+        phaseOf(deed) && ` ${briefly(barriers, deed.barrier)}`,
         phaseOf(deed) &&
           deed.kind !== "init" &&
           h("span.muted", {}, deed.phase < 0 ? " fresh" : ` phase\u00a0${deed.phase}`),
@@ -120,7 +126,7 @@ export function pipelineView(session, shown) {
     if (phases.size === 0) return note("This block uses no mbarrier.");
     return [...phases.values()].map((pairs) => {
       const [[, { barrier, phase }]] = pairs;
-      const heading = `${barriers[barrier]}, ${phase < 0 ? "while fresh" : `phase ${phase}`}`;
+      const heading = `${briefly(barriers, barrier)}, ${phase < 0 ? "while fresh" : `phase ${phase}`}`;
       return h("section.phase", {}, h("h3", {}, heading), merged(pairs).map(inFull));
     });
   }

@@ -6,6 +6,8 @@ import { uncheckedLine } from "../parts/findings.js";
 import { overlay } from "../parts/overlay.js";
 import { selectStep } from "../selection.js";
 
+const LONG_SEARCH = 600;
+
 export function findTheLine(session) {
   session.set("tab", "Suspects");
   session.command("locate");
@@ -77,7 +79,15 @@ export function suspectsView(session, shown) {
       header,
       h("span.title", { role: "status" }, located ? outcome(located) : "Suspects"),
       h("span.grow"),
-      live && located && !located.isSearching && button("Save report", save),
+      live &&
+        located &&
+        !located.isSearching && [
+          located.repairs.length === 0 &&
+            button("Search longer", () => session.command("locate", { seconds: LONG_SEARCH }), {
+              title: `Search afresh, for up to ${LONG_SEARCH / 60} minutes`,
+            }),
+          button("Save report", save),
+        ],
     );
     fill(problem);
     if (located) {

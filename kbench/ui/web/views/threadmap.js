@@ -74,7 +74,9 @@ export function threadMapView(session) {
           return palette.values[
             Math.floor(((group - first + 0.5) * palette.values.length) / (last - first + 1))
           ];
-        return palette.groups[shadeOf(by === "line" ? groups.indexOf(group) : group, palette.groups.length)];
+        return palette.groups[
+          shadeOf(by === "line" || session.run.sampled ? groups.indexOf(group) : group, palette.groups.length)
+        ];
       };
       painter.cells(raster, (_, at) => {
         if (!hasRun(patch, at)) return palette.notRun;
