@@ -86,7 +86,8 @@ class _Rewriting:
             position = place
 
         def header(match: re.Match[str]) -> str:
-            target = match["name"] if int(match["number"]) <= architecture else f"sm_{architecture}"
+            number = int(match["number"])  # A suffix, as in sm_90a, ties the code to that very architecture.
+            target = match["name"] if number == architecture else f"sm_{min(number, architecture)}"
             return f".target {target}\n.address_size 64\n{note_function(buffer_count)}"
 
         text = DEBUG_DIRECTIVE.sub("", "".join([*pieces, self._text[position:]]))

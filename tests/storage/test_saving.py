@@ -154,7 +154,7 @@ def test_a_rerun_says_which_part_of_a_saved_gradient_it_cannot_check(through_a_f
 
 
 def test_ptx(through_a_file):
-    text = scaled(8).kernel.stages[-1].text.replace(".target sm_90, debug", ".target sm_90")
+    text = scaled(8).kernel.stages[-1].text.replace(".target sm_90a, debug", ".target sm_90a")
     run = kb.run(kb.from_ptx(text), X, kb.out(63, "float32"), np.int32(64), grid=1, block=64)
     assert run.findings[0].kind == "out-of-bounds"
     loaded = through_a_file(run)
