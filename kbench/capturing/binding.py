@@ -1,6 +1,7 @@
 """Makes a job of one launch, over copies of the allocations that it can reach."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -125,7 +126,7 @@ class _Binder:
         if isinstance(given, Described):
             return replace(self.value(parameter, given.tensor), data=bytes(8) + given.rest)
         if isinstance(given, bytes):
-            pointers = self._pointers(parameter.name, parameter.type, np.frombuffer(given, np.uint8))
+            pointers = self._pointers(_called(parameter), parameter.type, np.frombuffer(given, np.uint8))
             data = bytearray(given)
             for offset in pointers:
                 data[offset : offset + 8] = bytes(8)
@@ -134,7 +135,7 @@ class _Binder:
             if 0 in given.shape:  # Libraries give an empty array a null pointer.
                 return Value(bytes(8))
             raise Error(f"'{parameter.name}' is at {given.address:#x}, which is not in the device's memory.")
-        view = replace(allocation.view(given, parameter.name), buffer=self._number(allocation))
+        view = replace(allocation.view(given, _called(parameter)), buffer=self._number(allocation))
         self.views[view] = None
         self.arrays.setdefault(given, view)
         return Value(bytes(8), {0: view})
@@ -215,3 +216,8 @@ def _dtype_of(element: Type | None) -> np.dtype[Any]:
     dtypes = {scalar_dtype(leaf) for _, leaf in leaves(element)} if element else set()
     only = dtypes.pop() if len(dtypes) == 1 else None
     return _BYTE if only is None else only
+
+
+def _called(parameter: Parameter) -> str:
+    """Without debug information, a parameter's name begins with the mangled name of its kernel."""
+    return re.sub(r"^_Z\w+_(?=param_\d+$)", "", parameter.name)

@@ -256,9 +256,19 @@ def read_faults(
         fault
         for fault in found
         if fault.kind in _HARMLESS and fault.area and fault.area.start not in racing
-        if not fault.loaded.is_compilers_own(fault.area)
+        if not (fault.loaded.is_compilers_own(fault.area) or _is_one_copy_by_a_warp(fault))
     )
     return tuple(fault for fault in found if fault.kind not in _HARMLESS), harmless
+
+
+def _is_one_copy_by_a_warp(race: Fault) -> bool:
+    """CUTLASS has every lane of a warp begin the same store."""
+    is_alike = (race.site, race.block, race.thread // 32) == (
+        race.other_site,
+        race.other_block,
+        race.other_thread // 32,
+    )
+    return is_alike and race.at.operation == "copy"
 
 
 def faults_so_far(emulation: Emulation) -> Iterator[Fault]:

@@ -40,6 +40,7 @@ _DROPPED = re.compile(
 # Each call's line is found from its return address, so no call may become a jump.
 _HOST_OPTIONS = "-Xcompiler=-fPIC,-g1,-fno-optimize-sibling-calls,-fno-gnu-unique"
 COMMON_OPTIONS = ("--expt-relaxed-constexpr", "--extended-lambda", _HOST_OPTIONS)
+_USES_CUTLASS = re.compile(r'^[ \t]*#[ \t]*include[ \t]*[<"](?:cutlass|cute)/', re.MULTILINE)
 _PLACE = re.compile(r"^(\S.*?)(?=\(\d+\): |:\d+(?::\d+)?: )|(?<= of )(\S.*)$", re.MULTILINE)
 _DEPENDENCY = re.compile(r"(?:\\ |[^\s\\])+")
 
@@ -59,6 +60,11 @@ class Unit:
     log: str = ""
     rewritten: Sources | None = None
     """What the compiler got in place of `sources`, if variables that are never set had to be kept."""
+
+    @property
+    def is_optimized(self) -> bool:
+        """A debug build of CUTLASS takes minutes to read, and may need more local memory than a GPU has."""
+        return "-G" not in respelled(self.sources.options) and bool(_USES_CUTLASS.search(self.sources.text))
 
 
 def compile_options(options: Sequence[str], optimized: bool = False) -> list[str]:
@@ -95,7 +101,7 @@ def compile_unit(path: Path, options: Sequence[str], embedding: Embedding | None
         replace(file, linked=with_unset_variables_kept(file.path, file.linked, log))
         for file in unit.sources.files
     )
-    if files != unit.sources.files:
+    if files != unit.sources.files and not unit.is_optimized:
         kept = replace(unit, rewritten=replace(unit.sources, files=files))
         with suppress(CompileError):
             return replace(kept, code=_compiled(kept, "-c")[0])
@@ -108,7 +114,7 @@ def optimized_ptx(unit: Unit) -> str:
 
 def _compiled(unit: Unit, step: str) -> tuple[bytes, str]:
     """The output of `-c` or `-ptx`, and the log."""
-    options = compile_options(unit.sources.options, optimized=step == "-ptx")
+    options = compile_options(unit.sources.options, optimized=step == "-ptx" or unit.is_optimized)
 
     def make() -> bytes:
         with tempfile.TemporaryDirectory(prefix="kbench") as name:
@@ -123,7 +129,15 @@ def _compiled(unit: Unit, step: str) -> tuple[bytes, str]:
                 log = _run(unit, [*first, *linked, step, str(main), "-o", str(output)])
             return zlib.compress(json.dumps(log).encode() + b"\n" + output.read_bytes(), level=1)
 
-    key = ("unit", toolchain_version(), unit.folder, unit.rewritten or unit.sources, options, _stamps(unit))
+    key = (
+        "unit",
+        toolchain_version(),
+        unit.folder,
+        unit.rewritten or unit.sources,
+        step,
+        options,
+        _stamps(unit),
+    )
     log, _, code = zlib.decompress(cached(repr(key), make)).partition(b"\n")
     return code, json.loads(log)
 

@@ -80,7 +80,7 @@ class DeviceCode:
     """The kernels and variables of one file. Nothing is parsed until one of them is used."""
 
     def __init__(self, unit: Unit, text: str) -> None:
-        self._unit, self._text = unit, text
+        self._unit, self._text, self.is_optimized = unit, text, unit.is_optimized
         self._kernels: dict[str, tuple[Kernel, Module]] = {}
 
     def kernel(self, entry: str) -> tuple[Kernel, Module]:
@@ -112,7 +112,7 @@ class DeviceCode:
 
     @cached_property
     def _optimized(self) -> Ptx:
-        return self._described(optimized_ptx(self._unit))
+        return self.ptx if self.is_optimized else self._described(optimized_ptx(self._unit))
 
     @cached_property
     def module(self) -> Module:
@@ -125,7 +125,7 @@ class DeviceCode:
         debug = self._described(self._text)
         entries = [name for name, function in parse(debug).functions.items() if function.is_entry]
         debug = replace(debug, entries=dict(zip(_source_names(entries), entries, strict=True)))
-        return with_optimized_widths(debug, lambda: self._optimized)
+        return debug if self.is_optimized else with_optimized_widths(debug, lambda: self._optimized)
 
     @cached_property
     def _listing(self) -> Stage:
@@ -144,7 +144,8 @@ class DeviceCode:
     def _defining_file(self, entry: str) -> str | None:
         """A debug build of a kernel ends on its own closing brace."""
         places = self._places(entry)
-        return self.ptx.user_files.get(places[-1].file) if places else None
+        name = self.ptx.user_files.get(places[-1].file) if places else None
+        return name if any(file.name == name for file in self._unit.sources.files) else None
 
     def _places(self, entry: str) -> list[Location]:
         return [each.location for each in parse(self.ptx).functions[entry].body or () if each.location]

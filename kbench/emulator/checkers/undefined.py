@@ -25,8 +25,8 @@ from kbench.emulator.state.registers import (
 from kbench.emulator.state.seniority import become_senior
 from kbench.emulator.state.structs import Machine, Warp
 
-ORIGIN_SLOT_SHIFT = 50
-ORIGIN_THREAD_SHIFT = 40
+ORIGIN_SLOT_SHIFT = 46
+ORIGIN_THREAD_SHIFT = 36
 ORIGIN_OFFSET_MASK = (1 << ORIGIN_THREAD_SHIFT) - 1
 
 _NO_SOURCE = -1

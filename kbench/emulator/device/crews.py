@@ -23,7 +23,6 @@ from kbench.emulator.machine.chunks import NO_CHUNK
 from kbench.emulator.state.code import Flag, Kind
 from kbench.emulator.state.crew import Chunk, Crew
 from kbench.emulator.state.structs import (
-    FAULT_SLOTS,
     HEADROOM,
     KNOWLEDGE,
     MOST_DEPENDENCIES,
@@ -137,7 +136,7 @@ class Fork:
         self, number: int, driver: Driver, turns: Table, dependencies: Table, own_claims: np.ndarray
     ) -> None:
         crew, machine, tables = self._crew, driver.machine, self._tables
-        member = _Member(driver, turns, dependencies, np.zeros(FAULT_SLOTS, np.int64))
+        member = _Member(driver, turns, dependencies, np.zeros(machine.fault_slots, np.int64))
         self._members.append(member)
         self._enlist(number, machine)
         machine.own_claims, machine.tallies = map(self._keeper.pin, (own_claims, member.tallies))

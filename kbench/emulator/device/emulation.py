@@ -124,7 +124,7 @@ class Emulation:
         """How many warp instructions have run."""
         self.printer = Printer()
         self.machine = machine = new_machine()
-        self.tables = Tables(machine)
+        self.tables = Tables(machine, sum(len(kernel.ops) for kernel in reach.modules.values()))
         self.faults = self.tables.faults
         self.sightings = reserved(SIGHTINGS, np.uint8), reserved(SIGHTINGS, np.uint8)
         self._progress, self._observer, self._forking = progress, observer, forking

@@ -8,7 +8,6 @@ from kbench.core.memory import reserved
 from kbench.emulator.device.arenas import dtype_of
 from kbench.emulator.state.agents import Reader, Token
 from kbench.emulator.state.structs import (
-    FAULT_SLOTS,
     HEADROOM,
     Context,
     Dependency,
@@ -17,6 +16,8 @@ from kbench.emulator.state.structs import (
     Machine,
     Turn,
 )
+
+_MANY_OPS = 30_000
 
 
 class Table:
@@ -58,14 +59,16 @@ class Table:
 class Tables:
     """Those of a job's first machine."""
 
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, ops: int) -> None:
         self.contexts = Table(machine, "contexts", "context", Context)
         self.turns = Table(machine, "turns", "turn", Turn)
         self.dependencies = Table(machine, "dependencies", "dependency", Dependency)
         self.knowledge = Table(machine, "knowledge", "knowledge", Knowledge)
         self.tokens = Table(machine, "tokens", "token", Token)
         self.readers = Table(machine, "readers", "reader", Reader)
-        self.faults = np.zeros(FAULT_SLOTS, dtype_of(FaultRecord))
+        # Each load of undefined bits takes a slot, and a debug build of templates copies padding everywhere.
+        machine.fault_slots = 1 << (12 if ops < _MANY_OPS else 17)
+        self.faults = np.zeros(machine.fault_slots, dtype_of(FaultRecord))
         """This one does not grow."""
         machine.faults = self.faults.ctypes.data  # type: ignore[assignment]
 

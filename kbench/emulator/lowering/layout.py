@@ -119,7 +119,8 @@ class Layout:
         if size > MAX_FRAME:
             raise UnsupportedError(
                 f"{fallback} takes {size:,} bytes in each thread, and a GPU gives a thread at most "
-                f"{MAX_FRAME >> 10} KiB. Make the local arrays smaller, or move them to global memory."
+                f"{MAX_FRAME >> 10} KiB. Make the local arrays smaller, or move them to global memory. "
+                "If only the debug build needs so much, run with optimized=True."
             )
         stride = padded(size)
         pieces: list[tuple[int, Extent]] = []

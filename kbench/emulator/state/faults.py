@@ -4,7 +4,7 @@ from kbench.emulator.native.functions import inlined, native, out_of_line
 from kbench.emulator.native.threads import order_memory
 from kbench.emulator.state.seniority import become_senior
 from kbench.emulator.state.sightings import note_sighting, slot_of
-from kbench.emulator.state.structs import FAULT_SLOTS, FaultRecord, Machine, Status
+from kbench.emulator.state.structs import FaultRecord, Machine, Status
 
 NO_REGION = -1
 
@@ -26,7 +26,7 @@ def fault_slot(m: Machine, kind: int, site: int, region: int, other_site: int) -
 
     It is never 0, which in an undefined value's origin means "no slot".
     """
-    slot = (kind + site * 40503 + region * 9973 + other_site * 257) & (FAULT_SLOTS - 1)
+    slot = (kind + site * 40503 + region * 9973 + other_site * 257) & (m.fault_slots - 1)
     while slot == 0 or m.faults[slot].kind:
         order_memory()
         fault = m.faults[slot]
@@ -37,10 +37,10 @@ def fault_slot(m: Machine, kind: int, site: int, region: int, other_site: int) -
             and fault.other_site == other_site
         ):
             return slot
-        slot = (slot + 1) & (FAULT_SLOTS - 1)
+        slot = (slot + 1) & (m.fault_slots - 1)
     if m.is_junior:
         return fault_slot(m, kind, site, region, other_site) if become_senior(m) else slot
-    if m.fault_count > FAULT_SLOTS * 3 // 4:
+    if m.fault_count > m.fault_slots * 3 // 4:
         stop(m, Status.TOO_MANY_FAULTS)
         return slot
     fault = m.faults[slot]

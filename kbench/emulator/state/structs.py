@@ -19,7 +19,6 @@ from kbench.emulator.state.code import Op
 from kbench.emulator.state.crew import Crew
 from kbench.emulator.state.read_log import ReadLog
 
-FAULT_SLOTS = 1 << 12
 COVER_SLOTS = 1 << 14
 PENDING_COPIES = 1 << 13
 SITES = 1 << 22
@@ -522,6 +521,7 @@ class Machine(Struct):
     covers: Array[int]
 
     faults: Array[FaultRecord]
+    fault_slots: int
     fault_count: int
     faulting_blocks: Array[Byte]
     raced_bytes: Array[Byte]

@@ -15,7 +15,7 @@ from kbench.emulator.device.launch import LoadedLaunch
 from kbench.emulator.lowering.pointers import Variable, find_pointers
 from kbench.emulator.lowering.steps import Routine, Step
 from kbench.emulator.state.code import Kind
-from kbench.emulator.state.structs import FAULT_SLOTS, Status
+from kbench.emulator.state.structs import Status
 from kbench.replay.damage.tainting import (
     GLOBAL_BITS,
     WRITES_LOCAL,
@@ -90,7 +90,7 @@ class Tainted:
     def begin(self, emulation: Emulation) -> None:
         loaded, machine = emulation.launches[-1], emulation.machine
         faults = [fault for fault in self._faults if fault.launch == loaded.number]
-        is_chosen = np.zeros(FAULT_SLOTS, np.uint8)
+        is_chosen = np.zeros(machine.fault_slots, np.uint8)
         is_chosen[[fault.slot for fault in self._faults]] = 1
         block_faults = [(fault.slot, fault.region) for fault in faults if self._taints_blocks(fault)]
         writes = _writes(loaded)

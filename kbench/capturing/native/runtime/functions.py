@@ -42,7 +42,13 @@ class Functions:
         if function not in self._kernels:
             self._context.refuse("of a kernel that it did not compile", "Name that kernel's .cu file too.")
         code, entry = self._kernels[function]
-        return code.kernel(entry)[1]
+        module = code.kernel(entry)[1]
+        if code.is_optimized:
+            device().unchecked(
+                f"variables that are never set in {module.file}, since a file that includes CUTLASS is "
+                "checked as its optimised build. For the debug build, which is far slower, pass --nvcc=-G."
+            )
+        return module
 
     def check_launch(self, function: int, grid: Dim3, block: Dim3, shared: int) -> None:
         limits, signature, threads = gpu.LIMITS, self._signature(function), math.prod(block)
