@@ -3,7 +3,7 @@
 import ctypes
 import math
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -15,7 +15,10 @@ from kbench.emulator.checkers.races import Use
 from kbench.emulator.machine.cells import POISON
 from kbench.emulator.machine.pages import touch_rows
 from kbench.emulator.native.functions import entry_point
+from kbench.emulator.native.pointers import Struct
 from kbench.emulator.state.structs import Arena
+
+_Struct = TypeVar("_Struct", bound=Struct)
 
 CACHE_LINE = 64
 _PAGES_AT_ONCE = 32
@@ -45,15 +48,23 @@ def dtype_of(struct: type) -> np.dtype[Any]:
 
 
 def aligned_zeros(size: int) -> Bytes:
-    spacious = np.zeros(size + CACHE_LINE, np.uint8)
+    """In cache lines of their own, which no other thread's writes then take away."""
+    spacious = np.zeros(size + 2 * CACHE_LINE, np.uint8)
     return spacious[-spacious.ctypes.data % CACHE_LINE :][:size]
+
+
+def apart(struct: _Struct) -> _Struct:
+    """A copy in `aligned_zeros`, for a struct that a machine writes often."""
+    room = aligned_zeros(ctypes.sizeof(struct)).data
+    room[:] = bytes(struct)
+    return type(struct).from_buffer(room)
 
 
 class Memory:
     """An `Arena`, with the arrays that it points to. It starts read-only, and with no shadows."""
 
     def __init__(self, data: Bytes) -> None:
-        self.arena = Arena(data=data.ctypes.data, size=data.size)
+        self.arena = apart(Arena(data=data.ctypes.data, size=data.size))
         self.data = data
         self.undefined = np.zeros(0, np.uint8)
         self.tables: dict[str | int, NDArray[Any]] = {}

@@ -15,9 +15,9 @@ import numpy as np
 
 from kbench.core.memory import reserved
 from kbench.emulator.checkers.ordering import FIRST_TOKEN
-from kbench.emulator.device.arenas import Keeper, dtype_of
+from kbench.emulator.device.arenas import Keeper, apart, dtype_of
 from kbench.emulator.device.claiming import first_claims, may_exchange
-from kbench.emulator.device.drivers import Driver, new_machine
+from kbench.emulator.device.drivers import Driver
 from kbench.emulator.device.tables import Table, Tables
 from kbench.emulator.machine.chunks import NO_CHUNK
 from kbench.emulator.state.code import Flag, Kind
@@ -93,7 +93,7 @@ class Fork:
     def run(self, attend: Callable[[list[Driver], int], None]) -> list[Driver]:
         """`attend` is called now and then on this thread, with how many blocks have begun."""
         crew, first, tables = self._crew, self._first, self._tables
-        copies = [new_machine(first.machine) for _ in range(1, self._threads)]
+        copies = [apart(first.machine) for _ in range(1, self._threads)]
         earlier_turns, own_claims = tables.turns.used.copy(), reserved(self._claims.size, np.int64, True)
         claimed = np.flatnonzero(self._claims)
         own_claims[claimed] = self._claims[claimed]

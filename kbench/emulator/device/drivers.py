@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from kbench.core.memory import reserved
-from kbench.emulator.device.arenas import Keeper, aligned_zeros
+from kbench.emulator.device.arenas import Keeper, aligned_zeros, apart
 from kbench.emulator.device.endless import LoopWatcher
 from kbench.emulator.device.launch import SLOT_BYTES, LoadedLaunch
 from kbench.emulator.device.printing import Printer
@@ -15,13 +15,6 @@ from kbench.emulator.device.sites import Sites
 from kbench.emulator.machine.scheduler import run_slice
 from kbench.emulator.native.functions import entry_point
 from kbench.emulator.state.structs import COVER_SLOTS, KNOWLEDGE, Access, Machine, Status
-
-
-def new_machine(like: Machine | None = None) -> Machine:
-    room = aligned_zeros(ctypes.sizeof(Machine))
-    if like:
-        room[:] = np.frombuffer(like, np.uint8)  # type: ignore[call-overload]
-    return Machine.from_buffer(room.data)
 
 
 class Driver:
@@ -39,10 +32,10 @@ class Driver:
         self.watcher = LoopWatcher(loaded)
         self.instructions = 0
         """How many warp instructions have run."""
-        self.heat = np.zeros(len(loaded.program.steps), np.int64)
+        self.heat = aligned_zeros(8 * len(loaded.program.steps)).view(np.int64)
         self._keeper = keeper = Keeper()
         machine.heat = keeper.pin(self.heat)
-        machine.access = keeper.pin(Access())
+        machine.access = keeper.pin(apart(Access()))
         machine.covers = keeper.zeros(COVER_SLOTS)
         machine.queue = keeper.pin(reserved(KNOWLEDGE, np.uint32))
         machine.scratch_registers = keeper.pin(aligned_zeros(2 * SLOT_BYTES * len(machine.scratch_operands)))  # type: ignore[arg-type]

@@ -16,11 +16,11 @@ from kbench.core.job import Copy, Job, Launch, Progress
 from kbench.core.memory import reserved
 from kbench.core.threads import thread_count
 from kbench.emulator.checkers.ordering import FIRST_TOKEN
-from kbench.emulator.device.arenas import Keeper
+from kbench.emulator.device.arenas import Keeper, apart
 from kbench.emulator.device.claiming import may_fork
 from kbench.emulator.device.crews import Fork, GaveUpError
 from kbench.emulator.device.device_memory import Checkpoint, DeviceMemory
-from kbench.emulator.device.drivers import Driver, new_machine
+from kbench.emulator.device.drivers import Driver
 from kbench.emulator.device.fusing import Thermometer, fuser_of
 from kbench.emulator.device.launch import LoadedLaunch
 from kbench.emulator.device.limits import default_budget, require_within_limits
@@ -123,7 +123,7 @@ class Emulation:
         self.instructions = 0
         """How many warp instructions have run."""
         self.printer = Printer()
-        self.machine = machine = new_machine()
+        self.machine = machine = apart(Machine())
         self.tables = Tables(machine, sum(len(kernel.ops) for kernel in reach.modules.values()))
         self.faults = self.tables.faults
         self.sightings = reserved(SIGHTINGS, np.uint8), reserved(SIGHTINGS, np.uint8)

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from kbench.core.memory import Bytes, reserved
 from kbench.core.ptx import KERNELS_CACHED
-from kbench.emulator.device.arenas import Keeper, SharedMemory, aligned_zeros, dtype_of
+from kbench.emulator.device.arenas import Keeper, SharedMemory, aligned_zeros, apart, dtype_of
 from kbench.emulator.device.launch import SLOT_BYTES, LoadedLaunch
 from kbench.emulator.lowering.layout import GRID_WORKSPACE
 from kbench.emulator.lowering.lowered import LoweredKernel
@@ -44,18 +44,18 @@ class Residents:
 
     def add_cluster(self, granules: list[int] | None = None) -> None:
         loaded, pin = self._loaded, self._keeper.pin
-        cluster = pin(Cluster())
+        cluster = pin(apart(Cluster()))
         for rank, granule in enumerate(granules or [4] * loaded.launch.cluster_size):
             self.shared.append(SharedMemory(loaded.shared_size, granule, loaded.memory.has_atomics))
             block = Block(rank=rank, cluster=cluster, shared=self.shared[-1].address, warps=self._warps())
             zone = max(-(-loaded.shared_size // 32), ZONE_ALIGNMENT)
             entries = pin(np.empty(LOGGED_READS, dtype_of(LoggedRead)))
-            block.reads = pin(ReadLog(entries, (zone - 1).bit_length()))
+            block.reads = pin(apart(ReadLog(entries, (zone - 1).bit_length())))
             if loaded.program.has_agents:
                 barriers = pin(reserved(loaded.shared_size // 8 + 1, dtype_of(MemoryBarrier)))
                 users = self._keeper.zeros(USER_SLOTS + loaded.launch.cluster_size * loaded.threads)
                 block.agents = pin(BlockAgents(barriers=barriers, users=users))
-            self._blocks[self._machine.resident_count] = pin(block)
+            self._blocks[self._machine.resident_count] = pin(apart(block))
             self._machine.resident_count += 1
 
     def _warps(self) -> Any:
