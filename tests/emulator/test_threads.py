@@ -126,3 +126,33 @@ def test_a_bad_number_of_threads_is_refused(monkeypatch):
     monkeypatch.setenv("KBENCH_THREADS", "all")
     with pytest.raises(kb.Error, match="KBENCH_THREADS is 'all'"):
         launch("y[i] = x[i];")
+
+
+SCATTERED = """__global__ void scattered(float* y, float* sums, unsigned seed, int spread, int writes, int atomics) {
+    unsigned h = (seed + blockIdx.x * blockDim.x + threadIdx.x) * 2654435761u;
+    float v = threadIdx.x;
+    for (int j = 0; j < 6; j++) {
+        h = (h ^ h >> 15) * 2246822519u + j;
+        int at = h % spread, what = (h >> 20) % 64;
+        if (what < writes) y[at] = v;
+        else if (what < writes + atomics) v += atomicAdd(y + at, v);
+        else if (what < 32) v += y[at];
+    }
+    sums[blockIdx.x * blockDim.x + threadIdx.x] = v;
+}"""
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_blocks_that_meet_by_chance_give_the_same(monkeypatch, seed):
+    fork_at_once(monkeypatch)
+    kernel, spread = kb.from_cuda(SCATTERED), (1 << 16, 1 << 20, 1 << 12)[seed % 3]
+    writes, atomics = ((16, 0), (0, 32), (4, 4), (32, 0))[seed % 4]
+    arguments = (
+        kb.inout(np.ones(spread, np.float32)),
+        kb.out(64 * 4, np.float32),
+        seed,
+        spread,
+        writes,
+        atomics,
+    )
+    on_threads(monkeypatch, lambda: kb.run(kernel, *arguments, grid=64, block=4), (1, 4))

@@ -2,6 +2,7 @@
 
 from kbench.core.errors import UnsupportedError
 from kbench.core.job import Job, Launch
+from kbench.core.threads import thread_count
 from kbench.emulator.lowering.lowered import LoweredKernel
 
 MAX_THREADS = 1 << 30
@@ -13,7 +14,8 @@ MAX_BLOCK_BYTES = 1 << 31
 """Of the local memory and registers of all resident blocks together."""
 LEAST_BUDGET = 200_000_000
 
-_SECONDS_PER_THREAD = 2e-8
+_SECONDS_PER_THREAD = 4e-9
+"""On one CPU, for a kernel as short as saxpy."""
 _BUDGET_PER_BYTE = 50
 
 
@@ -35,8 +37,9 @@ def require_within_limits(job: Job, launch: Launch, kernel: LoweredKernel, block
     if threads > MAX_THREADS or blocks > MAX_BLOCKS:
         raise UnsupportedError(
             f"{refusal}: {threads:,} threads in {blocks:,} blocks would take at least "
-            f"{blocks * warps * 32 * _SECONDS_PER_THREAD:,.0f} s. The limits are {MAX_THREADS:,} threads and "
-            f'{MAX_BLOCKS:,} blocks. Pass blocks="sample" to run a few of them, or run with backend="cuda".'
+            f"{blocks * warps * 32 * _SECONDS_PER_THREAD / thread_count():,.0f} s. "
+            f"The limits are {MAX_THREADS:,} threads and {MAX_BLOCKS:,} blocks. "
+            'Pass blocks="sample" to run a few of them, or run with backend="cuda".'
         )
     largest = max((buffer.size for buffer in job.buffers), default=0)
     local = warps * kernel.layout.local_size

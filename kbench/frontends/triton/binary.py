@@ -3,11 +3,12 @@
 import linecache
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from kbench.core.findings import Dim3, Origin
 from kbench.core.kernel import Stage
-from kbench.core.ptx import Ptx
+from kbench.core.ptx import KERNELS_CACHED, Ptx
 from kbench.core.python_files import file_name
 from kbench.frontends.ptx import is_library_file
 from kbench.frontends.triton.functions import texts_of
@@ -19,6 +20,8 @@ _ENTRY_PARAMETERS = re.compile(r"\.entry\s+\w+\s*\(([^)]*)\)")
 _WARPS = re.compile(r'"ttg\.num-warps" = (\d+)')
 _LOCATION_DEFINITION = re.compile(r"^(#loc\d*) = loc\((.*)\)$", re.MULTILINE)
 _LOCATION_PART = re.compile(r'"([^"]+)":(\d+):\d+|(#loc\d*)')
+
+_Pairs = tuple[tuple[str, str], ...]
 
 
 class Binary(NamedTuple):
@@ -44,13 +47,19 @@ def read_binary(binary: Any, function: Any, seconds: float) -> Binary:
     texts = texts_of(function)
     sources = {name: "".join(linecache.getlines(path)) for path, name in own.items()}
     sources |= {file_name(path): text for path, text in texts.items()}
-    ptx = Ptx(code, f"{function.__name__}.ptx", own, sources, {function.__name__: binary.metadata.name})
+    ptx = _ptx_of(code, function.__name__, binary.metadata.name, tuple(own.items()), tuple(sources.items()))
     irs = [_ir_stage(name, binary.asm[name]) for name in ("ttir", "ttgir") if name in binary.asm]
     stages = (*irs, ptx_stage(ptx, seconds))
     count = _ENTRY_PARAMETERS.findall(code)[0].count(".param")
     metadata = binary.metadata
     threads, scratch = 32 * metadata.num_warps, metadata.global_scratch_size
     return Binary(ptx, stages, count, threads, metadata.shared, cluster_of(metadata), scratch)
+
+
+@lru_cache(maxsize=KERNELS_CACHED)
+def _ptx_of(code: str, name: str, entry: str, own: _Pairs, sources: _Pairs) -> Ptx:
+    """The same object for each run of a kernel, since the emulator keeps its lowered code by that."""
+    return Ptx(code, f"{name}.ptx", dict(own), dict(sources), {name: entry})
 
 
 def cluster_of(metadata: Any) -> Dim3:
@@ -65,6 +74,7 @@ def options_used(binary: Any) -> dict[str, Any]:
     return {**binary.metadata._asdict(), **({"num_warps": int(asked[1])} if asked else {})}
 
 
+@lru_cache(maxsize=KERNELS_CACHED)
 def _ir_stage(name: str, text: str) -> Stage:
     """Triton's IR, with its `loc(...)` notes turned into origins."""
     definitions = dict(_LOCATION_DEFINITION.findall(text))
