@@ -33,11 +33,13 @@ STOPWATCH = """(views, attribute) => {
   const before = views.map((view) => view.dataset[attribute]);
   window.timing = new Promise((resolve) => {
     addEventListener("keydown", ({ timeStamp }) => {
-      const look = () => {
-        const done = views.every((view, at) => view.dataset[attribute] !== before[at]);
-        requestAnimationFrame(done ? () => resolve((performance.now() - timeStamp) / 1000) : look);
-      };
-      look();
+      const watcher = new MutationObserver(() => {
+        if (views.some((view, at) => view.dataset[attribute] === before[at])) return;
+        watcher.disconnect();
+        // A task that is queued in a frame's callback runs once that frame is drawn.
+        requestAnimationFrame(() => setTimeout(() => resolve((performance.now() - timeStamp) / 1000)));
+      });
+      for (const view of views) watcher.observe(view, { attributes: true });
     }, { capture: true, once: true });
   });
 }"""

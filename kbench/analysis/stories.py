@@ -33,6 +33,8 @@ class Birth:
     related: tuple[int, ...]
     """All nodes whose lines the sentences name, such as the one where an Inf then became a NaN."""
     sentences: tuple[str, ...]
+    constant: Origin | None = None
+    """Where a starting value was written that beat all the data, and so led to it."""
 
 
 class Narrator:
@@ -40,6 +42,7 @@ class Narrator:
         self._history = history
         self._file = history.place(history.roots[0]).origin.file
         self._named: list[int] = []
+        self._constant: Origin | None = None
         self.trail: list[int] = []
         """The nodes that the sentences so far have given as causes, each a cause of the one before."""
 
@@ -64,7 +67,8 @@ class Narrator:
         sentences += self._reasons(node)
         if later := [other for other in turned if other > node and word == "Inf"]:
             sentences.append(f"It turns into NaN on {self.line(min(later))}, as {self.spelled(min(later))}.")
-        return Birth(node, tuple(self.trail), tuple(self._named), tuple(dict.fromkeys(sentences)))
+        told = tuple(dict.fromkeys(sentences))
+        return Birth(node, tuple(self.trail), tuple(self._named), told, self._constant)
 
     def _trace_back(self, root: int) -> tuple[list[int], list[int], int]:
         """Follows a NaN or an Inf back through the operands that brought it.
@@ -251,6 +255,7 @@ class Narrator:
                     written = where_written(h, winner, contest)
                     if not written.is_clamp or (name and not but_clamps):
                         self.trail.append(winner)
+                        self._constant = None if written.is_clamp else written.origin
                         subject = name or f"The `{h.place(contest).operation.name}` on {self.line(giver)}"
                         value, line = brief(h.described(giver)[1]), self.line(winner, written.origin)
                         yield f"{subject} is {value}, which is the constant on {line} and none of the inputs."

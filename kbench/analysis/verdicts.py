@@ -84,6 +84,9 @@ def judge(
     if birth:
         culprit = history.place(birth.node).origin
         found = replace(found, story=(*birth.sentences, *found.story), trail=birth.trail, culprit=culprit)
+        if birth.constant and found.verdict == "rounding":
+            hidden = "The range of a wider type only hides that the constant is to blame."
+            return replace(found, verdict="logic", story=(*found.story, hidden), culprit=birth.constant)
     elif found.verdict != "rounding":
         narrator = Narrator(history)
         constants = narrator.constants_near(history.roots[0], but_clamps=True) if is_wrong else ()

@@ -27,6 +27,7 @@ def test_a_maximum_that_starts_at_the_smallest_positive_float(larger):
     (constant,) = (step for step in found.steps if step.line == start)
     assert (constant.kind, constant.value) == ("constant", np.finfo(np.float32).tiny)
     assert constant.suspicious
+    assert (found.verdict, found.culprit.line) == ("logic", start)
     assert run_softmax(normal(2, 1000) - 200, "lowest", larger).ok
 
 

@@ -101,7 +101,7 @@ export function explanationView(session, shown) {
           h(
             "button.chip",
             { onclick: () => selectStep(session, culprit) },
-            `${verdict === "rounding" ? "most is lost on" : "cause:"} ${lineName(culprit, homeOf(run))}`,
+            `cause: ${lineName(culprit, homeOf(run))}`,
           ),
       ),
       caveat && h("p.concern.hint", {}, caveat),
