@@ -66,7 +66,7 @@ def _parameter(variable: Variable, name: Name | None, called: str) -> Parameter:
 
 
 def shared_variables(module: syntax.Module, entry: Function) -> list[syntax.Variable]:
-    """Those that `entry` can reach."""
+    """Those that `entry` can reach, in the order of their declarations."""
     reached, pending = {entry.name}, [entry]
     while pending:
         function = pending.pop()

@@ -80,8 +80,7 @@ class Layout:
         return region_address(space, number) + (space == Space.SHARED and self.extents[space][number].skew)
 
     def place_shared(self, variables: list[Variable]) -> None:
-        """Give shared variables offsets as ptxas does, since swizzles and descriptors depend on those."""
-        variables = sorted(variables, key=lambda variable: (-variable.align, variable.size))
+        """Give shared variables the offsets of an optimised build, as swizzles and descriptors use those."""
         extents, end = self.extents[Space.SHARED], RESERVED_SHARED.size
         for variable in variables:
             if not variable.extern and (Space.SHARED, variable.name) not in self._numbers:
@@ -91,7 +90,7 @@ class Layout:
                     end = extents[-1].skew + variable.size
         for variable in variables:
             if variable.extern:
-                end = padded(end, variables[0].align)
+                end = padded(end, variable.align)
                 self._numbers[Space.SHARED, variable.name] = DYNAMIC_SHARED
                 extents[DYNAMIC_SHARED] = self._extent(variable)
         extents[DYNAMIC_SHARED] = replace(extents[DYNAMIC_SHARED], skew=padded(end))

@@ -118,8 +118,6 @@ def _numbers(address: int, count: int, size: int) -> tuple[int, ...]:
 
 
 def _store(result: int, made: TensorMap) -> None:
-    if result % tensor_maps.ALIGNMENT:
-        raise _invalid(f"the CUtensorMap itself must be aligned to {tensor_maps.ALIGNMENT} bytes")
     if problem := made.problem():
         raise _invalid(problem)
     at(ctypes.c_char * tensor_maps.SIZE, result).raw = made.encoded()
