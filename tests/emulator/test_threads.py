@@ -87,6 +87,14 @@ def test_so_does_the_corpus(monkeypatch, name, variant):
     assert outcomes
 
 
+def test_where_the_machine_pauses_changes_nothing(monkeypatch):
+    body = "if (t % 4) y[t] = x[t];\nz[t] = clock();"
+    unbroken = launch(body, optimized=True)
+    for name in ("FIRST_SLICE", "SLICE"):
+        monkeypatch.setattr(emulation, name, 1)
+    assert results_of(launch(body, optimized=True).provenance.value) == results_of(unbroken.provenance.value)
+
+
 def test_later_launches_know_who_wrote_their_inputs(monkeypatch):
     outcomes = fork_at_once(monkeypatch)
     x = np.random.default_rng(0).standard_normal((2, 1 << 17), np.float32)
@@ -128,7 +136,8 @@ def test_a_bad_number_of_threads_is_refused(monkeypatch):
         launch("y[i] = x[i];")
 
 
-SCATTERED = """__global__ void scattered(float* y, float* sums, unsigned seed, int spread, int writes, int atomics) {
+SCATTERED = """
+__global__ void scattered(float* y, float* sums, unsigned seed, int spread, int writes, int atomics) {
     unsigned h = (seed + blockIdx.x * blockDim.x + threadIdx.x) * 2654435761u;
     float v = threadIdx.x;
     for (int j = 0; j < 6; j++) {

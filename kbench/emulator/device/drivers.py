@@ -40,7 +40,7 @@ class Driver:
         machine.queue = keeper.pin(reserved(KNOWLEDGE, np.uint32))
         machine.scratch_registers = keeper.pin(aligned_zeros(2 * SLOT_BYTES * len(machine.scratch_operands)))  # type: ignore[arg-type]
         machine.search_root = machine.watched_warp = machine.unserved_lanes = 0
-        machine.idle_work = machine.polls = 0
+        machine.idle_work = machine.polls = machine.paused_path = 0
 
     def run_slice(self, fuel: int) -> Status:
         machine = self.machine

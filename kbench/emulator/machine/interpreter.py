@@ -86,7 +86,10 @@ def run_path(m: Machine, warp: Warp, path: Path) -> None:
             _charge(m, done)
             done = 0
             path.pc = pc
-            if not _step(m, warp, path, op, lanes, site_offset + pc) or m.status or m.fuel <= 0:
+            if not _step(m, warp, path, op, lanes, site_offset + pc):
+                break
+            if m.status or m.fuel <= 0:
+                m.paused_path = address_of(path)
                 break
             pc = path.pc
             m.running_context = path.context

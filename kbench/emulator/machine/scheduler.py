@@ -15,10 +15,10 @@ from kbench.emulator.machine.memory import access
 from kbench.emulator.machine.paths import NO_PATH, choose
 from kbench.emulator.machine.starting import start_cluster
 from kbench.emulator.native.functions import inlined, native
-from kbench.emulator.native.pointers import address_of
+from kbench.emulator.native.pointers import address_of, at
 from kbench.emulator.state.faults import stop
 from kbench.emulator.state.seniority import give_up, has_exchanged
-from kbench.emulator.state.structs import Block, Machine, PathState, Status
+from kbench.emulator.state.structs import Block, Machine, Path, PathState, Status
 
 QUANTUM = 1 << 20
 """The most instructions that a warp runs before the next warp gets a turn."""
@@ -49,10 +49,14 @@ def _run_block(m: Machine, block: Block) -> None:
         return
     warp = block.warps[block.turn]
     m.warp = warp
-    index = choose(m, warp)
-    if index != NO_PATH:
+    path = m.paused_path
+    m.paused_path = 0
+    if not path:
+        index = choose(m, warp)
+        path = 0 if index == NO_PATH else address_of(warp.paths[index])
+    if path:
         block.round_ran = True
-        run_path(m, warp, warp.paths[index])
+        run_path(m, warp, at(Path, path))
         return
     for index in range(warp.path_count):
         if warp.paths[index].state == PathState.YIELDED:

@@ -460,6 +460,8 @@ class Machine(Struct):
     """How many blocks in a row have done nothing but poll."""
     block: Block
     warp: Warp
+    paused_path: int
+    """The address of one to go on with. Choosing anew might merge paths, and a pause must change nothing."""
     fuel: int
     """How many instructions may run before control returns to Python. Slow operations count as several."""
     unspent: int
