@@ -9,6 +9,7 @@ other. So a finding does not depend on how soon the operation would really have 
 
 from kbench.core.faults import FaultKind
 from kbench.emulator.checkers.ordering import (
+    BENIGN,
     FIRST_TOKEN,
     PENDING,
     THREAD_SHIFT,
@@ -20,7 +21,15 @@ from kbench.emulator.checkers.ordering import (
     tick,
     token_of,
 )
-from kbench.emulator.checkers.races import Use, granule_of, is_unordered, note_use, report_race, unordered_of
+from kbench.emulator.checkers.races import (
+    Use,
+    first_unfinished,
+    granule_of,
+    is_unordered,
+    note_use,
+    report_race,
+    unordered_of,
+)
 from kbench.emulator.native.functions import inlined, native, out_of_line
 from kbench.emulator.native.primitives import set_bits
 from kbench.emulator.state.agents import LIST_SLOTS, USER_SLOTS
@@ -106,6 +115,52 @@ def check_engine_reads(m: Machine, lanes: int, size: int) -> None:
                 before = readers[granule]
                 after = _with_reader(m, before, engine_stamp(m, lane, m.access.site))
             readers[granule] = after
+
+
+@out_of_line
+def stamp_engine_writes(m: Machine, lanes: int, size: int) -> int:
+    """Record the writes that refill a stage in good order. Returns the other lanes, for `check_write`."""
+    arena = m.access.arena
+    if arena.kinds_seen & (1 << Use.ATOMIC_WRITE):
+        return lanes
+    readers = arena.accesses[Use.ENGINE_READ]
+    has_readers = arena.kinds_seen & (1 << Use.ENGINE_READ)
+    contested = 0
+    token = 0
+    cleared = 0
+    cleared_readers = 0
+    for lane in set_bits(lanes):
+        if m.warp.agents.tokens[lane] != token:
+            token = m.warp.agents.tokens[lane]
+            cleared = 0
+            cleared_readers = 0
+        first = granule_of(m, lane, 0)
+        for granule in range(first, first + (size >> arena.granule_shift)):
+            written = arena.writes[granule]
+            node = readers[granule] if has_readers else 0
+            is_clear = written == cleared or not (written & BENIGN or is_unordered(m, written, lane, False))
+            if (
+                not is_clear
+                or _was_read_by_threads(m, granule)
+                or (node != cleared_readers and first_unfinished(m, node, lane))
+            ):
+                contested |= 1 << lane
+                break
+            cleared = written
+            cleared_readers = node
+            arena.writes[granule] = engine_stamp(m, lane, m.access.site)
+            if node:
+                readers[granule] = 0
+    return contested
+
+
+@inlined
+def _was_read_by_threads(m: Machine, granule: int) -> bool:
+    arena = m.access.arena
+    latest = arena.accesses[Use.READ][granule] if arena.kinds_seen & (1 << Use.READ) else 0
+    if arena.kinds_seen & (1 << Use.ATOMIC_READ):
+        latest = max(latest, arena.accesses[Use.ATOMIC_READ][granule])
+    return latest >= m.access.floor
 
 
 @inlined

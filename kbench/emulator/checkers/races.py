@@ -322,13 +322,19 @@ def check_write(m: Machine, granule: int, lane: int, changes: bool) -> None:
 
 
 @native
+def first_unfinished(m: Machine, node: int, lane: int) -> int:
+    """In a list of `Machine.readers`, the first that a lane does not know to be complete, or 0."""
+    while node and happened_before(m, m.readers[node].stamp, lane, True):
+        node = m.readers[node].next
+    return node
+
+
+@native
 def check_against_engine_reads(m: Machine, granule: int, lane: int) -> None:
     """Check a write against the operations that have read the granule, and forget those."""
     lists = m.access.arena.accesses[Use.ENGINE_READ]
-    node = lists[granule]
+    node = first_unfinished(m, lists[granule], lane)
     lists[granule] = 0
-    while node and happened_before(m, m.readers[node].stamp, lane, True):
-        node = m.readers[node].next
     if node:
         report_race(m, FaultKind.RACE, granule, lane, m.readers[node].stamp)
 

@@ -1,6 +1,6 @@
 """Moves values between registers and one region, for lanes whose `Machine.places` are known to lie in it."""
 
-from kbench.emulator.checkers.agents import act_as_engine, check_engine_reads
+from kbench.emulator.checkers.agents import act_as_engine, check_engine_reads, stamp_engine_writes
 from kbench.emulator.checkers.aliasing import check_routes
 from kbench.emulator.checkers.atomics import check_read_modify_write, check_strong_load, check_strong_store
 from kbench.emulator.checkers.races import check_reads, check_write, granule_of, stamp_plain_writes
@@ -168,8 +168,12 @@ def store(m: Machine, op: Op, lanes: int) -> None:
     contested = 0
     if arena.writes:
         _begin_write(m, op, lanes, size)
-        is_plain = not op.flags & (Flag.STRONG | Flag.VOLATILE | Flag.ENGINE)
-        contested = stamp_plain_writes(m, lanes, size) if is_plain else lanes
+        if op.flags & (Flag.STRONG | Flag.VOLATILE):
+            contested = lanes
+        elif op.flags & Flag.ENGINE:
+            contested = stamp_engine_writes(m, lanes, size)
+        else:
+            contested = stamp_plain_writes(m, lanes, size)
     changes = 0
     for element in range(op.sources - 1):
         register = op.operands[1 + element]
