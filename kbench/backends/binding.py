@@ -13,12 +13,12 @@ from kbench.backends.guessing import described
 from kbench.backends.launch import check_launch, in_clusters, resolve_extents, resolve_shared
 from kbench.backends.snapshot import packed_strides
 from kbench.backends.specializing import specialized_arguments, specialized_settings
-from kbench.core.arguments import Argument, Arguments, Array, Local, arrays_in
+from kbench.core.arguments import Argument, Arguments, Array, Local, Mapped, arrays_in
 from kbench.core.device import Limits
 from kbench.core.errors import Error, UnsupportedError
 from kbench.core.findings import Dim3
 from kbench.core.job import Job, Launch, Value, View, uploads
-from kbench.core.kernel import SCRATCH, Compiled, Plan, Slot
+from kbench.core.kernel import SCRATCH, Compiled, Plan, PlannedMap, Slot
 from kbench.core.memory import Buffer
 from kbench.core.module import Module, Parameter, Signature
 from kbench.core.run import Settings
@@ -201,14 +201,22 @@ def _bind_plan(
         )
         launch = in_clusters(launch, signature, _asked_cluster(settings, attrs))
         values = [slots[name] for name in planned.slots]
+        values += [_mapped(each, slots[each.slot]) for each in planned.maps]
         launch = _filled(launch, signature, values, Arguments(tuple(buffers), ()), [], limits)
         launches.append(replace(launch, parameters=tuple(map(_with_own_name, launch.parameters, values))))
     return _Bound(tuple(buffers), tuple(launches), tuple(made[: len(plan.outputs)]), tuple(made))
 
 
+def _mapped(planned: PlannedMap, array: Argument) -> Mapped:
+    if not isinstance(array, Array):
+        raise Error(f"'{planned.slot}' is a number, which a tensor map cannot describe.")
+    return Mapped(array, planned.map)
+
+
 def _with_own_name(value: Value, argument: Argument) -> Value:
     """A slot goes by one name, whatever each launch calls its parameter."""
-    return Value(value.data, {0: argument.view}) if isinstance(argument, Array) else value
+    array = argument.array if isinstance(argument, Mapped) else argument
+    return Value(value.data, {0: array.view}) if isinstance(array, Array) else value
 
 
 def _planned_input(kernel: str, slot: Slot, argument: Argument, arguments: Arguments) -> np.ndarray:

@@ -48,8 +48,42 @@ ATTRIBUTES = (
         "accumulate", "choice", "The type that sums are kept in.", tuple(dtype.name for dtype in FLOATS)
     ),
     Attribute("fast_math", "flag", "Use approximate float32 division, exp, log, sin and cos."),
+    Attribute(
+        "pragma_enable_tensor_core",
+        "flag",
+        "Multiply 16-bit matrices on the tensor cores.",
+        alias="tensor_cores",
+    ),
+    Attribute(
+        "tf32", "flag", "Multiply float32 matrices on the tensor cores too, with 11 bits of precision."
+    ),
+    Attribute("arch", "choice", "The tensor cores' instructions.", ("sm_80", "sm_90")),
+    Attribute(
+        "block_tile", "sizes", "A block's tile on the tensor cores, 'rows columns summed'.", per_launch=True
+    ),
+    Attribute(
+        "warp_tile",
+        "sizes",
+        "The part of it for a warp, or on sm_90 a warpgroup, 'rows columns'.",
+        per_launch=True,
+    ),
+    Attribute("stages", "count", "How many tiles of each operand shared memory holds.", per_launch=True),
+    Attribute(
+        "swizzle",
+        "choice",
+        "The bytes over which a tile's rows are shuffled.",
+        (0, 32, 64, 128),
+        per_launch=True,
+    ),
+    Attribute("split", "count", "How many blocks share the summed axis.", per_launch=True),
+    Attribute(
+        "epilogue", "choice", "Where the results are stored from.", ("fragments", "shared"), per_launch=True
+    ),
     Attribute("target", "choice", "The language to print.", ("cuda", "opencl")),
 )
+FOR_THREADS = frozenset({"tile", "dim", "bind_thread", "bind_block", "unroll", "vector", "cache"})
+"""These schedule the launches that do not use the tensor cores."""
+FOR_TENSOR_CORES = frozenset({"block_tile", "warp_tile", "stages", "swizzle", "split", "epilogue"})
 _DEVICE = Attribute("device", "device", "Set by kb.run, to fit a kernel to an OpenCL device.")
 _DEVICE_KEYS = {"name", "max_threads", "max_block", "max_shared", "extensions"}
 _BY_NAME = {name: each for each in (*ATTRIBUTES, _DEVICE) for name in (each.name, each.alias) if name}
@@ -80,6 +114,9 @@ class Options:
     atomic_reduction: bool = False
     accumulate: DType | None = None
     fast_math: bool = False
+    tensor_cores: bool = True
+    tf32: bool = False
+    arch: str = "sm_90"
     target: str = "cuda"
     device: Mapping[str, Any] | None = None
     """The limits and extensions of the OpenCL device that the kernel is for."""
@@ -113,8 +150,10 @@ def read_options(attrs: Mapping[str, Any]) -> Options:
             )
     plain = {name: value for (name, launch), value in values.items() if launch is None}
     by_launch: dict[int, dict[str, Any]] = {}
+    tensor_cores = _wants_tensor_cores(plain, {name for name, _ in values})
     for (name, launch), value in values.items():
-        if launch is not None:
+        # The same attributes must serve when the kernel is built again for a device without tensor cores.
+        if launch is not None and (tensor_cores or name in FOR_THREADS):
             by_launch.setdefault(launch, {})[name] = value
     groups = plain.get("dim", ())
     for launch, axis, size in zip(groups[::4], groups[1::4], groups[2::4], strict=True):
@@ -126,9 +165,24 @@ def read_options(attrs: Mapping[str, Any]) -> Options:
         atomic_reduction=plain.get("enable_atomic_add", False),
         accumulate=np.dtype(plain["accumulate"]) if "accumulate" in plain else None,
         fast_math=plain.get("fast_math", False),
+        tensor_cores=tensor_cores,
+        tf32=plain.get("tf32", False),
+        arch=plain.get("arch", "sm_90"),
         target=plain.get("target", "cuda"),
         device=plain.get("device"),
     )
+
+
+def _wants_tensor_cores(plain: Mapping[str, Any], names: set[str]) -> bool:
+    """A schedule for threads turns them off, unless another attribute asks for them."""
+    if (
+        plain.get("target") == "opencl"
+        or "device" in plain
+        or plain.get("accumulate", "float32") != "float32"
+    ):
+        return False
+    is_implied = bool(names & FOR_TENSOR_CORES or plain.get("tf32")) or not names & FOR_THREADS
+    return bool(plain.get("pragma_enable_tensor_core", is_implied))
 
 
 def merged(asked: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -194,6 +248,10 @@ def _read(attribute: Attribute, key: str, value: Any) -> Any:
             raise refuse("groups of 'launch axis tile inner_tile' with positive tiles, such as '0 0 32 1'")
     elif not numbers or min(numbers) < 1:
         raise refuse("positive whole numbers, such as (32, 4) or '32 4'")
+    elif attribute.name == "block_tile" and len(numbers) != 3:
+        raise refuse("three sizes, 'rows columns summed'")
+    elif attribute.name == "warp_tile" and len(numbers) != 2:
+        raise refuse("two sizes, 'rows columns'")
     elif attribute.name != "tile" and len(numbers) > 3:
         raise refuse("at most three sizes, 'x y z'")
     return numbers

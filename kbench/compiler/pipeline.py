@@ -13,8 +13,13 @@ from kbench.compiler.passes.bind_loops import bind_loops
 from kbench.compiler.passes.choose_precision import choose_precision
 from kbench.compiler.passes.choose_schedule import choose_schedule
 from kbench.compiler.passes.divide_once import divide_once
+from kbench.compiler.passes.find_contractions import find_contractions
 from kbench.compiler.passes.fuse import fuse
+from kbench.compiler.passes.lower_fetches import lower_fetches
+from kbench.compiler.passes.lower_products import lower_products
 from kbench.compiler.passes.lower_to_loops import lower_to_loops
+from kbench.compiler.passes.pack_operands import pack_operands
+from kbench.compiler.passes.pipeline_stages import pipeline_stages
 from kbench.compiler.passes.place_barriers import place_barriers
 from kbench.compiler.passes.promote_rows import promote_rows
 from kbench.compiler.passes.promote_tiles import promote_tiles
@@ -23,6 +28,8 @@ from kbench.compiler.passes.rescale_online import rescale_online
 from kbench.compiler.passes.simplify_graph import simplify_graph
 from kbench.compiler.passes.simplify_loops import simplify_loops
 from kbench.compiler.passes.split_reductions import split_reductions
+from kbench.compiler.passes.spread_fragments import spread_fragments
+from kbench.compiler.passes.tile_contractions import tile_contractions
 from kbench.compiler.passes.tile_loops import tile_loops
 from kbench.compiler.passes.unroll_loops import unroll_loops
 from kbench.compiler.passes.vectorize import vectorize
@@ -34,13 +41,20 @@ Pass: TypeAlias = Callable[[Any], Graph | Program]
 
 PIPELINE: list[Pass] = [
     simplify_graph,
+    find_contractions,  # While a softmax still divides.
     divide_once,  # While the types still say which values are float16.
     choose_precision,
+    pack_operands,
     fuse,
     lower_to_loops,
     rescale_online,  # Before splitting, where every sweep costs a launch.
     split_reductions,
     choose_schedule,  # After splitting, which gives the launches their numbers.
+    tile_contractions,
+    pipeline_stages,
+    spread_fragments,
+    lower_fetches,
+    lower_products,
     promote_rows,
     tile_loops,
     promote_tiles,
@@ -63,6 +77,15 @@ _REQUIRED: tuple[Pass, ...] = (
     bind_loops,
     reduce_across_threads,
 )
+_AFTER_CONTRACTIONS: tuple[Pass, ...] = (
+    pack_operands,
+    tile_contractions,
+    pipeline_stages,
+    spread_fragments,
+    lower_fetches,
+    lower_products,
+)
+"""These are required only together with `find_contractions`."""
 
 
 def pass_name(step: Pass) -> str:
@@ -89,7 +112,8 @@ def _check_order(passes: Sequence[Pass]) -> None:
             raise Error(
                 f"passes holds {step!r}. A pass is a function from IR to IR, like those in kb.PIPELINE."
             )
-    if missing := [pass_name(step) for step in _REQUIRED if step not in passes]:
+    required = _REQUIRED + _AFTER_CONTRACTIONS * (find_contractions in passes)
+    if missing := [pass_name(step) for step in required if step not in passes]:
         raise Error(
             f"passes lacks {', '.join(missing)}, without which no kernel results. Start from kb.PIPELINE."
         )

@@ -14,6 +14,7 @@ from kbench.core.findings import Dim3, Hint, Origin
 from kbench.core.memory import Buffer
 from kbench.core.module import Module
 from kbench.core.ptx import Ptx
+from kbench.core.tensor_maps import TensorMap
 from kbench.core.terminal import printable
 
 if TYPE_CHECKING:
@@ -52,6 +53,12 @@ class Slot:
 
 
 @dataclass(frozen=True, slots=True)
+class PlannedMap:
+    slot: str
+    map: TensorMap
+
+
+@dataclass(frozen=True, slots=True)
 class PlannedLaunch:
     entry: str
     grid: Dim3
@@ -59,6 +66,8 @@ class PlannedLaunch:
     shared: int
     slots: tuple[str, ...]
     """The name of the slot behind each parameter."""
+    maps: tuple[PlannedMap, ...] = ()
+    """The tensor maps that follow those parameters."""
 
 
 @dataclass(frozen=True, slots=True)

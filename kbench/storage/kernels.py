@@ -9,7 +9,16 @@ from kbench.core.arguments import Arguments
 from kbench.core.device import Target
 from kbench.core.findings import Hint
 from kbench.core.joined import JoinedKernel
-from kbench.core.kernel import Kernel, Plan, PlannedLaunch, PortableKernel, Slot, Specialization, Stage
+from kbench.core.kernel import (
+    Kernel,
+    Plan,
+    PlannedLaunch,
+    PlannedMap,
+    PortableKernel,
+    Slot,
+    Specialization,
+    Stage,
+)
 from kbench.core.module import Module
 from kbench.core.ptx import Ptx
 from kbench.core.run import Run, Settings
@@ -20,7 +29,7 @@ from kbench.storage.buffers import read_buffer, require_pointers_held, write_buf
 from kbench.storage.layouts import read_dtype, write_dtype
 from kbench.storage.modules import PtxTable, read_origins, write_origins
 from kbench.storage.recorded import RecordedKernel
-from kbench.storage.values import read_argument, write_argument
+from kbench.storage.values import read_argument, read_tensor_map, write_argument
 
 
 def write_run_kernel(run: Run, table: PtxTable, writer: Writer) -> schema.Kernel:
@@ -164,7 +173,15 @@ def _write_plan(plan: Plan) -> schema.Plan:
         for slots in (plan.inputs, plan.outputs, plan.scratch)
     )
     launches = [
-        schema.PlannedLaunch(at.entry, at.grid, at.block, at.shared, list(at.slots)) for at in plan.launches
+        schema.PlannedLaunch(
+            at.entry,
+            at.grid,
+            at.block,
+            at.shared,
+            list(at.slots),
+            [(each.slot, each.map.encoded().hex()) for each in at.maps],
+        )
+        for at in plan.launches
     ]
     return schema.Plan(inputs, outputs, scratch, launches)
 
@@ -177,6 +194,14 @@ def _read_plan(saved: schema.Plan) -> Plan:
     if sum(math.prod(at.shape) * at.dtype.itemsize for at in (*inputs, *outputs, *scratch)) > MOST_BYTES:
         raise ValueError(f"its kernel asks for more than {MOST_BYTES >> 30} GiB")
     launches = (
-        PlannedLaunch(at.entry, at.grid, at.block, at.shared, tuple(at.slots)) for at in saved.launches
+        PlannedLaunch(
+            at.entry,
+            at.grid,
+            at.block,
+            at.shared,
+            tuple(at.slots),
+            tuple(PlannedMap(slot, read_tensor_map(text)) for slot, text in at.maps),
+        )
+        for at in saved.launches
     )
     return Plan(inputs, outputs, scratch, tuple(launches), no_reference)

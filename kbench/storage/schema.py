@@ -178,6 +178,8 @@ class PlannedLaunch(Struct):
     block: Dim3
     shared: Count
     slots: list[str]
+    maps: list[tuple[str, str]] = []
+    """Each has its slot, and its bytes in hexadecimal."""
 
 
 class Plan(Struct):

@@ -65,14 +65,7 @@ def read_argument(saved: schema.Argument, buffers: tuple[Buffer, ...], depth: in
             require_room((offset for offset, _ in saved.pointers), len(data))
             return Packed(data, {offset: _read_array(array, buffers) for offset, array in saved.pointers})
         case schema.Mapped():
-            data = bytes.fromhex(saved.hex)
-            if (
-                len(data) != SIZE
-                or (map := TensorMap.decoded(data)) is None
-                or map.element_type >= len(ELEMENT_TYPES)
-            ):
-                raise ValueError("a tensor map is damaged")
-            return Mapped(_read_array(saved.array, buffers), map)
+            return Mapped(_read_array(saved.array, buffers), read_tensor_map(saved.hex))
         case schema.Scalar():
             scalar: np.generic = np.frombuffer(bytes.fromhex(saved.hex), read_dtype(saved.dtype))[0]
             return scalar
@@ -119,3 +112,14 @@ def read_arguments(saved: schema.Arguments, reader: Reader) -> Arguments:
     if any(buffer.contents is None and number not in used for number, buffer in enumerate(buffers)):
         raise ValueError("a buffer belongs to no array")
     return arguments
+
+
+def read_tensor_map(text: str) -> TensorMap:
+    data = bytes.fromhex(text)
+    if (
+        len(data) != SIZE
+        or (map := TensorMap.decoded(data)) is None
+        or map.element_type >= len(ELEMENT_TYPES)
+    ):
+        raise ValueError("a tensor map is damaged")
+    return map

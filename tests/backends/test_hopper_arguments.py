@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kbench as kb
-from kbench.backends.driver_maps import drivers_bytes, from_drivers_bytes
+from kbench.core.driver_maps import drivers_bytes, from_drivers_bytes
 from kbench.core.tensor_maps import ELEMENT_TYPES, TensorMap
 
 BACKENDS = ["emulator", pytest.param("cuda", marks=pytest.mark.gpu)]

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kbench.backends.driver_maps import drivers_bytes
 from kbench.backends.drivers.cuda_launches import PreparedLaunch
 from kbench.backends.guarded import GuardedMemory, Outcome, run_guarded
 from kbench.backends.serve import Watch
 from kbench.backends.workload import DeviceLaunch, Workload, download_view
 from kbench.core import tensor_maps
 from kbench.core.device import Limits
+from kbench.core.driver_maps import drivers_bytes
 from kbench.core.errors import CompileError, Error
 from kbench.core.job import Value
 from kbench.core.memory import Bytes

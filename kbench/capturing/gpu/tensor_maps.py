@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kbench.backends.driver_maps import from_drivers_bytes
+from kbench.core.driver_maps import from_drivers_bytes
 from kbench.core.memory import Bytes
 from kbench.core.tensor_maps import ALIGNMENT, SIZE
 

@@ -62,6 +62,11 @@ def _apply(node: Node, args: list[Any]) -> Any:
             return getattr(np, node.op)(
                 args[0], node.detail[0] if len(node.detail) == 1 else None, keepdims=True
             )
+        case "scores":
+            return args[0] @ args[1]
+        case "attention":
+            weights = np.exp(args[0] - args[0].max(-1, keepdims=True))
+            return weights / weights.sum(-1, keepdims=True) @ args[1]
         case "erf" | "erfc":
             return np.vectorize(getattr(math, node.op), [FLOAT64])(args[0])
     return getattr(np, node.op)(*args)

@@ -12,7 +12,8 @@ from kbench.core.findings import Hint, Origin
 
 LEAVES = ("input", "scalar", "constant", "table", "iota")
 VIEWS = ("reshape", "transpose", "broadcast", "slice")
-REDUCTIONS = ("sum", "prod", "max", "min", "argmax", "argmin", "matmul")
+PRODUCTS = ("matmul", "scores", "attention")
+REDUCTIONS = ("sum", "prod", "max", "min", "argmax", "argmin", *PRODUCTS)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -33,7 +34,9 @@ class Node:
     | `gather` | an array, and index arrays of one shape for its first axes | |
     | `scatter_add` | values, and index arrays as for `gather`; adds into zeros | |
     | `sum`, `prod`, `max`, `min`, `argmax`, `argmin` | one | the axes, which stay with one element |
-    | `matmul` | two, with equally many axes and at least two | |
+    | `matmul` | two, with equally many axes and at least two | for the tensor cores, their operands' type |
+    | `scores` | as for `matmul`, which it is, within one `attention` | likewise |
+    | `attention` | `s` and `v`, for `softmax(s) @ v` | likewise |
     """
 
     op: str
@@ -47,7 +50,11 @@ class Node:
     launch: int | None = field(default=None, kw_only=True)
     """After fusion, the launch that stores it, if any does."""
     reloaded: bool = field(default=False, kw_only=True)
-    """After fusion, whether its consumers load it from memory instead of recomputing it."""
+    """Whether its consumers load it from memory instead of recomputing it. Fusion sets it for most."""
+
+    @property
+    def on_tensor_cores(self) -> bool:
+        return self.op in PRODUCTS and self.detail is not None
 
     @property
     def size(self) -> int:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from kbench.compiler.dtypes import INDEX
 from kbench.compiler.ir.expressions import BLOCK_INDEX, THREAD_INDEX, Const, Expr, Var, substitute, variables
-from kbench.compiler.ir.indices import Bounds, bounds, simplified
+from kbench.compiler.ir.indices import Bounds, Ranges, bounds, simplified
 from kbench.compiler.ir.program import Nest
 from kbench.compiler.ir.statements import Body, Each, For, If, Jump, Let, Statement, Tiles
 from kbench.compiler.ir.traversal import (
@@ -14,6 +14,7 @@ from kbench.compiler.ir.traversal import (
     expressions,
     find,
     mentioned,
+    rewrite_statements,
     with_bodies,
     with_expressions,
 )
@@ -29,6 +30,11 @@ def tidy(nest: Nest, body: Body) -> Body:
     for index, size in zip(THREAD_INDEX + BLOCK_INDEX, nest.block + nest.grid, strict=True):
         ranges[index] = 0, size - 1
     return without_dead_code(_Scope(assigned(body), ranges, {}, {}).fold(body))
+
+
+def with_plain_indices(body: Body, ranges: Ranges) -> Body:
+    """Unlike `tidy`, it keeps every statement."""
+    return rewrite_statements(body, lambda each: [with_expressions(each, lambda e: simplified(e, ranges))])
 
 
 def without_dead_code(body: Body) -> Body:
@@ -52,7 +58,9 @@ def _free_variables(body: Body) -> set[Var]:
     for statement in reversed(body):
         if isinstance(statement, Let):
             free.discard(statement.var)
-        free.update(*map(variables, expressions(statement)), *map(_free_variables, bodies(statement)))
+        own = {statement.var} if isinstance(statement, For) else set()
+        inside = (_free_variables(each) - own for each in bodies(statement))
+        free.update(*map(variables, expressions(statement)), *inside)
     return free
 
 

@@ -115,6 +115,8 @@ def _term_bounds(term: Expr, ranges: Ranges) -> Bounds:
         case Call("div", (a, Const(divisor))):
             low, high = (end if math.isinf(end) else end // divisor for end in bounds(a, ranges))
             return low, high
+        case Call("same_in_warp", (a,)):
+            return bounds(a, ranges)
         case Call("minimum" | "maximum" as op, (a, b)):
             low, high = map(min if op == "minimum" else max, bounds(a, ranges), bounds(b, ranges))
             return low, high

@@ -39,6 +39,9 @@ class Axis:
     skew: Expr | None = None
     """How far before the row's start its first vector begins, so that every vector is aligned."""
 
+    warps: int = 1
+    """On the tensor cores, how many warps share the tile along it. On sm_90 they are warpgroups."""
+
     @property
     def inner(self) -> bool:
         return self.role in ("swept", "contracted")
@@ -58,6 +61,25 @@ class Axis:
 
 
 @dataclass(frozen=True, slots=True)
+class Cores:
+    """What a nest on the tensor cores needs for its schedule, besides its axes' tiles, warps and blocks."""
+
+    arch: str
+    stages: int
+    swizzle: int
+    epilogue: str
+    threads: int = 0
+    blocks: int = 0
+    """Where there are more tiles, each block takes several."""
+    resident: int = 1
+    """How many blocks a multiprocessor is to hold at once."""
+
+    @property
+    def is_hopper(self) -> bool:
+        return self.arch == "sm_90"
+
+
+@dataclass(frozen=True, slots=True)
 class Nest:
     """Loops over `axes`, outermost first, whose body starts as one `Each` over the parallel ones."""
 
@@ -73,6 +95,7 @@ class Nest:
     """Its indices need 64 bits."""
     auxiliary: bool = False
     """The compiler added this nest, so only attributes that name its launch (`name@N`) apply to it."""
+    cores: Cores | None = None
 
     @property
     def outer(self) -> tuple[Axis, ...]:
@@ -90,10 +113,14 @@ class Nest:
 
     @property
     def block(self) -> Dim3:
+        if self.cores:
+            return self.cores.threads, 1, 1
         return _dimensions([axis.threads for axis in self.binding_order])
 
     @property
     def grid(self) -> Dim3:
+        if self.cores:
+            return self.cores.blocks, 1, 1
         return _dimensions([axis.blocks for axis in self.binding_order])
 
     @property
@@ -144,6 +171,10 @@ class Program:
 
     def with_bodies(self, change: Callable[[Nest], Body]) -> "Program":
         return replace(self, nests=tuple(replace(nest, body=change(nest)) for nest in self.nests))
+
+    def with_core_bodies(self, change: Callable[[Nest, Cores], Body]) -> "Program":
+        """Like `with_bodies`, for the nests on the tensor cores."""
+        return self.with_bodies(lambda nest: change(nest, nest.cores) if nest.cores else nest.body)
 
 
 def axis_vars(axes: Sequence[Axis]) -> tuple[Var, ...]:

@@ -65,6 +65,30 @@ def _max_and_sum_of_exponentials(mine: Values, theirs: Values) -> Merge:
     return temporaries, [call("maximum", peak, their_peak), merged]
 
 
+def _softmax_mean(mine: Values, theirs: Values) -> Merge:
+    """Also keeps a mean that is weighted by the exponentials. A part without weight adds nothing to it."""
+    (peak, total, mean), (their_peak, their_total, their_mean) = mine, theirs
+    top, zero = Var("max.merged", peak.dtype), Const(0, total.dtype)
+    own, other = Var("own.weight", total.dtype), Var("other.weight", total.dtype)
+
+    def weight(its_peak: Expr, its_total: Expr) -> Expr:
+        return where(call("equal", its_total, 0), zero, its_total * call("exp", its_peak - top))
+
+    def share(its_weight: Expr, its_mean: Expr) -> Expr:
+        return where(call("equal", its_weight, 0), zero, its_weight * its_mean)
+
+    temporaries = {
+        top: call("maximum", peak, their_peak),
+        own: weight(peak, total),
+        other: weight(their_peak, their_total),
+    }
+    return temporaries, [
+        top,
+        own + other,
+        call("divide", share(own, mean) + share(other, their_mean), own + other),
+    ]
+
+
 def _lowest(dtype: DType) -> Scalar:
     return extremes(dtype)[0]
 
@@ -81,4 +105,5 @@ REDUCERS = {
     "argmax": Reducer((_lowest, _highest), partial(_position_of_best, "greater")),
     "argmin": Reducer((_highest, _highest), partial(_position_of_best, "less")),
     "max_and_sum_exp": Reducer((_lowest, lambda _: 0), _max_and_sum_of_exponentials),
+    "softmax_mean": Reducer((_lowest, lambda _: 0, lambda _: 0), _softmax_mean),
 }

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+from kbench.compiler.dtypes import DType
 from kbench.compiler.ir.expressions import Buffer, Expr, Load, Var
 from kbench.core.findings import Origin
 
@@ -65,6 +66,14 @@ class Reduce(Statement):
     kind: str
     targets: tuple[Place, ...]
     values: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Contract(Reduce):
+    """A matrix product's reduction: the `sum` of left times right, or attention's `softmax_mean`."""
+
+    operands: DType | None = None
+    """The type in which the tensor cores take its factors, if they are to."""
 
 
 @dataclass(frozen=True, slots=True)

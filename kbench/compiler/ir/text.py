@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from kbench.compiler.dtypes import type_name
 from kbench.compiler.ir import statements as s
+from kbench.compiler.ir import tiles as t
 from kbench.compiler.ir.expressions import ZERO, Buffer, Call, Const, Expr, Load, Var
 from kbench.compiler.ir.program import Axis, Nest, Program
 from kbench.compiler.ir.traversal import bodies
@@ -37,7 +38,7 @@ def program_listing(program: Program) -> Listing:
                 listing.add(f"{kind} {_buffer(buffer)}{' = 0' * buffer.zeroed}", first)
         for number, nest in enumerate(program.nests):
             listing.add("")
-            settings = f"  # grid {nest.grid}, block {nest.block}, unroll {nest.unroll}, cache {nest.cache}"
+            settings = f"  # grid {nest.grid}, block {nest.block}, {_settings(nest)}"
             listing.add(f"launch {number}:{settings * nest.scheduled}", nest.origin)
             with listing.indented():
                 for axis in nest.axes:
@@ -52,6 +53,8 @@ def show(expr: Expr, binding: int = 0) -> str:
             return expr.text
         case Var(name):
             return name
+        case t.MapOf(buffer):
+            return f"{buffer.name}.map"
         case Load(buffer, index):
             return f"{buffer.name}[{_list(index)}]" if index else buffer.name
         case Call("thread_index" | "block_index" as op, (Const(dimension),)):
@@ -72,8 +75,16 @@ def _buffer(buffer: Buffer) -> str:
     return f"{buffer.name}: {type_name(buffer.dtype)}{list(buffer.shape) or ''}"
 
 
+def _settings(nest: Nest) -> str:
+    if cores := nest.cores:
+        return f"{cores.arch}, {cores.stages} stages, swizzle {cores.swizzle}"
+    return f"unroll {nest.unroll}, cache {nest.cache}"
+
+
 def _axis(axis: Axis, nest: Nest) -> str:
     text = f"axis {axis.var.name} < {axis.extent}, {axis.role}"
+    if nest.cores:
+        return f"{text}: tile {axis.tile}, warps {axis.warps}" + f", blocks {axis.blocks}" * axis.inner
     if nest.scheduled:
         text += f": tile {axis.tile}, threads {axis.threads}, blocks {axis.blocks}"
         text += f", vector {axis.vector}" * (axis.vector > 1)
@@ -103,6 +114,9 @@ def headline(statement: s.Statement) -> str:
             return f"atomic {show(target)} += {show(value)}"
         case s.Copy(target, source, count):
             return f"copy {count} from {show(source)} to {show(target)}"
+        case s.Contract(kind, targets, values, operands):
+            where = "" if operands is None else f"  # on tensor cores, in {operands.name}"
+            return f"contract {_list(targets)} by {kind} with {_list(values)}{where}"
         case s.Reduce(kind, targets, values):
             return f"reduce {_list(targets)} by {kind} with {_list(values)}"
         case s.Combine(kind, targets):
@@ -118,6 +132,18 @@ def headline(statement: s.Statement) -> str:
             return f"while {show(condition)}:"
         case s.If(condition, _, _, kind):
             return f"if {show(condition)}:" + f"  # {kind}" * (kind != "branch")
+        case t.Staged():
+            return "with a stage:"
+        case t.Fetch(tile, starts, value, _, window, stage):
+            place = f"{tile.name}{'' if stage is None else f'[{show(stage)}]'}[{_list(tile.axes)}]"
+            how = "copied" if window else "computed"
+            return f"fetch {place} = {show(value)} from ({_list(starts)}) on  # {how}"
+        case t.Multiply(result, left, right, adds):
+            return f"{result.name} {'+' * adds}= {left.name} @ {right.name}"
+        case t.Finish(result):
+            return f"finish {result.name}"
+        case t.Instruction(name, args, variant):
+            return f"{'.'.join(map(str, (name, *variant)))}({_list(args)})"
         case s.Jump(keyword):
             return keyword
         case s.Print(parts):

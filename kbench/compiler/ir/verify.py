@@ -7,6 +7,7 @@ from kbench.compiler.ir.expressions import Buffer, Call, Expr, Load, Var
 from kbench.compiler.ir.program import Program
 from kbench.compiler.ir.statements import Assign, AtomicAdd, Body, Declare, Each, For, Let, Statement
 from kbench.compiler.ir.text import headline, show
+from kbench.compiler.ir.tiles import Fetch
 from kbench.compiler.ir.traversal import bodies, expressions
 
 
@@ -18,7 +19,8 @@ def defects(program: Program) -> Iterator[str]:
 def _check_body(body: Body, enclosing: set[Var | Buffer]) -> Iterator[str]:
     known = set(enclosing)
     for statement in body:
-        for problem in _check_statement(statement, known):
+        own = set(statement.tile.axes) if isinstance(statement, Fetch) else set()
+        for problem in _check_statement(statement, known | own if own else known):
             yield f"{statement.origin}: in `{headline(statement)}`, {problem}"
         match statement:
             case Let(defined) | Declare(defined):
@@ -52,6 +54,9 @@ def _check_expression(expr: Expr, known: set[Var | Buffer]) -> Iterator[str]:
             if len(index) not in (1, len(buffer.shape)) or any(each.dtype != INDEX for each in index):
                 yield f"{buffer.name} needs {len(buffer.shape)} indices of the type index"
             for each in index:
+                yield from _check_expression(each, known)
+        case Call("describe", args):
+            for each in args:
                 yield from _check_expression(each, known)
         case Call(op, args) if op != "part":
             alike = args[1:] if op == "where" else args[:1] if op == "shuffle_xor" else args

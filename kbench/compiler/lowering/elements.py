@@ -20,6 +20,7 @@ from kbench.compiler.ir.expressions import (
     call,
     cast,
     flatten,
+    substitute,
     unflatten,
     variables,
     where,
@@ -115,6 +116,11 @@ class Elements(ABC):
         var = Var(f"#{len(self.definitions)}", value.dtype)
         self.definitions[var] = Definition(value, origin, name, named)
         return var
+
+    def spelled_out(self, expr: Expr) -> Expr:
+        """`expr` with the definitions in place of their variables."""
+        known = variables(expr) & self.definitions.keys()
+        return substitute(expr, {var: self.spelled_out(self.definitions[var].value) for var in known})
 
     def gathered(
         self, positions: Sequence[Node], shape: Sequence[int], index: Index, origin: Origin

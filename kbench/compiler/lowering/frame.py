@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from kbench.compiler.graph.nodes import Node
+from kbench.compiler.graph.nodes import PRODUCTS, Node
 from kbench.compiler.ir.expressions import ZERO, Expr, Var
 from kbench.compiler.ir.program import Axis, axis_vars
 from kbench.compiler.lowering.elements import Elements, Index, Memory, without_units
@@ -37,7 +37,7 @@ def find_frame(root: Node, memory: Memory, names: Names) -> Frame:
 
 def domain(reduction: Node) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The shape that a reduction loops over, and which of its axes are reduced."""
-    if reduction.op == "matmul":
+    if reduction.op in PRODUCTS:
         return (*reduction.shape, reduction.args[0].shape[-1]), (len(reduction.shape),)
     return reduction.args[0].shape, reduction.detail
 
@@ -92,5 +92,5 @@ def _around(reduction: Node, index: Index, own: Sequence[Axis]) -> list[Axis] | 
         if position in reduced or extent == 1
         else Axis(next(remaining), extent)
         for position, extent in enumerate(shape)
-        if extent > 1 or reduction.op != "matmul"
+        if extent > 1 or reduction.op not in PRODUCTS
     ]

@@ -1,22 +1,39 @@
 """Lays out the loops that compute and store a group of nodes."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from kbench.compiler.dtypes import widened
-from kbench.compiler.graph.nodes import Node
-from kbench.compiler.ir.expressions import Expr, Var, cast, flatten, subexpressions, substitute, variables
+from kbench.compiler.graph.nodes import PRODUCTS, Node
+from kbench.compiler.ir.expressions import (
+    ZERO,
+    Call,
+    Const,
+    Expr,
+    Var,
+    call,
+    cast,
+    flatten,
+    subexpressions,
+    substitute,
+    variables,
+)
 from kbench.compiler.ir.indices import simplified
 from kbench.compiler.ir.program import Nest, axis_vars
 from kbench.compiler.ir.reducers import REDUCERS
-from kbench.compiler.ir.statements import Assign, AtomicAdd, Each, Let, Reduce, Statement
+from kbench.compiler.ir.statements import Assign, AtomicAdd, Contract, Each, For, Let, Reduce, Statement
 from kbench.compiler.ir.traversal import expressions, mentioned, with_expressions
 from kbench.compiler.lowering.elements import Elements, Index, Memory, spread_over, without_units
 from kbench.compiler.lowering.frame import domain, find_frame, reduced_extents, row_axes
 from kbench.compiler.names import Names
 from kbench.core.findings import Origin
 
+MAX_PRODUCTS = 2
+"""The results of more would not fit in the registers, unless their tiles were too small to be fast."""
 MAX_INLINED = 24
 """An expression larger than this gets its own variable instead of being inlined."""
 
@@ -35,6 +52,7 @@ class NestBuilder(Elements):
         self._inner = [axis for axis in self._frame.axes if axis.inner]
         self._effects: list[Statement] = []
         self.reductions: set[Node] = set()
+        self._is_in_attention = False
         self.store(root)
 
     def index_for(self, node: Node) -> Index | None:
@@ -63,8 +81,10 @@ class NestBuilder(Elements):
         self._effects.append(Assign(buffer[index], value, origin=origin))
 
     def reduction(self, node: Node, index: Index) -> Expr | None:
+        if node.op == "scores" and self._is_in_attention:
+            return self._scores(node, index)
         rows = row_axes(node, index, self._outer)
-        if (
+        if not self._suits_tensor_cores(node, rows == self._outer) or (
             rows is None
             or len(rows) < len(self._outer)
             or reduced_extents(node) != [a.extent for a in self._inner]
@@ -74,14 +94,10 @@ class NestBuilder(Elements):
         shape, reduced = domain(node)
         sweep = iter(spread_over([shape[position] for position in reduced], axis_vars(self._inner)))
         point = [next(sweep) if position in reduced else index[position] for position in range(len(shape))]
-        if node.op == "matmul":
-            *batch, row, column, k = point
-            left = self.element(node.args[0], (*batch, row, k), node.origin)
-            value = left * self.element(node.args[1], (*batch, k, column), node.origin)
-        else:
-            value = self.element(node.args[0], point, node.origin)
-        kind = "sum" if node.op == "matmul" else node.op
         name = _accumulator_name(node)
+        if node.op in PRODUCTS:
+            return self._contraction(node, point, name)
+        kind, value = node.op, self.element(node.args[0], point, node.origin)
         if kind.startswith("arg"):
             position = simplified(
                 flatten(axis_vars(self._inner), [a.extent for a in self._inner]), self.ranges
@@ -89,11 +105,48 @@ class NestBuilder(Elements):
             values, labels = [value, cast(position, node.dtype)], ["best", name]
         else:
             values, labels = [cast(value, widened(node.dtype))], [name]
-        state = [*values[:-1], Var(name, node.dtype)]
-        starts = zip(REDUCERS[kind].identity(state), labels, strict=True)
-        targets = tuple(self.define(start, node.origin, label, named=True) for start, label in starts)
+        targets = self._accumulators(node, kind, values, labels)
         self._effects.append(Reduce(kind, targets, tuple(values), origin=node.origin))
         return targets[-1]
+
+    def _accumulators(self, node: Node, kind: str, values: list[Expr], labels: list[str]) -> tuple[Var, ...]:
+        state = [*values[:-1], Var(labels[-1], node.dtype)]
+        starts = zip(REDUCERS[kind].identity(state), labels, strict=True)
+        return tuple(self.define(start, node.origin, label, named=True) for start, label in starts)
+
+    def _suits_tensor_cores(self, node: Node, is_in_order: bool) -> bool:
+        """A nest for the tensor cores holds one attention, or a few products whose results lie alike."""
+        together = [node, *self.reductions - {node}]
+        if not any(each.on_tensor_cores for each in together):
+            return True
+        alike = all(each.op == "matmul" and each.detail == node.detail for each in together)
+        return is_in_order and (len(together) == 1 or (alike and len(together) <= MAX_PRODUCTS))
+
+    def _factors(self, node: Node, point: Sequence[Expr]) -> list[Expr]:
+        *batch, row, column, k = point
+        indices = (*batch, row, k), (*batch, k, column)
+        return [self.element(arg, index, node.origin) for arg, index in zip(node.args, indices, strict=True)]
+
+    def _contraction(self, node: Node, point: Sequence[Expr], name: str) -> Expr:
+        self._is_in_attention = node.op == "attention"
+        left, right = self._factors(node, point)
+        if node.op == "attention":
+            weight = cast(call("not_equal", left, -math.inf), left.dtype)
+            kind, values, labels = "softmax_mean", [left, weight, right], ["peak", "total", name]
+        else:
+            kind, values, labels = "sum", [cast(left * right, widened(node.dtype))], [name]
+        targets = self._accumulators(node, kind, values, labels)
+        operands = np.dtype(node.detail) if node.on_tensor_cores else None
+        self._effects.append(Contract(kind, targets, tuple(values), operands, origin=node.origin))
+        return targets[-1]
+
+    def _scores(self, node: Node, index: Index) -> Expr:
+        """A call stands for the loop over the head until the statements are in their places."""
+        head, extent = Var(self._names.fresh("h")), node.args[0].shape[-1]
+        self.ranges = {**self.ranges, head: (0, extent - 1)}
+        left, right = map(self.spelled_out, self._factors(node, (*index, head)))
+        total = Call("sum_over", (head, Const(extent), left * right), node.dtype)
+        return self.define(total, node.origin, node.name or "scores", named=True)
 
     def nest(self) -> Nest:
         lets, effects = self._named(*self._inlined())
@@ -106,7 +159,7 @@ class NestBuilder(Elements):
         for _, members in sorted(sweeps.items()):
             needed = _needed(members, lets)
             row += [let for let in needed if let.var not in swept and let not in row]
-            body = (*(let for let in needed if let.var in swept), *members)
+            body = (*(each for let in needed if let.var in swept for each in _with_loop(let)), *members)
             row.append(Each((), body, origin=members[0].origin))
         row += [let for let in _needed(last, lets) if let not in row] + last
         return Nest(self._frame.axes, (), self._root.origin).with_row(row)
@@ -153,8 +206,19 @@ class NestBuilder(Elements):
         return renamed, [_substituted(effect, values) for effect in effects]
 
 
+def _with_loop(let: Let) -> list[Statement]:
+    match let.value:
+        case Call("sum_over", (Var() as axis, extent, term)):
+            add = Assign(let.var, let.var + term, origin=let.origin)
+            return [
+                replace(let, value=Const(0, let.var.dtype)),
+                For(axis, ZERO, extent, 1, (add,), origin=let.origin),
+            ]
+    return [let]
+
+
 def _accumulator_name(reduction: Node) -> str:
-    if reduction.name or reduction.op == "matmul":
+    if reduction.name or reduction.op in PRODUCTS:
         return reduction.name or "product"
     source = reduction.args[0].viewed()
     while source.op == "cast" and not source.name:

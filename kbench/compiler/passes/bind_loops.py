@@ -61,10 +61,10 @@ def bind_loops(program: Program) -> Program:
 
 
 def _bind(nest: Nest) -> Nest:
-    return replace(nest, body=tidy(nest, _Binder(nest).bind(nest.body)), wide=_needs_64_bits(nest))
+    return replace(nest, body=tidy(nest, _Binder(nest).bind(nest.body)), wide=needs_64_bits(nest))
 
 
-def _needs_64_bits(nest: Nest) -> bool:
+def needs_64_bits(nest: Nest) -> bool:
     ranges = axis_ranges(nest)
     exprs = (
         each

@@ -64,11 +64,11 @@ class _Cost:
 
 def _worth_storing(graph: Graph) -> set[Node]:
     """Choose the reduction operands to store: those costlier than the reduction, or often recomputed."""
-    stored = {node for node in graph.nodes if node.op == "scatter_add"}
+    stored = {node for node in graph.nodes if node.op == "scatter_add" or node.reloaded}
     costs: dict[Node, _Cost] = {}
     for node in graph.nodes:
         own = math.prod(domain(node)[0]) if node.op in REDUCTIONS else 0
-        for source in (arg.viewed() for arg in node.args if own):
+        for source in (arg.viewed() for arg in node.args if own and not node.on_tensor_cores):
             cost = costs[source]
             repeated = node.op == "matmul" and own > source.size and cost.costly
             if cost.work > own or repeated or cost.switches > MAX_AXIS_SWITCHES:
@@ -77,11 +77,15 @@ def _worth_storing(graph: Graph) -> set[Node]:
         operands = [_Cost(), *(costs[arg.viewed()] for arg in node.args)]
         latest = max(operands, key=lambda each: each.switches)
         direction = domain(node) if own else latest.direction
-        costs[node] = _Cost(
-            work=max(own, *(each.work for each in operands)),
-            costly=bool(own) or node.op in _COSTLY or any(each.costly for each in operands),
-            switches=latest.switches + (direction != latest.direction),
-            direction=direction,
+        costs[node] = (
+            _Cost()
+            if node.reloaded
+            else _Cost(
+                work=max(own, *(each.work for each in operands)),
+                costly=bool(own) or node.op in _COSTLY or any(each.costly for each in operands),
+                switches=latest.switches + (direction != latest.direction),
+                direction=direction,
+            )
         )
     return stored
 

@@ -14,7 +14,9 @@ def place_barriers(program: Program) -> Program:
     different branches.
     """
     return program.with_bodies(
-        lambda nest: _place(nest.body, _SharedAccesses(), program.options.for_opencl)[0]
+        lambda nest: (
+            nest.body if nest.cores else _place(nest.body, _SharedAccesses(), program.options.for_opencl)[0]
+        )
     )
 
 

@@ -75,7 +75,12 @@ class _Splitter:
         self.nests.append(planned.with_row(without_dead_code((*before, sweep, *stores))))
 
         gather = [
-            replace(each, values=tuple(parts[target][axis_vars(axes)] for target in each.targets))
+            Reduce(
+                each.kind,
+                each.targets,
+                tuple(parts[t][axis_vars(axes)] for t in each.targets),
+                origin=each.origin,
+            )
             for each in _reductions(planned)
         ]
         totals = self._allocate(planned, "total", (points(planned.outer),)) if find(after, Each) else {}

@@ -132,7 +132,7 @@ class CPrinter(ABC):
                 if buffer.space == "scalar"
                 else self.pointer(buffer, self._declare(buffer, buffer.name), written=buffer in written)
                 for buffer in arguments
-            ]
+            ] + self.further_parameters()
             self._functions.add("")
             self.line(f"// grid {nest.grid}, block {nest.block}")
             listed = ",".join(f"\n    {parameter}" for parameter in parameters) + "\n" * bool(parameters)
@@ -154,7 +154,13 @@ class CPrinter(ABC):
         for index, name in _COORDINATES.items():
             if index in exprs:
                 self.define_coordinate(index, self._declare(index, name))
-        for declaration in dict.fromkeys(find(nest.body, s.Declare)):
+        self.declare_shared()
+
+    def further_parameters(self) -> list[str]:
+        return []
+
+    def declare_shared(self) -> None:
+        for declaration in dict.fromkeys(find(self.nest.body, s.Declare)):
             if declaration.buffer.space == "shared":
                 self.origin = declaration.origin
                 self.line(f"{self._declaration(declaration.buffer)};")

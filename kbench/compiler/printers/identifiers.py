@@ -13,6 +13,7 @@ _KEYWORDS = """
     short signed sizeof static struct switch template this throw true typedef typeid typename typeof union
     unsigned using virtual void volatile xor linux unix errno stdin stdout stderr printf
     threadIdx blockIdx blockDim gridDim warpSize atomicAdd
+    CUtensorMap shared_address describe_tile quick_exp2 same_in_warp copy_async load_matrices
     half bfloat16 uchar ushort uint ulong quad complex imaginary kernel global local constant generic pipe
     read_only write_only read_write vec_step barrier get_local_id get_group_id atomic_add atom_add
 """

@@ -10,6 +10,7 @@ from kbench.compiler.ir.program import Program
 from kbench.compiler.ir.statements import Declare
 from kbench.compiler.ir.traversal import find
 from kbench.compiler.printers.c import CPrinter
+from kbench.compiler.printers.cores import CoresPrinter
 from kbench.compiler.printers.cuda import CudaPrinter
 from kbench.compiler.printers.extensions import within_extensions
 from kbench.compiler.printers.opencl import OpenCLPrinter
@@ -24,7 +25,8 @@ def print_program(program: Program, reference: Callable[..., Any]) -> tuple[CPri
     program = within_extensions(program)
     _check_shared_memory(program)
     target, device = program.options.target, program.options.device
-    printer = (TwinPrinter if device and target == "cuda" else PRINTERS[target])(program)
+    usual = CoresPrinter if any(nest.cores for nest in program.nests) else PRINTERS[target]
+    printer = (TwinPrinter if device and target == "cuda" else usual)(program)
     inputs, outputs, scratch = (
         tuple(map(_slot, each)) for each in (program.inputs, program.outputs, program.scratch)
     )
@@ -41,7 +43,7 @@ def _check_shared_memory(program: Program) -> None:
     for number, nest in enumerate(program.nests):
         shared = {each.buffer for each in find(nest.body, Declare) if each.buffer.space == "shared"}
         size = sum(math.ceil(size_of(each) / ACCESS_BYTES) * ACCESS_BYTES for each in shared)
-        if size > limit:
+        if size > limit and not nest.cores:
             name, value = ("cache", "none") if nest.cache == "shared" else ("bind_thread", (WARP,))
             cause = f"launch {number} needs {size} bytes of shared memory, and a block has {limit}"
             raise impossible(nest.origin, cause, {options.key(name, number): value})

@@ -5,7 +5,7 @@ from typing import Any
 
 from kbench.compiler.attributes import spelled_out
 from kbench.compiler.dtypes import FLOAT64
-from kbench.compiler.ir.program import Program
+from kbench.compiler.ir.program import Cores, Nest, Program
 from kbench.compiler.ir.statements import Reduce
 from kbench.compiler.ir.traversal import find
 from kbench.compiler.schedule.scheduling import real_axes
@@ -18,15 +18,21 @@ def chosen_attributes(lowered: Program, final: Program, asked: Mapping[str, Any]
     for number, nest in enumerate(final.nests):
         by_dim = options.by_launch.get(number, {}).get("dim", {})
         rank = min(len(nest.axes), 3)
-        own = {
-            "tile": tuple(by_dim.get(at, axis.tile) for at, axis in enumerate(real_axes(nest))),
-            "bind_thread": nest.block[:rank],
-            "bind_block": nest.grid[:rank],
-            "unroll": nest.unroll,
-            "vector": nest.binding_order[0].vector,
-            "cache": nest.cache,
+        own = (
+            _on_cores(nest, nest.cores)
+            if nest.cores
+            else {
+                "tile": tuple(by_dim.get(at, axis.tile) for at, axis in enumerate(real_axes(nest))),
+                "bind_thread": nest.block[:rank],
+                "bind_block": nest.grid[:rank],
+                "unroll": nest.unroll,
+                "vector": nest.binding_order[0].vector,
+                "cache": nest.cache,
+            }
+        )
+        chosen |= {
+            f"{name}@{number}" if number else name: value for name, value in own.items() if value != ()
         }
-        chosen |= {f"{name}@{number}" if number else name: value for name, value in own.items() if value}
     sums = [
         each for nest in lowered.nests for each in find(nest.body, Reduce) if each.kind in ("sum", "prod")
     ]
@@ -37,5 +43,19 @@ def chosen_attributes(lowered: Program, final: Program, asked: Mapping[str, Any]
         "fast_math": options.fast_math,
         "target": options.target,
     }
+    if any(nest.cores for nest in final.nests):
+        chosen |= {"pragma_enable_tensor_core": True, "tf32": options.tf32, "arch": options.arch}
     aliased = spelled_out(asked) - set(asked)
     return {key: value for key, value in chosen.items() if key not in aliased} | dict(asked)
+
+
+def _on_cores(nest: Nest, cores: Cores) -> dict[str, Any]:
+    rows, columns, summed = *nest.outer[-2:], nest.inner[0]
+    return {
+        "block_tile": (rows.tile, columns.tile, summed.tile),
+        "warp_tile": (rows.tile // rows.warps, columns.tile // columns.warps),
+        "stages": cores.stages,
+        "swizzle": cores.swizzle,
+        "split": summed.blocks,
+        "epilogue": cores.epilogue,
+    }

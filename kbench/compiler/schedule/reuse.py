@@ -7,8 +7,8 @@ from kbench.compiler.ir.cleanup import axis_ranges
 from kbench.compiler.ir.expressions import Expr, Load, Var, subexpressions, substitute, variables
 from kbench.compiler.ir.indices import simplified, stride
 from kbench.compiler.ir.program import Axis, Nest, axis_vars, points
-from kbench.compiler.ir.statements import For, If, While
-from kbench.compiler.ir.traversal import accesses, index_definitions, walk, writes
+from kbench.compiler.ir.statements import Contract, For, If, While
+from kbench.compiler.ir.traversal import accesses, find, index_definitions, walk, writes
 
 ON_CHIP_BYTES = 128 * 1024
 """Half of a multiprocessor's registers, which leaves the rest to compute with."""
@@ -66,6 +66,8 @@ def oriented(nest: Nest) -> Nest:
     """
     if len(nest.sweeps) != 1 or writes(nest.sweeps):
         return nest
+    if len(nest.inner) == 1 and (marked := [c for c in find(nest.body, Contract) if c.operands is not None]):
+        return _for_tensor_cores(nest, marked[0])
     real = [axis for axis in nest.axes if axis.extent > 1]
     swept = [access for access in global_accesses(nest) if any(map(access.uses, nest.inner))]
     if len(nest.inner) == 1 and len(real) >= 3 and real[-1].inner:
@@ -77,6 +79,15 @@ def oriented(nest: Nest) -> Nest:
     if fastest in (None, real[-1]):
         return nest
     return nest.with_row(nest.row, sorted(nest.axes, key=lambda axis: axis == fastest))
+
+
+def _for_tensor_cores(nest: Nest, contraction: Contract) -> Nest:
+    """A result that is stored transposed is computed so: its rows are the right operand's columns."""
+    *batch, rows, columns = nest.outer
+    stores = [access for access in global_accesses(nest) if access.written]
+    if contraction.kind == "sum" and stores[0].stride(rows) == 1:
+        rows, columns = columns, rows
+    return nest.with_row(nest.row, [*batch, rows, columns, replace(nest.inner[0], role="contracted")])
 
 
 def is_product(nest: Nest) -> bool:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from kbench.compiler.attributes import Options, Request, impossible
+from kbench.compiler.attributes import FOR_THREADS, Options, Request, impossible
+from kbench.compiler.cores.scheduling import schedule_on_cores
 from kbench.compiler.ir.expressions import Var
 from kbench.compiler.ir.program import Axis, Nest, ceil_div
 from kbench.compiler.schedule import defaults
@@ -22,8 +23,13 @@ def schedule(nest: Nest, number: int, options: Options) -> Nest:
     """`nest`, scheduled as launch `number`."""
     if nest.scheduled:
         return nest
+    if on_cores := schedule_on_cores(nest, number, options):
+        return on_cores
     asked = dict(options.by_launch.get(number, {}))
-    common = {} if nest.auxiliary else dict(options.common)
+    if foreign := [f"{name}@{number}" for name in asked if name not in FOR_THREADS]:
+        cause = f"launch {number} does not run on the tensor cores, so {foreign[0]} has no meaning"
+        raise impossible(nest.origin, cause, dict.fromkeys(foreign))
+    common = {} if nest.auxiliary else {k: v for k, v in options.common.items() if k in FOR_THREADS}
     if "tile" in common and not takes_tile(nest, common["tile"]):
         del common["tile"]  # It is meant for another launch.
     return _Scheduler(Request(**common | asked), number, options, limits_of(options), nest).run()

@@ -51,6 +51,10 @@ class BuiltKernel(PrintedKernel):
         """Run on CuPy or PyTorch arrays where they lie, unchecked, and return the same kind of array."""
         return launch(self, args, for_layout)
 
+    def for_architecture(self, architecture: int) -> PrintedKernel:
+        is_settled = architecture == 90 or self.edited or "arch" in self.asked
+        return self if is_settled else _for_other_architecture(self, architecture)
+
     @property
     def _has_twin(self) -> bool:
         """Printing the schedule in another language would drop an edit."""
@@ -66,6 +70,14 @@ class BuiltKernel(PrintedKernel):
 
 
 @lru_cache(maxsize=32)
+def _for_other_architecture(kernel: BuiltKernel, architecture: int) -> BuiltKernel:
+    """Only compute capability 9.0 has `wgmma`, and none before 8.0 has the instructions of sm_80."""
+    attrs = {"arch": "sm_80"} | ({"tensor_cores": False} if architecture < 80 else {})
+    other = kernel._rescheduled(attrs)
+    return kernel if other.source == kernel.source else other
+
+
+@lru_cache(maxsize=32)
 def for_layout(kernel: BuiltKernel, strides: Strides, aligned: bool) -> PrintedKernel:
     """The kernel for arrays with other strides, as `x.T` has, or a start in mid-vector, as `x[1:]` has."""
     if kernel.edited:
@@ -77,7 +89,8 @@ def for_layout(kernel: BuiltKernel, strides: Strides, aligned: bool) -> PrintedK
     follow: Callable[[Any], Any] = partial(follow_strides, strides=dict(strides))
     passes = (*kernel.passes[:at], follow, *kernel.passes[at:])
     vectors = {} if aligned else {key: 1 for key in ("vector", *kernel.asked) if key.startswith("vector")}
-    return replace(kernel, passes=passes).revised(attrs={"target": "cuda", **vectors})
+    cores = {} if aligned else {"tensor_cores": False}
+    return replace(kernel, passes=passes).revised(attrs={"target": "cuda", **vectors, **cores})
 
 
 def build(

@@ -46,8 +46,17 @@ class PrintedKernel(Kernel):
             refuse_emulation(self)
         return self._rescheduled({"target": "cuda"})
 
+    def for_architecture(self, architecture: int) -> "PrintedKernel":
+        """This kernel with the instructions that a GPU of that compute capability, such as 80, has."""
+        return self
+
+    def cubin(self, architecture: int) -> bytes:
+        return self._code.cubin(architecture)
+
     def compile(self, arguments: Arguments, target: Target) -> Compiled:
         kernel = self.as_cuda()
+        if target.architecture is not None:
+            kernel = kernel.for_architecture(target.architecture)
         dialect = LOOPS if any(stage.name == "lower_to_ir" for stage in kernel.stages) else CUDA
         module = kernel._code.module(kernel, dialect, tuple(arguments.symbols), target)
         return Compiled(kernel, kernel._with_origins(module))

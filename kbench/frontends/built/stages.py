@@ -8,6 +8,7 @@ from kbench.compiler.graph.evaluate import evaluate
 from kbench.compiler.graph.nodes import Graph
 from kbench.compiler.ir.program import Axis, Nest, Program
 from kbench.compiler.ir.statements import Declare, Reduce, Tiles
+from kbench.compiler.ir.tiles import Multiply
 from kbench.compiler.ir.traversal import find
 from kbench.compiler.passes.bind_loops import bind_loops
 from kbench.compiler.passes.reduce_across_threads import reduce_across_threads
@@ -34,6 +35,8 @@ def runnable(kernel: PrintedKernel, position: int) -> PrintedKernel | Callable[.
         return None  # Such as the function of which the kernel is the gradient.
     if isinstance(ir, Graph):
         return lambda *arguments: evaluate(ir, arguments)
+    if any(nest.cores and _has_tile_statements(nest) for nest in ir.nests):
+        return None
     nests = tuple(_plainly_scheduled(nest, limits_of(ir.options)) for nest in ir.nests)
     program = reduce_across_threads(bind_loops(tile_loops(replace(ir, nests=nests))))
     program = replace(program, options=replace(program.options, target="cuda"))
@@ -50,6 +53,11 @@ def runnable(kernel: PrintedKernel, position: int) -> PrintedKernel | Callable[.
     )
 
 
+def _has_tile_statements(nest: Nest) -> bool:
+    """They have no plainer form than the one that the later passes give them."""
+    return bool(find(nest.body, Multiply))
+
+
 def _plainly_scheduled(nest: Nest, limits: Limits) -> Nest:
     if nest.tiled:
         is_bound = not find(nest.body, Tiles)
@@ -62,7 +70,7 @@ def _plainly_scheduled(nest: Nest, limits: Limits) -> Nest:
         threads = min(axis.extent, WARP) if axis in side_by_side else 1
         return Axis(axis.var, axis.extent, axis.role, axis.extent if axis.inner else threads, threads)
 
-    spread = choose_blocks(nest.with_axes(plain), limits, may_split=False)
+    spread = choose_blocks(replace(nest, cores=None).with_axes(plain), limits, may_split=False)
     if not find(nest.body, Reduce):
         return spread
     # A reduction that has been split stores a part for each of its blocks.

@@ -51,6 +51,9 @@ class CudaCode:
         code = _machine_code(self.sources, self.entries, tuple(symbols), target.architecture)
         return replace(module, machine_code=replace(code, ptx=embedded(code.ptx, self.embedding)))
 
+    def cubin(self, architecture: int) -> bytes:
+        return _machine_code(self.sources, self.entries, (), architecture).image
+
     def build_for_gpu(self, module: Module) -> GpuBuild:
         if self.saved and True not in self.saved:
             # Nobody asked to compile a stranger's source.
