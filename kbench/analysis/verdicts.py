@@ -12,7 +12,7 @@ from kbench.analysis.findings.emulated import overflow_of_writer
 from kbench.analysis.rounding.element import weigh_element
 from kbench.analysis.stories import Birth, Narrator
 from kbench.core.comparison import Comparison, Status, is_floating, widened
-from kbench.core.faults import FaultKind
+from kbench.core.faults import HANGS, FaultKind
 from kbench.core.findings import Finding, Origin
 from kbench.core.job import Progress, View
 from kbench.core.summary import number, told_apart
@@ -51,7 +51,7 @@ def _blame(findings: list[Finding], lead: str) -> Judgement:
 
 def _stoppers(survey: Survey) -> list[Fault]:
     """The faults that kept threads from finishing."""
-    return [s for s in survey.faults if s.kind in (FaultKind.HANG, FaultKind.ABORT)] or (
+    return [s for s in survey.faults if s.kind in (*HANGS, FaultKind.ABORT)] or (
         [] if survey.completed else list(survey.faults)
     )
 

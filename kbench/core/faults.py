@@ -70,6 +70,18 @@ class FaultKind(IntEnum):
     """One of the waits in a hang. Its op tells what it waits for."""
 
 
+HANGS = (FaultKind.HANG, FaultKind.STUCK)
+WITHOUT_EFFECT_HERE = (
+    FaultKind.MBARRIER_NOT_SEEN,
+    FaultKind.MISSING_PROXY_FENCE,
+    FaultKind.EARLY_ACCUMULATOR,
+    FaultKind.PEER_NOT_STARTED,
+    FaultKind.PEER_EXITED,
+    FaultKind.EXIT_DURING_OPERATION,
+)
+"""These change values only on a GPU, so a wrong element of the emulator's has another cause."""
+
+
 class Absence(IntEnum):
     """Why a shuffle's source lane was not there."""
 

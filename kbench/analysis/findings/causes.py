@@ -9,7 +9,7 @@ from kbench.analysis.findings.deadlocks import deadlock, suspicion
 from kbench.analysis.findings.messages import WORDINGS
 from kbench.analysis.findings.phrases import line_name, triple
 from kbench.analysis.findings.races import race_cure
-from kbench.core.faults import FaultKind, MissingOrder, Space
+from kbench.core.faults import HANGS, FaultKind, MissingOrder, Space
 from kbench.core.findings import Finding, Origin
 from kbench.core.grids import coordinates
 from kbench.core.summary import counted
@@ -32,7 +32,6 @@ _WARP_FAULTS = {
 }
 _UNDEFINED = {FaultKind.UNDEFINED_MEMORY, FaultKind.UNDEFINED_REGISTER, FaultKind.ABSENT_LANE}
 _STEERED = {FaultKind.OUT_OF_BOUNDS, FaultKind.MISALIGNED, FaultKind.HANG, FaultKind.ABORT, *_BARRIER_FAULTS}
-_HANGS = (FaultKind.HANG, FaultKind.STUCK)
 _UNPUBLISHED = {FaultKind.MBARRIER_NOT_INITIALISED, FaultKind.MBARRIER_NOT_SEEN}
 _OUT_OF_PHASE = {
     FaultKind.TOO_MANY_ARRIVALS,
@@ -128,9 +127,9 @@ def _explains(cause: _Cause, effect: _Cause) -> bool:
             return fault.block == fault.other_block and not _race_steers(effect, root)
         if fault.kind == FaultKind.UNDEFINED_MEMORY:
             return fault.area is not None and fault.area.space == Space.SHARED
-        return later and fault.kind in (*_HANGS, *_WARP_FAULTS)
+        return later and fault.kind in (*HANGS, *_WARP_FAULTS)
     if root.kind in _WARP_FAULTS - {FaultKind.ABSENT_LANE}:
-        return later and fault.kind in (FaultKind.RACE, *_HANGS, *_WARP_FAULTS, *_BARRIER_FAULTS)
+        return later and fault.kind in (FaultKind.RACE, *HANGS, *_WARP_FAULTS, *_BARRIER_FAULTS)
     if root.kind in _BREAKS_PIPELINES:
         is_effect = fault.kind == FaultKind.RACE and _race_explains(effect, cause)
         return root.loaded is fault.loaded and not is_effect and _follows_a_broken_pipeline(root, fault)
@@ -163,7 +162,7 @@ def _follows_a_bad_value(root: Fault, fault: Fault) -> bool:
         # Or the thread should not be at work at all, and overruns each of its arrays.
         has_cause = bool(root.detail) or fault.count == root.count
         return has_cause and (fault.block, fault.thread) == (root.block, root.thread)
-    return fault.kind in _HANGS or (fault.kind == FaultKind.UNDEFINED_MEMORY and _same_array(root, fault))
+    return fault.kind in HANGS or (fault.kind == FaultKind.UNDEFINED_MEMORY and _same_array(root, fault))
 
 
 def _follows_a_broken_pipeline(root: Fault, fault: Fault) -> bool:
@@ -172,7 +171,7 @@ def _follows_a_broken_pipeline(root: Fault, fault: Fault) -> bool:
         return True
     if fault.kind in (FaultKind.RACE, FaultKind.UNDEFINED_MEMORY):
         return fault.area is not None and fault.area.space == Space.SHARED
-    is_related = fault.kind in (*_HANGS, *_EARLY_EXITS, *_BREAKS_PIPELINES - _UNPUBLISHED)
+    is_related = fault.kind in (*HANGS, *_EARLY_EXITS, *_BREAKS_PIPELINES - _UNPUBLISHED)
     return fault.order > root.order and (is_related or {root.kind, fault.kind} <= _UNPUBLISHED)
 
 

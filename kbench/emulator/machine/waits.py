@@ -1,17 +1,17 @@
 """What all tests of a barrier share: their answer, and the report of who waits for what in a hang."""
 
-from kbench.core.faults import FaultKind
+from kbench.core.faults import FaultKind, Hang
 from kbench.emulator.machine.paths import site_of
 from kbench.emulator.native.functions import inlined, native, out_of_line
 from kbench.emulator.native.primitives import lowest_bit, set_bits
 from kbench.emulator.state.agents import MemoryBarrier
 from kbench.emulator.state.clusters import owner_of, peer
 from kbench.emulator.state.code import ALL_LANES, Op
-from kbench.emulator.state.faults import NO_REGION, count_fault, fault_slot
+from kbench.emulator.state.faults import NO_REGION, count_fault, fault_slot, report
 from kbench.emulator.state.lanes import nonzero_words, set_words
 from kbench.emulator.state.regions import region_index
 from kbench.emulator.state.registers import define, place_of
-from kbench.emulator.state.structs import FaultRecord, Machine, PathState, Warp
+from kbench.emulator.state.structs import Block, FaultRecord, Machine, PathState, Warp
 
 PATIENCE = 16
 """How often a path may poll before others get to run."""
@@ -54,24 +54,47 @@ def describe_phase(fault: FaultRecord, barrier: MemoryBarrier, address: int) -> 
 
 @out_of_line
 def report_stalls(m: Machine) -> bool:
-    """Report each wait of the running cluster, unless none of its warps fails a test. Tell which."""
+    """Report what the running cluster hangs at, unless none of its lanes fails a test. Tell which."""
     running = m.block
-    found = False
-    for at_named_barriers in range(2 if running.agents else 0):
-        for rank in range(m.cluster_size if found or not at_named_barriers else 0):
-            block = peer(m, rank)
-            m.block = block
-            for index in range(m.warp_count):
-                warp = block.warps[index]
-                if at_named_barriers:
-                    _report_barriers(m, warp)
-                for lane in set_bits(
-                    0 if at_named_barriers else nonzero_words(warp.agents.stalled_sites) & warp.live
-                ):
-                    found = True
-                    _report_stall(m, warp, lane)
-            m.block = running
-    return found
+    stalled = 0
+    for rank in range(m.cluster_size if running.agents else 0):
+        for index in range(m.warp_count):
+            stalled |= _stalled_lanes(peer(m, rank).warps[index])
+    # A loop that polls memory comes first, since the waits at barriers are then only waiting for it.
+    for rank in range(m.cluster_size if stalled else 0):
+        if _report_polling(m, peer(m, rank)):
+            return True
+    for rank in range(m.cluster_size if stalled else 0):
+        m.block = peer(m, rank)
+        for index in range(m.warp_count):
+            warp = m.block.warps[index]
+            for lane in set_bits(_stalled_lanes(warp)):
+                _report_stall(m, warp, lane)
+            _report_barriers(m, warp)
+        m.block = running
+    return stalled != 0
+
+
+@inlined
+def _stalled_lanes(warp: Warp) -> int:
+    lanes: int = nonzero_words(warp.agents.stalled_sites) & warp.live
+    return lanes
+
+
+@inlined
+def _report_polling(m: Machine, block: Block) -> bool:
+    for index in range(m.warp_count):
+        warp = block.warps[index]
+        for number in range(warp.path_count):
+            path = warp.paths[number]
+            if path.lanes and path.state <= PathState.YIELDED and not path.lanes & _stalled_lanes(warp):
+                running = m.block
+                m.block = block
+                thread = 32 * index + lowest_bit(path.lanes)
+                report(m, FaultKind.HANG, site_of(m, path), NO_REGION, thread, Hang.WAITING)
+                m.block = running
+                return True
+    return False
 
 
 @inlined

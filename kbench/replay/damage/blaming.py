@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kbench.core.faults import FaultKind, Space
+from kbench.core.faults import HANGS, FaultKind, Space
 from kbench.core.findings import INDEPENDENT, SOME_CAUSE
 from kbench.core.job import Progress
 from kbench.emulator.checkers.undefined import ORIGIN_SLOT_SHIFT
@@ -47,7 +47,7 @@ class Damage:
         kinds, inverse = np.unique(slots, return_inverse=True)
         found[is_undefined] = np.array([owners.get(slot, SOME_CAUSE) for slot in kinds.tolist()])[inverse]
         for number, faults in enumerate(self._causes):
-            if any(fault.kind == FaultKind.HANG for fault in faults):
+            if any(fault.kind in HANGS for fault in faults):
                 found[(found == INDEPENDENT) & elements.unfinished()] = number
         for number, faults in enumerate(self._causes):
             found[elements.missed_by(faults, found == INDEPENDENT)] = number

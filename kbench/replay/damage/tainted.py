@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kbench.core.faults import FaultKind, Space
+from kbench.core.faults import HANGS, WITHOUT_EFFECT_HERE, FaultKind, Space
 from kbench.core.job import Progress, View
 from kbench.core.memory import reserved
 from kbench.emulator.device.arenas import Keeper
@@ -43,7 +43,7 @@ def needs_replay(survey: Survey, fault: Fault) -> bool:
         return fault.reached is None
     if fault.kind == FaultKind.OUT_OF_BOUNDS:
         return bool(fault.detail) or _drops_terms_that_are_read(survey, fault)
-    return fault.kind != FaultKind.HANG and fault.kind != FaultKind.STUCK
+    return fault.kind not in (*HANGS, *WITHOUT_EFFECT_HERE)
 
 
 def _drops_terms_that_are_read(survey: Survey, fault: Fault) -> bool:
@@ -127,7 +127,7 @@ class Tainted:
     def _taints_blocks(self, fault: Fault) -> bool:
         if fault.kind == FaultKind.OUT_OF_BOUNDS:
             return _drops_terms_that_are_read(self._survey, fault)
-        return fault.kind not in (*_MAKE_UNDEFINED, FaultKind.HANG, FaultKind.ABORT) and not fault.is_race
+        return fault.kind not in (*_MAKE_UNDEFINED, *HANGS, FaultKind.ABORT) and not fault.is_race
 
     def _regions(self, loaded: LoadedLaunch, faults: Sequence[Fault]) -> NDArray[Any]:
         regions = np.zeros(len(loaded.areas), np.dtype(Watched))

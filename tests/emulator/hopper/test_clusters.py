@@ -11,14 +11,27 @@ EXCHANGE = """__shared__ float tile[32];
     cg::cluster_group cluster = cg::this_cluster();
     const float* theirs = cluster.map_shared_rank(tile, (cluster.block_rank() + 1) % cluster.num_blocks());
     tile[t] = x[i];
-    {first}
-    y[i] = theirs[31 - t]; // here
-    {last}"""
-SYNC = "cluster.sync();"
+    int fault = y[i];
+    if (fault == 1) __syncthreads();
+    else if (fault == 2) { __cluster_barrier_arrive_relaxed(); __cluster_barrier_wait(); }
+    else if (fault == 3 && cluster.block_rank() > 0) __cluster_barrier_wait();
+    else cluster.sync();
+    if (fault == 4) { tile[t] += 1; __syncthreads(); }
+    y[i] = theirs[31 - t];
+    if (fault != 5) cluster.sync();"""
+FAULTS = {
+    1: ("race", "may not have started"),
+    2: ("race", "nothing to order"),
+    3: ("hang", "lacks 96 of its 128 threads"),
+    4: ("race", "put cluster.sync() between"),
+    5: ("race", "may have exited"),
+}
 
 
-def exchange(first=SYNC, last=SYNC, **settings):
-    return launch(EXCHANGE.format(first=first, last=last), GROUPS, grid=8, block=32, cluster=4, **settings)
+def exchange(fault=0, **settings):
+    """The kernel chooses its fault as it runs, since its header is slow to compile."""
+    y = kb.inout(np.full(256, fault, np.float32))
+    return launch(EXCHANGE, GROUPS, grid=8, block=32, cluster=4, y=y, **settings)
 
 
 @pytest.mark.parametrize("backend", ["emulator", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -52,27 +65,11 @@ def test_a_sample_takes_whole_clusters():
     assert "Those that ran: 4, 5, 6, 7." in exchange(blocks=[6]).unchecked[0]
 
 
-@pytest.mark.parametrize(
-    ("first", "last", "words"),
-    [
-        ("__syncthreads();", SYNC, "may not have started"),
-        (f"{SYNC} tile[t] += 1; __syncthreads();", SYNC, "put cluster.sync() between"),
-        ("__cluster_barrier_arrive_relaxed(); __cluster_barrier_wait();", SYNC, "nothing to order"),
-        (SYNC, "", "may have exited"),
-    ],
-)
-def test_a_peers_memory_needs_the_clusters_barrier(first, last, words):
-    (finding,) = exchange(first, last).findings
-    assert finding.kind == "race"
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_peers_memory_needs_the_clusters_barrier(fault):
+    (finding,), (kind, words) = exchange(fault).findings, FAULTS[fault]
+    assert finding.kind == kind
     assert words in finding.message
-
-
-def test_a_wait_for_a_block_that_never_arrives_hangs():
-    body = """cg::cluster_group cluster = cg::this_cluster();
-    if (cluster.block_rank() == 0) cluster.sync(); // here
-    else cluster.barrier_wait(cg::cluster_group::arrival_token());"""
-    finding = only_finding(launch(body, GROUPS, grid=2, block=32, cluster=2, budget=10**6), "hang")
-    assert "lacks 32 of its 64 threads" in finding.message
 
 
 BARRIERS = "#include <cuda/barrier>\nusing Barrier = cuda::barrier<cuda::thread_scope_block>;"

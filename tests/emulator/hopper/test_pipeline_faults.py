@@ -38,6 +38,9 @@ FAULTS = {
         "sync_cluster();  // After", "__syncthreads();  //", "race", MULTICAST, "may not have initialised"
     ),
     "no such rank": ("t % 2);", "t % 2 + 1);", "out-of-bounds", RELEASE, "Ranks go from 0 to 1"),
+    "a producer that polls in vain": (
+        WAIT_EMPTY, "while (*(volatile int*)&empty[s]) {}", "hang", WAIT_EMPTY, "no running thread changes"
+    ),
     "three warps of four": ("t < 256", "t < 224", "hang", "wait_for_products<1>", "All four warps"),
 }  # fmt: skip
 
@@ -58,9 +61,14 @@ def test_the_gpu_agrees():
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_is_one_finding_on_its_line(fault):
     old, new, kind, place, words = FAULTS[fault]
-    (finding,) = (each for each in run_gemm(old, new).findings if each.kind != "unwritten")
+    (finding,) = run_gemm(old, new).findings
     assert (finding.kind, finding.line) == (kind, line_of(place)), finding
     assert words in finding.message
+
+
+def test_a_fault_of_timing_does_not_hide_one_of_logic():
+    run = run_gemm("sums[i];\n    fence_proxy();", "-sums[i];")
+    assert [finding.kind for finding in run.findings] == ["race", "mismatch"]
 
 
 def test_a_history_runs_through_a_peers_copy():
