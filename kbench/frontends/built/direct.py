@@ -5,6 +5,7 @@ A call may take no longer on the host than a small kernel does on the GPU, so al
 
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, lru_cache
 from itertools import accumulate
 from types import SimpleNamespace
@@ -16,10 +17,14 @@ from kbench.compiler.dtypes import BFLOAT16, DType
 from kbench.compiler.front_end import describe
 from kbench.compiler.ir.program import ceil_div
 from kbench.compiler.schedule.limits import ACCESS_BYTES
-from kbench.core.errors import CompileError, Error, UnsupportedError
+from kbench.core.driver_maps import drivers_bytes
+from kbench.core.errors import Error, UnsupportedError
 from kbench.core.job import ALLOCATION_ALIGNMENT
-from kbench.core.kernel import Slot
+from kbench.core.kernel import PlannedLaunch, Slot
+from kbench.core.tensor_maps import TensorMap
 from kbench.frontends.built.printed import PrintedKernel
+
+_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 
 Strides: TypeAlias = tuple[tuple[str, tuple[int, ...]], ...]
 """The name of each input that is not contiguous, with its strides in elements."""
@@ -29,13 +34,16 @@ def launch(
     kernel: PrintedKernel, args: Sequence[Any], for_layout: Callable[[Any, Strides, bool], PrintedKernel]
 ) -> Any:
     """`for_layout` builds `kernel` again for other strides, and for arrays that are aligned or are not."""
-    launcher = _launcher(kernel)
-    if len(args) != len(launcher.plan.inputs):
-        names = ", ".join(slot.name for slot in launcher.plan.inputs)
-        raise Error(f"{kernel.name} takes {len(launcher.plan.inputs)} arguments ({names}), not {len(args)}.")
+    if kernel.language != "cuda":
+        raise UnsupportedError(
+            f"{kernel.name} is {kernel.language}, and only CUDA can be called. Use kb.run."
+        )
+    if len(args) != len(kernel.plan.inputs):
+        names = ", ".join(slot.name for slot in kernel.plan.inputs)
+        raise Error(f"{kernel.name} takes {len(kernel.plan.inputs)} arguments ({names}), not {len(args)}.")
     values: dict[str, Any] = {}
     devices, torch, aligned, strides = set(), None, True, []
-    for slot, value in zip(launcher.plan.inputs, args, strict=True):
+    for slot, value in zip(kernel.plan.inputs, args, strict=True):
         if slot.by_value:
             values[slot.name] = _scalar(slot, value)
             continue
@@ -48,22 +56,20 @@ def launch(
     if len(devices) > 1:
         raise Error(f"The arguments of {kernel.name} lie on different GPUs. Move them to one.")
     if strides or not aligned:
-        launcher = _launcher(for_layout(kernel, tuple(strides), aligned))
-    cupy = _cupy()
-    with cupy.cuda.Device(*devices) as device:
-        if torch is None:
-            return launcher.run(values, device.id, None)
-        with _stream(torch.cuda.current_stream(device.id).cuda_stream, device.id):
-            return launcher.run(values, device.id, torch)
+        kernel = for_layout(kernel, tuple(strides), aligned)
+    current = _cupy().cuda.runtime.getDevice()
+    if devices <= {current}:
+        return _launcher(kernel, current).run(values, torch)
+    with _cupy().cuda.Device(*devices) as device:
+        return _launcher(kernel, device.id).run(values, torch)
 
 
 class _Launcher:
-    def __init__(self, kernel: PrintedKernel) -> None:
-        if kernel.language != "cuda":
-            raise UnsupportedError(
-                f"{kernel.name} is {kernel.language}, and only CUDA can be called. Use kb.run."
-            )
-        self.plan, self._source = kernel.plan, kernel.source
+    def __init__(self, kernel: PrintedKernel, device: int) -> None:
+        architecture = int(_cupy().cuda.Device(device).compute_capability)
+        kernel = kernel.for_architecture(architecture)
+        self.plan, self._device, self._module = kernel.plan, device, _module(kernel, architecture)
+        self._functions = [_function(self._module, each) for each in self.plan.launches]
         # All scratch comes from one allocation, with what must be zeroed at its front.
         scratch = sorted(self.plan.scratch, key=lambda slot: not slot.zeroed)
         sizes = [int(np.prod(slot.shape)) * slot.dtype.itemsize for slot in scratch]
@@ -74,7 +80,8 @@ class _Launcher:
             (end for end, slot in zip(ends, scratch, strict=True) if slot.zeroed), default=0
         )
 
-    def run(self, values: dict[str, Any], device: int, torch: Any) -> Any:
+    def run(self, values: dict[str, Any], torch: Any) -> Any:
+        device = self._device
         outputs = [_allocate(slot, device, torch) for slot in self.plan.outputs]
         for slot, output in zip(self.plan.outputs, outputs, strict=True):
             values[slot.name] = np.uint64(_address(output))
@@ -83,11 +90,12 @@ class _Launcher:
             values |= {name: np.uint64(start + offset) for name, offset in self._offsets.items()}
             if self._zeroed_bytes:
                 workspace[: self._zeroed_bytes] = 0
-        for each in self.plan.launches:
-            function = _function(self._source, each.entry, device)
-            function(
-                each.grid, each.block, tuple([values[name] for name in each.slots]), shared_mem=each.shared
-            )
+        # Triton asks in the same way, since torch.cuda.current_stream takes twenty times as long.
+        stream = torch and _stream(torch._C._cuda_getCurrentRawStream(device), device)
+        for each, function in zip(self.plan.launches, self._functions, strict=True):
+            arguments = [values[name] for name in each.slots]
+            arguments += [_tensor_map(planned.map, int(values[planned.slot])) for planned in each.maps]
+            function(each.grid, each.block, tuple(arguments), each.shared, stream)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
@@ -133,16 +141,29 @@ def _allocate(slot: Slot, device: int, torch: Any) -> Any:
     if torch is None:
         return (_cupy().zeros if slot.zeroed else _cupy().empty)(slot.shape, slot.dtype)
     return (torch.zeros if slot.zeroed else torch.empty)(
-        slot.shape, dtype=_torch_type(slot.dtype), device=device
+        size=slot.shape, dtype=_torch_type(slot.dtype), device=device
     )
 
 
-@lru_cache(maxsize=256)
-def _function(source: str, entry: str, device: int) -> Any:
-    try:
-        return _cupy().RawModule(code=source).get_function(entry)
-    except _cupy().cuda.compiler.CompileException as error:
-        raise CompileError(f"The source of {entry} does not compile: {error}", str(error)) from None
+def _module(kernel: PrintedKernel, architecture: int) -> Any:
+    """kbench compiles it, since CuPy would not ask for the instructions that only one architecture has."""
+    module = _cupy().cuda.Module()
+    module.load(kernel.cubin(architecture))
+    return module
+
+
+def _function(module: Any, planned: PlannedLaunch) -> Any:
+    function = module.get_function(planned.entry)
+    _cupy().cuda.driver.funcSetAttribute(function.ptr, _MAX_DYNAMIC_SHARED_SIZE_BYTES, planned.shared)
+    return function
+
+
+@lru_cache(maxsize=1024)
+def _tensor_map(map: TensorMap, address: int) -> Any:
+    """As an array of one element, which CuPy passes by value."""
+    if (data := drivers_bytes(replace(map, address=address))) is None:
+        raise Error("The GPU's driver refuses a tensor map. Build the kernel with attrs={'arch': 'sm_80'}.")
+    return np.frombuffer(data, f"V{len(data)}")
 
 
 @lru_cache(maxsize=64)
