@@ -16,24 +16,23 @@ from functools import cache
 from pathlib import Path
 
 from compiling import editing, lengths
+from threads import CPUS, cores
 from workloads import NAMES
 
 HERE = Path(__file__).parent
 RELEASE = "aaa3b4b"
-CPUS = sorted(os.sched_getaffinity(0))
 SCRATCH = tempfile.TemporaryDirectory()
 
 
 @cache
-def measure(tool: str, name: str, repeats: int, scale: int = 1, threads: int = 2) -> dict[str, float]:
+def measure(tool: str, name: str, repeats: int, scale: int = 1) -> dict[str, float]:
     """The cache of native code starts empty, so that a first run finds none of its own formulas there."""
     checks = ["oclgrind", "--data-races", "--uninitialized"] if tool == "oclgrind" else []
     command = [*checks, sys.executable, str(HERE / "contestants.py"), tool, name, str(scale), str(repeats)]
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYOPENCL_NO_CACHE": "1"}
-    environment |= {"KBENCH_CACHE_DIR": f"{SCRATCH.name}/cache", "KBENCH_THREADS": str(threads)}
+    environment["KBENCH_CACHE_DIR"] = f"{SCRATCH.name}/cache"
     if tool == "release":
         environment["PYTHONPATH"] = os.environ.get("RELEASE_DIR") or _unpacked_release()
-    os.sched_setaffinity(0, CPUS[: max(threads, 2)])
     result = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True)
     figures: dict[str, float] = json.loads(result.stdout.splitlines()[-1])
     return figures
@@ -64,16 +63,6 @@ def peers() -> None:
         )
         ratios = f"{oclgrind / ours:.0f} | {triton / ours:.1f} | {ours / pocl:.1f}"
         print(f"{name} | {1e3 * ours:.1f} | {ratios}", flush=True)
-
-
-def cores() -> None:
-    print(f"kernel, at 16x size | ms on 1 thread | on {len(CPUS)} | ratio | the same three with no reference")
-    for name in NAMES:
-        figures = []
-        for tool in ("kbench", "uncompared"):
-            one, every = (measure(tool, name, 5, 16, threads)["seconds"] for threads in (1, len(CPUS)))
-            figures += [f"{1e3 * one:.0f}", f"{1e3 * every:.0f}", f"{one / every:.1f}"]
-        print(name, *figures, sep=" | ", flush=True)
 
 
 def scaling() -> None:

@@ -9,7 +9,6 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +74,6 @@ def triton_interpreter(work: Workload) -> Launch:
 TOOLS: dict[str, Callable[[Workload], Launch]] = {
     "kbench": kbench,
     "release": kbench,
-    "uncompared": lambda work: kbench(replace(work, reference=None)),
     "oclgrind": lambda work: opencl("Oclgrind", work),
     "pocl": lambda work: opencl("Portable Computing Language", work),
     "triton": triton_interpreter,
@@ -85,6 +83,15 @@ TOOLS: dict[str, Callable[[Workload], Launch]] = {
 def peak_bytes() -> int:
     """Not `ru_maxrss`, which starts at the parent's peak and cannot be reset."""
     return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+
+
+def _warm_up_judge() -> None:
+    """A sum that cancels has the native code for replays compiled, as it is once on each machine."""
+    import kbench as kb
+
+    kernel = kb.from_cuda("__global__ void k(const float* x, float* y) { *y = x[0] + x[1] + x[2]; }")
+    terms = np.array([1e8, 1, -1e8], np.float32)
+    kb.run(kernel, terms, kb.out(1, np.float32), grid=1, block=1, reference=lambda x: x.sum())
 
 
 def warm_up_kbench(name: str) -> int:
@@ -101,6 +108,7 @@ def warm_up_kbench(name: str) -> int:
         block=work.block,
     )
     del work
+    _warm_up_judge()
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak to what is in use now.
     return peak_bytes()
 
