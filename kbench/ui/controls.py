@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, get_args
 
-from kbench.compiler.attributes import ATTRIBUTES, Attribute
+from kbench.compiler.attributes import ATTRIBUTES, FOR_TENSOR_CORES, Attribute
 from kbench.core.errors import Error
 from kbench.core.job import Blocks
 from kbench.core.joined import JoinedKernel
@@ -16,6 +16,7 @@ from kbench.ui.history import Entry
 from kbench.ui.reruns import can_rerun
 
 PRIMARY_ATTRIBUTES = ("tile", "bind_block", "bind_thread", "unroll")
+PRIMARY_ON_TENSOR_CORES = ("block_tile", "warp_tile", "stages", "swizzle")
 PRIMARY_DEFINES = 3
 LAUNCH = {
     "grid": "Blocks in the grid, 'x y z'.",
@@ -106,6 +107,8 @@ def _schedule(given: Mapping[str, Any], attrs: Mapping[str, Any]) -> Iterator[Co
         asked, chosen = (
             _text(next((of[key] for key in spellings if key in of), None)) for of in (given, attrs)
         )
+        # A product's launch need not be the first, and a plain name holds for it all the same.
+        chosen = chosen or _text(next((attrs[key] for key in attrs if key.startswith(f"{name}@")), None))
         if attribute.kind == "flag":
             state = asked and str(asked.lower() in ("true", "1"))
             return Control(name, attribute.help, state, "default", ("", "True", "False"), primary)
@@ -118,9 +121,13 @@ def _schedule(given: Mapping[str, Any], attrs: Mapping[str, Any]) -> Iterator[Co
     tiling = "dim" if "dim" in given else "tile"
     by_name = {attribute.name: attribute for attribute in ATTRIBUTES}
     primary = [tiling if name == "tile" else name for name in PRIMARY_ATTRIBUTES]
+    hidden = {"target"}  # The backend decides it.
+    if any(name.startswith("block_tile") for name in attrs):
+        primary = list(PRIMARY_ON_TENSOR_CORES)
+    else:
+        hidden |= FOR_TENSOR_CORES - given.keys()
     yield from (control(by_name[name], name, True) for name in primary)
-    # The backend decides the target.
-    others = [each for each in ATTRIBUTES if each.name not in (*primary, "target")]
+    others = [each for each in ATTRIBUTES if each.name not in (*primary, *hidden)]
     yield from (control(each, each.alias or each.name, False) for each in others)
     yield from (control(by_name[name.partition("@")[0]], name, False) for name in attrs if "@" in name)
 
@@ -196,6 +203,8 @@ def read_space(run: Run, text: str) -> dict[str, list[Any]]:
 
 
 def example_space(run: Run) -> str:
+    if any(name.startswith("block_tile") for name in run.kernel.attrs) and run.kernel.rebuildable:
+        return "block_tile = 64 64 64, 128 128 64; stages = 2, 4"
     if run.kernel.rebuildable:
         return "bind_thread = 64, 128, 256; unroll = 1, 4"
     return f"{next(iter(run.kernel.attrs), 'block')} = 64, 128, 256"

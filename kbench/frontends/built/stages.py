@@ -8,10 +8,14 @@ from kbench.compiler.graph.evaluate import evaluate
 from kbench.compiler.graph.nodes import Graph
 from kbench.compiler.ir.program import Axis, Nest, Program
 from kbench.compiler.ir.statements import Declare, Reduce, Tiles
-from kbench.compiler.ir.tiles import Multiply
+from kbench.compiler.ir.tiles import Instruction
 from kbench.compiler.ir.traversal import find
 from kbench.compiler.passes.bind_loops import bind_loops
+from kbench.compiler.passes.lower_fetches import lower_fetches
+from kbench.compiler.passes.lower_products import lower_products
+from kbench.compiler.passes.pipeline_stages import pipeline_stages
 from kbench.compiler.passes.reduce_across_threads import reduce_across_threads
+from kbench.compiler.passes.spread_fragments import spread_fragments
 from kbench.compiler.passes.tile_loops import tile_loops
 from kbench.compiler.printers.printing import print_program
 from kbench.compiler.schedule.defaults import choose_blocks
@@ -35,10 +39,8 @@ def runnable(kernel: PrintedKernel, position: int) -> PrintedKernel | Callable[.
         return None  # Such as the function of which the kernel is the gradient.
     if isinstance(ir, Graph):
         return lambda *arguments: evaluate(ir, arguments)
-    if any(nest.cores and _has_tile_statements(nest) for nest in ir.nests):
-        return None
     nests = tuple(_plainly_scheduled(nest, limits_of(ir.options)) for nest in ir.nests)
-    program = reduce_across_threads(bind_loops(tile_loops(replace(ir, nests=nests))))
+    program = reduce_across_threads(bind_loops(tile_loops(_as_thread_code(replace(ir, nests=nests)))))
     program = replace(program, options=replace(program.options, target="cuda"))
     printer, plan = print_program(program, kernel.plan.reference)
     printed = printer.listing().stage(printer.language, 0.0, printer.language)
@@ -53,9 +55,11 @@ def runnable(kernel: PrintedKernel, position: int) -> PrintedKernel | Callable[.
     )
 
 
-def _has_tile_statements(nest: Nest) -> bool:
-    """They have no plainer form than the one that the later passes give them."""
-    return bool(find(nest.body, Multiply))
+def _as_thread_code(program: Program) -> Program:
+    """Tiles on the tensor cores have no plainer form than the one that the passes after them give."""
+    if any(nest.cores and nest.tiled and not find(nest.body, Instruction) for nest in program.nests):
+        program = pipeline_stages(program)
+    return lower_products(lower_fetches(spread_fragments(program)))
 
 
 def _plainly_scheduled(nest: Nest, limits: Limits) -> Nest:
