@@ -203,6 +203,17 @@ def _through_view(view: Node, index: Index) -> Index:
     return spread_over(source.shape, [at for at, extent in zip(index, view.shape, strict=True) if extent > 1])
 
 
+def is_plain_view(node: Node) -> bool:
+    """Whether its views, taken together, leave every element where it was."""
+    own: Index = tuple(ZERO if n == 1 else Var(f"axis.{at}") for at, n in enumerate(node.shape))
+    if node.viewed().shape != node.shape:
+        return False
+    index = own
+    while node.op in VIEWS:
+        node, index = node.args[0], _through_view(node, index)
+    return index == own
+
+
 def without_units(shape: Sequence[int]) -> list[int]:
     return [extent for extent in shape if extent != 1]
 

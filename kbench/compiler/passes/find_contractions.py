@@ -4,6 +4,7 @@ from functools import cache
 
 from kbench.compiler.dtypes import FLOAT32, FLOATS, HALVES, DType
 from kbench.compiler.graph.nodes import LEAVES, REDUCTIONS, VIEWS, Graph, Node
+from kbench.compiler.lowering.elements import is_plain_view
 from kbench.compiler.passes.simplify_graph import simplify_graph
 
 MIN_DEPTH = 8
@@ -70,7 +71,8 @@ def _sum_as_product(total: Node, tf32: bool) -> Node | None:
     def matrices(factor: Node, last: list[int], sides: tuple[int, int]) -> Node:
         units = [axis for axis in range(len(shape)) if axis not in batch + last]
         ordered = _transposed(factor, batch + units + last)
-        return _view("reshape", ordered, (*ordered.shape[: len(batch)], *sides))
+        view = _view("reshape", ordered, (*ordered.shape[: len(batch)], *sides))
+        return view.viewed() if is_plain_view(view) else view
 
     args = (
         matrices(left, [row, *summed], (shape[row], depth)),

@@ -1,11 +1,12 @@
 import math
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from kbench.compiler.cores.operands import inner_axis, window_of
 from kbench.compiler.dtypes import DType
-from kbench.compiler.graph.nodes import Graph, Node
+from kbench.compiler.graph.nodes import VIEWS, Graph, Node
 from kbench.compiler.ir.expressions import Expr, Var, cast
 from kbench.compiler.ir.indices import Bounds, simplified
 from kbench.compiler.ir.program import ceil_div
@@ -24,7 +25,7 @@ def pack_operands(graph: Graph) -> Graph:
 
     The stored array has the operands' type, and rows that are padded to whole 16 bytes.
     """
-    packed: dict[tuple[Node, DType, bool], Node] = {}
+    packed = cache(_packed)
 
     def operand(product: Node, side: int) -> Node:
         node, dtype = product.args[side], np.dtype(product.detail)
@@ -36,8 +37,12 @@ def pack_operands(graph: Graph) -> Graph:
         has_whole_vectors = node.shape[-1 - probe.is_transposed] * dtype.itemsize % ACCESS_BYTES == 0
         if probe.is_copy or (probe.is_cheap and is_fetched_once and has_whole_vectors):
             return node
-        key = node, dtype, probe.is_transposed
-        return packed.setdefault(key, _packed(*key))
+        if not probe.is_cheap and node.viewed().shape:
+            # Queries, keys and values are often parts of one product, which its own launch can store for all.
+            whole = _with_source(node, packed(node.viewed(), dtype, False))
+            if _Probe(graph, whole, dtype, side).is_copy:
+                return whole
+        return packed(node, dtype, probe.is_transposed)
 
     def rule(node: Node) -> Node:
         return replace(node, args=(operand(node, 0), operand(node, 1))) if node.on_tensor_cores else node
@@ -51,9 +56,10 @@ class _Probe(Elements):
     def __init__(self, graph: Graph, node: Node, dtype: DType, side: int) -> None:
         axes = [Var(f"axis.{position}") for position in range(len(node.shape))]
         ranges: dict[Expr, Bounds] = {var: (0, n - 1) for var, n in zip(axes, node.shape, strict=True)}
-        super().__init__(Memory(set(), Buffers(graph).__getitem__), ranges)
+        stored = {each for each in replace(graph, outputs=(node,)).nodes if each.reloaded}
+        super().__init__(Memory(set(stored), Buffers(graph).__getitem__), ranges)
         element = self.element(node, axes, node.origin)
-        self.is_cheap = len(self.definitions) <= MAX_STEPS and not self.memory.stored
+        self.is_cheap = len(self.definitions) <= MAX_STEPS and self.memory.stored == stored
         value = simplified(cast(self.spelled_out(element) if self.is_cheap else element, dtype), ranges)
         summed, other = axes[-1 - side], axes[side - 2]
         inner = inner_axis(value, summed, other)
@@ -78,6 +84,10 @@ def _packed(node: Node, dtype: DType, is_transposed: bool) -> Node:
     stored = padded.derive("cast" if dtype != node.dtype else "copy", padded, dtype=dtype)
     wide = replace(stored, name=f"{name}_packed", reloaded=True).cast(node.dtype)
     return wide if shape == node.shape else node.derive("slice", wide, detail=whole)
+
+
+def _with_source(view: Node, source: Node) -> Node:
+    return replace(view, args=(_with_source(view.args[0], source),)) if view.op in VIEWS else source
 
 
 def _swapped(node: Node) -> Node:

@@ -36,15 +36,18 @@ def chosen_attributes(lowered: Program, final: Program, asked: Mapping[str, Any]
     sums = [
         each for nest in lowered.nests for each in find(nest.body, Reduce) if each.kind in ("sum", "prod")
     ]
+    is_double = any(each.targets[0].dtype == FLOAT64 for each in sums)
     chosen |= {
         "enable_akg_reduce_lib": options.thread_reduction,
         "enable_atomic_add": options.atomic_reduction,
-        "accumulate": "float64" if any(each.targets[0].dtype == FLOAT64 for each in sums) else "float32",
+        "accumulate": "float64" if is_double else "float32",
         "fast_math": options.fast_math,
         "target": options.target,
     }
     if any(nest.cores for nest in final.nests):
         chosen |= {"pragma_enable_tensor_core": True, "tf32": options.tf32, "arch": options.arch}
+        if is_double:
+            del chosen["accumulate"]  # Each sum has its own type, and either choice would change some.
     aliased = spelled_out(asked) - set(asked)
     return {key: value for key, value in chosen.items() if key not in aliased} | dict(asked)
 
