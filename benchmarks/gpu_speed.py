@@ -1,6 +1,6 @@
 """Built kernels with default attributes, beside PyTorch, torch.compile and CuPy on one GPU.
 
-    python benchmarks/gpu_speed.py [--more] [--no-compile]
+    python benchmarks/gpu_speed.py [--more] [--no-compile] [--only memory|products]
 
 Each result is checked against the same function in float64. Times are medians of event timings with the
 cache flushed: first as called from Python, then, in brackets, replayed from a CUDA graph, which leaves out
@@ -18,6 +18,7 @@ from typing import Any
 import cupy as cp
 import numpy as np
 import torch
+from gpu_products import GROUPS, Product
 from torch.nn import functional
 from triton.testing import do_bench
 
@@ -88,7 +89,6 @@ MEMORY_BOUND = [
     norm_row(16384, 4096, f16),
     Row("a.T+b", lambda a, b: b + a.T, [(8192, 8192)] * 2),
 ]
-PRODUCTS = [Row("matmul", lambda a, b: a @ b, [(4096, 4096)] * 2, dtype) for dtype in (f32, f16)]
 MORE = [
     softmax_row((262144, 197), f16),
     softmax_row((131072, 128)),
@@ -115,6 +115,7 @@ MORE = [
     Row("argmax(1)", lambda a: a.argmax(1), [(4096, 16384)]),
     Row("a.T+b", lambda a, b: b + a.T, [(5001, 7003), (7003, 5001)]),
     Row("matvec", lambda a, b: a @ b, [(8192, 8192), (8192,)]),
+    Row("matmul", lambda a, b: a @ b, [(4096, 4096)] * 2),
     Row("matmul", lambda a, b: a @ b, [(3001, 2050), (2050, 2999)]),
     Row("a@b.T", lambda a, b: a @ b.T, [(2048, 2048)] * 2),
     Row("matmul", lambda a, b: a @ b, [(64, 256, 256)] * 2),
@@ -146,19 +147,27 @@ def check(row, args, result):
     )
 
 
+def check_product(row, args, result):
+    """Tensor cores round on the way, so the error may be half as large again as PyTorch's own."""
+    expected = row.in_torch(*(arg.double() for arg in args))
+    error, theirs = ((each.double() - expected).norm() for each in (result, row.in_torch(*args)))
+    assert error <= 1.5 * theirs, f"{row.label} is off by {error / expected.norm():.1e}"
+
+
 def measure(row, copy_speed, with_compile):
     """Prints the row. Returns how many times faster than the best peer kbench is, called and replayed."""
     args = [torch.randn(shape, device="cuda", dtype=row.dtype) for shape in row.shapes]
-    views = [cp.from_dlpack(arg) for arg in args]
     kernel, eager = kb.build(row.function, *args), row.in_torch or row.function
     result = kernel(*args)
-    check(row, args, result)
+    (check_product if isinstance(row, Product) else check)(row, args, result)
     moved = sum(arg.nbytes for arg in args) + result.nbytes
     calls = {
         "kbench": lambda: kernel(*args),
         "PyTorch": lambda: eager(*args),
-        "CuPy": lambda: row.function(*views),
     }
+    if isinstance(row, Row):
+        views = [cp.from_dlpack(arg) for arg in args]
+        calls["CuPy"] = lambda: row.function(*views)
     if with_compile:
         torch._dynamo.reset()
         compiled = torch.compile(eager, dynamic=False)
@@ -184,25 +193,31 @@ def measure(row, copy_speed, with_compile):
     return ratios
 
 
+def measure_group(title, rows, copy_speed, with_compile):
+    peers = ["PyTorch", *["CuPy"] * isinstance(rows[0], Row), *["torch.compile"] * with_compile]
+    print(f"\n{title}", "floor", "kbench", *peers, "best peer / kbench", sep=" | ")
+    measured = [measure(row, copy_speed, with_compile) for row in rows]
+    for method, ratios in zip(("Called", "Replayed"), zip(*measured, strict=True), strict=True):
+        print(f"{method}: geometric mean {geometric_mean(ratios):.2f}, least {min(ratios):.2f}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--more", action="store_true", help="also measure other functions and shapes")
     parser.add_argument(
         "--no-compile", action="store_true", help="leave out torch.compile, which starts slowly"
     )
+    parser.add_argument("--only", choices=["memory", "products"], help="measure one kind of work")
     options = parser.parse_args()
     torch.manual_seed(0)
     source = torch.randn(1 << 28, device="cuda")
     target = torch.empty_like(source)
     speed = 2 * source.nbytes / microseconds(lambda: target.copy_(source))
     print(f"{torch.cuda.get_device_name()}, copy {speed / 1e6:.2f} TB/s; times in microseconds")
-    compile_column = "" if options.no_compile else " | torch.compile"
-    print(f"work | floor | kbench | PyTorch | CuPy{compile_column} | best peer / kbench")
-    rows = [measure(row, speed, not options.no_compile) for row in MEMORY_BOUND]
-    for method, ratios in zip(("Called", "Replayed"), zip(*rows, strict=True), strict=True):
-        print(f"{method}: geometric mean {geometric_mean(ratios):.2f}, least {min(ratios):.2f}")
-    for row in PRODUCTS + MORE * options.more:
-        measure(row, speed, not options.no_compile)
+    groups = {} if options.only == "products" else {"Memory-bound": MEMORY_BOUND, "More": MORE * options.more}
+    for title, rows in (groups | ({} if options.only == "memory" else GROUPS)).items():
+        if rows:
+            measure_group(title, rows, speed, not options.no_compile)
 
 
 if __name__ == "__main__":
