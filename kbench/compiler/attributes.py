@@ -38,7 +38,11 @@ ATTRIBUTES = (
     Attribute("unroll", "count", "Steps that a thread takes under one bounds check.", per_launch=True),
     Attribute("vector", "choice", "Elements per load and store.", (1, 2, 4, 8, 16), per_launch=True),
     Attribute(
-        "cache", "choice", "Where reused values live.", ("registers", "shared", "none"), per_launch=True
+        "cache",
+        "choice",
+        "Where reused values live.",
+        ("registers", "cluster", "shared", "none"),
+        per_launch=True,
     ),
     Attribute(
         "enable_akg_reduce_lib", "flag", "A reduction may spread over threads.", alias="thread_reduction"
@@ -57,7 +61,7 @@ ATTRIBUTES = (
     Attribute(
         "tf32", "flag", "Multiply float32 matrices on the tensor cores too, with 11 bits of precision."
     ),
-    Attribute("arch", "choice", "The tensor cores' instructions.", ("sm_80", "sm_90")),
+    Attribute("arch", "choice", "The GPUs whose tensor cores and clusters to use.", ("sm_80", "sm_90")),
     Attribute(
         "block_tile", "sizes", "A block's tile on the tensor cores, 'rows columns summed'.", per_launch=True
     ),
@@ -125,6 +129,11 @@ class Options:
     def for_opencl(self) -> bool:
         """Also true for an OpenCL kernel's CUDA twin, which must go through the passes in the same way."""
         return self.target == "opencl" or self.device is not None
+
+    @property
+    def schedules_threads(self) -> bool:
+        """Whether the user gave any attribute of `FOR_THREADS`, for any launch."""
+        return any(FOR_THREADS & each.keys() for each in (self.common, *self.by_launch.values()))
 
     def key(self, name: str, launch: int) -> str:
         """The key under which the user set the attribute that applies to this launch."""

@@ -19,9 +19,11 @@ from kbench.compiler.passes.lower_fetches import lower_fetches
 from kbench.compiler.passes.lower_products import lower_products
 from kbench.compiler.passes.lower_to_loops import lower_to_loops
 from kbench.compiler.passes.pack_operands import pack_operands
+from kbench.compiler.passes.peel_edges import peel_edges
 from kbench.compiler.passes.pipeline_stages import pipeline_stages
 from kbench.compiler.passes.place_barriers import place_barriers
 from kbench.compiler.passes.promote_rows import promote_rows
+from kbench.compiler.passes.promote_short_rows import promote_short_rows
 from kbench.compiler.passes.promote_tiles import promote_tiles
 from kbench.compiler.passes.reduce_across_threads import reduce_across_threads
 from kbench.compiler.passes.rescale_online import rescale_online
@@ -58,9 +60,11 @@ PIPELINE: list[Pass] = [
     promote_rows,
     tile_loops,
     promote_tiles,
+    promote_short_rows,
     bind_loops,
     reduce_across_threads,
     vectorize,
+    peel_edges,
     unroll_loops,  # After vectorize, so that a fast path also drops the tests for whole vectors.
     simplify_loops,
     place_barriers,  # Last, when it is known which loops run more than once.

@@ -19,6 +19,7 @@ from tests.compiler.functions import (
     broadcast_sum,
     checked,
     dense,
+    layernorm,
     log_softmax,
     normal,
     softmax,
@@ -74,6 +75,10 @@ def test_each_launch_has_its_own_attributes():
     [
         (softmax, [(65536, 1001)]),
         (softmax, [(512, 131073)]),
+        (softmax, [(8, 2**22)]),
+        (softmax, [(4_000_000, 10)]),
+        (lambda x: softmax(x, 0), [(4096, 8192)]),
+        (lambda x: x.mean((0, 2)), [(128, 256, 3136)]),
         (softmax, [(2, 3, 4, 50)]),
         (broadcast_sum, [(4096,), (16384, 4096)]),
         (lambda a, b: a.T + b, [(900, 800), (800, 900)]),
@@ -89,10 +94,17 @@ def test_the_chosen_attributes_give_the_same_kernel(function, shapes):
 
 @pytest.mark.parametrize(("cache", "loads"), [("registers", 1), ("shared", 1), ("none", 2)])
 def test_cache_decides_where_a_row_lives(cache, loads):
-    kernel = checked(softmax, normal(3, 500), cache=cache, bind_thread="32", unroll=1).kernel
+    kernel = checked(softmax, normal(3, 512), cache=cache, bind_thread="32", unroll=1).kernel
     assert kernel.source.count("x[") == loads
     assert ("__shared__" in kernel.source) == (cache == "shared")
     assert ("promote_rows" in changed_by(kernel)) == (cache != "none")
+
+
+@pytest.mark.parametrize("attrs", [{}, {"bind_block": "1 2"}, {"tile": "80 10"}])
+def test_short_rows_are_written_side_by_side(attrs):
+    inputs = normal(301, 10), normal(10), normal(10, seed=1)
+    run = checked(layernorm, *inputs, cache="shared", bind_thread="1 32", **attrs)
+    np.testing.assert_array_equal(kb.writers(run).thread[:32].ravel(), np.arange(320) % 32)
 
 
 @pytest.mark.parametrize("cache", ["shared", "registers", "none"])
@@ -133,7 +145,7 @@ def test_a_long_sum_is_split_across_blocks(atomic, launches):
 
 
 @pytest.mark.parametrize("function", [softmax, log_softmax])
-@pytest.mark.parametrize("attrs", [{}, {"bind_block": "1 6"}])
+@pytest.mark.parametrize("attrs", [{"arch": "sm_80"}, {"bind_block": "1 6"}])
 def test_a_long_row_is_read_twice_even_with_infinities(function, attrs):
     x = normal(6, 70_001)
     x[0] -= 1e4
@@ -160,6 +172,13 @@ def test_the_fast_path_covers_every_access(shape, limits):
     kernel = checked(broadcast_sum, normal(*shape[1:]), normal(*shape), bind_thread="128 4", unroll=4).kernel
     conditions = re.findall(r"// Fast path.*\n *if (.*)", kernel.source)
     assert {int(limit) for limit in re.findall(r"< (\d+)", " ".join(conditions))} == limits
+
+
+def test_only_the_first_and_last_steps_of_a_kept_row_have_guards():
+    kernel = checked(softmax, normal(4, 1001), bind_thread="32", vector=4).kernel
+    middles = re.findall(r"range\(1, 7\).*\n((?: {10,}.*\n)+)", kernel.stages[-2].text)
+    assert len(middles) == 4
+    assert "guard" not in "".join(middles)
 
 
 def test_a_remainder_is_not_largest_in_the_last_iteration():

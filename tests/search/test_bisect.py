@@ -132,7 +132,7 @@ def test_a_race_counts_as_wrong():
 
 
 def test_an_edit_is_blamed_with_its_own_diff():
-    x = normal(3, 50)
+    x = normal(3, 64)
     run = kb.run(kb.build(softmax, x), x)
     culprit = kb.bisect(kb.rerun(run, source=run.kernel.source.replace("expf(", "exp2f(")))
     assert culprit.name == "cuda"

@@ -24,11 +24,14 @@ def axis_ranges(nest: Nest) -> dict[Expr, Bounds]:
     return {axis.var: (0, axis.extent - 1) for axis in nest.axes}
 
 
+def coordinate_ranges(nest: Nest) -> dict[Expr, Bounds]:
+    sizes = zip(THREAD_INDEX + BLOCK_INDEX, nest.block + nest.grid, strict=True)
+    return {index: (0, size - 1) for index, size in sizes}
+
+
 def tidy(nest: Nest, body: Body) -> Body:
     """`body`, simplified by what is known in `nest`."""
-    ranges = axis_ranges(nest)
-    for index, size in zip(THREAD_INDEX + BLOCK_INDEX, nest.block + nest.grid, strict=True):
-        ranges[index] = 0, size - 1
+    ranges = axis_ranges(nest) | coordinate_ranges(nest)
     return without_dead_code(_Scope(assigned(body), ranges, {}, {}).fold(body))
 
 

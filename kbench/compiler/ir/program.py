@@ -38,6 +38,8 @@ class Axis:
     vector: int = 1
     skew: Expr | None = None
     """How far before the row's start its first vector begins, so that every vector is aligned."""
+    cluster: int = 1
+    """Each of `blocks` is a cluster of this many, whose threads take their steps as those of one block."""
 
     warps: int = 1
     """On the tensor cores, how many warps share the tile along it. On sm_90 they are warpgroups."""
@@ -57,7 +59,7 @@ class Axis:
 
     @property
     def steps(self) -> int:
-        return ceil_div(self.tile, self.threads * self.vector)
+        return ceil_div(self.tile, self.cluster * self.threads * self.vector)
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,7 +123,11 @@ class Nest:
     def grid(self) -> Dim3:
         if self.cores:
             return self.cores.blocks, 1, 1
-        return _dimensions([axis.blocks for axis in self.binding_order])
+        return _dimensions([axis.blocks * axis.cluster for axis in self.binding_order])
+
+    @property
+    def cluster(self) -> Dim3:
+        return _dimensions([axis.cluster for axis in self.binding_order])
 
     @property
     def unrolling_order(self) -> tuple[Axis, ...]:

@@ -85,6 +85,18 @@ class Combine(Statement):
 
 
 @dataclass(frozen=True, slots=True)
+class Exchange(Statement):
+    """Store `value` in `target`, in the shared memory of the cluster's block `receiver` if there is one.
+
+    Then wait until the cluster has filled this block's own buffer. Every thread of it runs this exactly once.
+    """
+
+    target: Load
+    value: Expr
+    receiver: Expr
+
+
+@dataclass(frozen=True, slots=True)
 class Tiles(Statement):
     """Run `body` once for each tile of these axes of the nest."""
 
@@ -101,7 +113,7 @@ class Each(Statement):
     cooperative: bool = False
     """The block's threads divide the points among themselves, last axis fastest, ignoring the axes' binding.
 
-    The body fills a shared buffer, which gets zeros where the tile extends past the array.
+    The body empties a shared buffer or fills one, which gets zeros where the tile extends past the array.
     """
 
 

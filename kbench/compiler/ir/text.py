@@ -87,6 +87,7 @@ def _axis(axis: Axis, nest: Nest) -> str:
         return f"{text}: tile {axis.tile}, warps {axis.warps}" + f", blocks {axis.blocks}" * axis.inner
     if nest.scheduled:
         text += f": tile {axis.tile}, threads {axis.threads}, blocks {axis.blocks}"
+        text += f", cluster {axis.cluster}" * (axis.cluster > 1)
         text += f", vector {axis.vector}" * (axis.vector > 1)
     return text if axis.skew is None else f"{text}, skew {show(axis.skew)}"
 
@@ -121,6 +122,8 @@ def headline(statement: s.Statement) -> str:
             return f"reduce {_list(targets)} by {kind} with {_list(values)}"
         case s.Combine(kind, targets):
             return f"combine {_list(targets)} by {kind} across threads"
+        case s.Exchange(target, value, receiver):
+            return f"exchange {show(target)} = {show(value)} with block {show(receiver)}"
         case s.Tiles(axes):
             return f"for each tile of {_list(axes) or '()'}:"
         case s.Each(axes, _, cooperative):

@@ -12,6 +12,7 @@ from kbench.compiler.ir.statements import (
     Body,
     Combine,
     Copy,
+    Exchange,
     Let,
     Place,
     Reduce,
@@ -82,7 +83,7 @@ def substituted(body: Body, values: Mapping[Var, Expr]) -> Body:
 
 
 def targets(statement: Statement) -> tuple[Place, ...]:
-    if isinstance(statement, Assign | AtomicAdd | Copy):
+    if isinstance(statement, Assign | AtomicAdd | Copy | Exchange):
         return (statement.target,)
     return statement.targets if isinstance(statement, Reduce | Combine) else ()
 

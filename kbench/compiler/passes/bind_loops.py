@@ -14,6 +14,7 @@ from kbench.compiler.ir.expressions import (
     Var,
     all_of,
     call,
+    flatten,
     subexpressions,
     unflatten,
 )
@@ -42,7 +43,12 @@ from kbench.compiler.ir.traversal import (
     walk,
     writes,
 )
-from kbench.compiler.schedule.coordinates import block_coordinates, thread_coordinates, thread_rank
+from kbench.compiler.schedule.coordinates import (
+    block_coordinates,
+    cluster_coordinates,
+    thread_coordinates,
+    thread_rank,
+)
 from kbench.core.findings import Origin
 
 NARROW_LIMIT = 2**31 - 2**24
@@ -96,6 +102,7 @@ class _Binder:
     def __init__(self, nest: Nest) -> None:
         self._nest = nest
         self._threads, self._blocks = thread_coordinates(nest), block_coordinates(nest)
+        self._in_cluster = cluster_coordinates(nest)
         self._unrolled = next((axis.var for axis in nest.unrolling_order if axis.steps > 1), None)
         self._filled: set[Buffer] = set()
         """On-chip buffers that hold a value even for points outside the arrays."""
@@ -123,7 +130,8 @@ class _Binder:
         for axis in axes:
             first, count = self._blocks[axis.var], Const(axis.tiles)
             body = (For(_part(axis, "tile"), first, count, axis.blocks, body, origin=tiles.origin),)
-        if any(axis.inner and axis.threads > 1 for axis in axes) and not self._nest.repeats_reductions:
+        is_shared = any(axis.inner and axis.cluster * axis.threads > 1 for axis in axes)
+        if is_shared and not self._nest.repeats_reductions:
             combines = tuple(
                 Combine(each.kind, each.targets, origin=each.origin) for each in find(tiles.body, Reduce)
             )
@@ -161,7 +169,7 @@ class _Binder:
 
     def _once(self, *body: Statement) -> If:
         """Run `body` in only one of the threads that share a row."""
-        ranks = [thread_rank(self._nest, self._nest.inner)]
+        ranks = [thread_rank(self._nest, self._nest.inner), *self._in_cluster.values()]
         if not find(self._nest.body, Reduce):  # Otherwise each block has a part of its own to store.
             ranks += [self._blocks[axis.var] for axis in self._nest.inner]
         return If(all_of(call("equal", rank, 0) for rank in ranks), body, origin=body[-1].origin)
@@ -169,7 +177,10 @@ class _Binder:
     def _offset(self, axis: Axis) -> Expr:
         """Where in its tile the thread's current vector starts."""
         thread = self._threads[axis.var] if axis.threads > 1 else ZERO
-        return (_part(axis, "step") * axis.threads + thread) * axis.vector
+        turn: Expr = _part(axis, "step")
+        if axis.cluster > 1:
+            turn = turn * axis.cluster + self._in_cluster[axis.var]
+        return (turn * axis.threads + thread) * axis.vector
 
     def _offsets(self, axes: Sequence[Axis]) -> dict[Var, Expr]:
         return {a.var: self._offset(a) + (_part(a, "lane") if a.vector > 1 else ZERO) for a in axes}
@@ -215,7 +226,8 @@ class _Binder:
         offsets: dict[Var, Expr] = {**starts, axes[-1].var: starts[axes[-1].var] + lane}
         positions = {axis.var: _part(axis, "tile") * axis.tile + offsets[axis.var] for axis in axes}
         body = substituted(self._relocated(each.body, offsets), positions)
-        zeros = tuple(Assign(target, Const(0, target.dtype), origin=origin) for target in writes(body))
+        filled = [load for load in writes(body) if load.buffer.space == "shared"]
+        zeros = tuple(Assign(target, Const(0, target.dtype), origin=origin) for target in filled)
         inside = [call("less", positions[axis.var], axis.extent) for axis in axes if axis.extent % axis.tile]
         lanes = For(
             lane, ZERO, Const(vector), 1, _guarded(inside, body, origin, zeros), "lanes", origin=origin
@@ -249,5 +261,8 @@ class _Binder:
             else:
                 layout += [(_part(axis, "step"), axis.steps), (_part(axis, "lane"), axis.vector)]
         layout = [(index, extent) for index, extent in layout if extent > 1]
+        if buffer.flat:
+            indices, extents = [index for index, _ in layout], [extent for _, extent in layout]
+            layout = [(flatten(indices, extents), math.prod(extents))]
         bound = replace(buffer, shape=tuple(extent for _, extent in layout), axes=(), padding=0)
         return bound[[index for index, _ in layout]]

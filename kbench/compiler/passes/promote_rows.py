@@ -1,11 +1,13 @@
 from dataclasses import replace
 
+from kbench.compiler.attributes import Options
 from kbench.compiler.ir.cleanup import without_dead_code
 from kbench.compiler.ir.expressions import Buffer, Call, Expr, Load, Space, Var, cast
 from kbench.compiler.ir.program import Nest, Program, axis_vars
 from kbench.compiler.ir.statements import Assign, Declare, Each, Let, Statement
 from kbench.compiler.ir.traversal import mentioned, substituted
 from kbench.compiler.schedule.reuse import is_direct
+from kbench.compiler.schedule.short_rows import stages_rows
 
 
 def promote_rows(program: Program) -> Program:
@@ -13,13 +15,14 @@ def promote_rows(program: Program) -> Program:
 
     The loads move to a separate sweep, so that a thread issues them all before it waits for the first.
     """
-    return replace(program, nests=tuple(map(_promote, program.nests)))
+    return replace(program, nests=tuple(_promote(nest, program.options) for nest in program.nests))
 
 
-def _promote(nest: Nest) -> Nest:
+def _promote(nest: Nest, options: Options) -> Nest:
     if nest.cache == "none" or len(nest.sweeps) < 2 or nest.repeats_reductions:
         return nest
     axes = axis_vars(nest.axes)
+    space: Space = "shared" if nest.cache == "shared" and not stages_rows(nest, options) else "register"
     declarations: list[Statement] = []
     loads: list[Statement] = []
     keeping: dict[Var, Assign] = {}
@@ -33,7 +36,6 @@ def _promote(nest: Nest) -> Nest:
         name += f".{len(declarations)}" * any(
             isinstance(d, Declare) and d.buffer.name == name for d in declarations
         )
-        space: Space = "shared" if nest.cache == "shared" else "register"
         buffer = Buffer(name, value.dtype, shape, space, axes=axes, owned=True)
         declarations.append(Declare(buffer, origin=let.origin))
         kept[let.var] = cast(buffer[axes], let.var.dtype)

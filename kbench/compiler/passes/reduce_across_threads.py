@@ -2,7 +2,7 @@ import math
 from collections.abc import Sequence
 from itertools import takewhile
 
-from kbench.compiler.dtypes import INT32, widened
+from kbench.compiler.dtypes import INT32, DType, widened
 from kbench.compiler.ir.cleanup import tidy
 from kbench.compiler.ir.expressions import ZERO, Buffer, Call, Const, Expr, Load, Var, all_of, call, cast
 from kbench.compiler.ir.program import Nest, Program
@@ -13,6 +13,7 @@ from kbench.compiler.ir.statements import (
     Body,
     Combine,
     Declare,
+    Exchange,
     For,
     If,
     Let,
@@ -21,23 +22,30 @@ from kbench.compiler.ir.statements import (
     Statement,
 )
 from kbench.compiler.ir.traversal import rewrite_statements, walk
-from kbench.compiler.schedule.coordinates import thread_rank
+from kbench.compiler.names import Names
+from kbench.compiler.schedule.coordinates import cluster_coordinates, thread_rank
 from kbench.compiler.schedule.limits import WARP, limits_of
 
 MAX_SERIAL_PARTS = 8
 
 
 def reduce_across_threads(program: Program) -> Program:
-    """Lower each reduction: within a thread, then by shuffles within a warp, then through shared memory."""
+    """Lower each reduction: within a thread, then by shuffles within a warp, then through shared memory.
+
+    The blocks of a cluster then exchange their results.
+    """
     shuffles = limits_of(program.options).shuffles
 
     def lower(nest: Nest) -> Body:
+        names = Names()
+
         def rule(statement: Statement) -> Sequence[Statement]:
             match statement:
                 case Reduce(_, _, values):
                     return _merge(statement, values)
                 case Combine():
-                    return _Combiner(statement, nest, shuffles).statements()
+                    in_block = _Combiner(statement, nest, shuffles).statements()
+                    return (*in_block, *_across_cluster(statement, nest, names))
             return [statement]
 
         if not any(isinstance(statement, Reduce | Combine) for statement in walk(nest.body)):
@@ -68,6 +76,41 @@ def _merge(reduction: Reduce | Combine, values: Sequence[Expr]) -> Body:
         *definitions,
         *(Assign(t, value, origin=origin) for t, value in zip(targets, merged, strict=True)),
     )
+
+
+def _across_cluster(combine: Combine, nest: Nest, names: Names) -> Body:
+    """Each block sends its result to all, and every thread merges those in the same order."""
+    blocks, origin = math.prod(nest.cluster), combine.origin
+    if blocks == 1:
+        return ()
+    (sender,) = cluster_coordinates(nest).values()
+    row, rows = thread_rank(nest, nest.outer), math.prod(axis.threads for axis in nest.outer)
+    # No buffer is used twice, and the exchange itself waits, so place_barriers has nothing to add.
+    buffers = {
+        target: Buffer(
+            names.fresh(f"{_name(target)}.blocks"), _carrier(target), (blocks * rows,), "shared", owned=True
+        )
+        for target in combine.targets
+    }
+
+    def results_of(block: Expr) -> list[Expr]:
+        return [cast(buffer[block * rows + row], target.dtype) for target, buffer in buffers.items()]
+
+    block, receiver = Var("block.number"), thread_rank(nest, nest.inner)
+    return (
+        *(Declare(buffer, origin=origin) for buffer in buffers.values()),
+        *(
+            Exchange(buffer[sender * rows + row], cast(target, buffer.dtype), receiver, origin=origin)
+            for target, buffer in buffers.items()
+        ),
+        *(Assign(*pair, origin=origin) for pair in zip(buffers, results_of(ZERO), strict=True)),
+        For(block, Const(1), Const(blocks), 1, _merge(combine, results_of(block)), "unrolled", origin=origin),
+    )
+
+
+def _carrier(value: Expr) -> DType:
+    """The type in which `value` travels between threads, which has at least 32 bits."""
+    return widened(value.dtype) if widened(value.dtype).itemsize >= 4 else INT32
 
 
 class _Combiner:
@@ -144,7 +187,7 @@ class _Combiner:
         mask = call("left_shift", Const(1), level)
         others = []
         for target in self._combine.targets:
-            carrier = widened(target.dtype) if widened(target.dtype).itemsize >= 4 else INT32
+            carrier = _carrier(target)
             value = cast(Call("shuffle_xor", (cast(target, carrier), mask), carrier), target.dtype)
             others.append(Let(Var(f"{_name(target)}.other", target.dtype), value, origin=origin))
         body = (*others, *_merge(self._combine, [let.var for let in others]))

@@ -1,10 +1,13 @@
 from dataclasses import replace
 
+from kbench.compiler.attributes import Options
 from kbench.compiler.ir.cleanup import without_dead_code
 from kbench.compiler.ir.expressions import Call, Const, Expr, Var, cast
 from kbench.compiler.ir.program import Nest, Program
 from kbench.compiler.ir.statements import Assign, Each, Let, Reduce, Statement
 from kbench.compiler.ir.traversal import find, rewrite_statements
+from kbench.compiler.schedule.clusters import prefers_cluster
+from kbench.compiler.schedule.merging import merged
 from kbench.compiler.schedule.reuse import row_fits_on_chip
 
 
@@ -13,9 +16,16 @@ def rescale_online(program: Program) -> Program:
 
     The sum is kept relative to the maximum so far, and scaled down whenever that rises.
     """
-    uncached = program.options.common.get("cache") == "none"
-    nests = [_rescale(nest) if uncached or not row_fits_on_chip(nest) else nest for nest in program.nests]
+    nests = [nest if _is_cached(nest, program.options) else _rescale(nest) for nest in program.nests]
     return replace(program, nests=tuple(nests))
+
+
+def _is_cached(nest: Nest, options: Options) -> bool:
+    """A forecast, since the launches have no numbers yet. Either answer gives the right results."""
+    if row_fits_on_chip(nest):
+        return options.common.get("cache") != "none"
+    asked = [each.get("cache") for each in (options.common, *options.by_launch.values())]
+    return prefers_cluster(merged(nest), options) or "cluster" in asked
 
 
 def _rescale(nest: Nest) -> Nest:

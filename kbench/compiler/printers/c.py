@@ -153,7 +153,9 @@ class CPrinter(ABC):
         }
         for index, name in _COORDINATES.items():
             if index in exprs:
-                self.define_coordinate(index, self._declare(index, name))
+                self.line(
+                    f"const {self.type(INDEX)} {self._declare(index, name)} = {self.coordinate(index)};"
+                )
         self.declare_shared()
 
     def further_parameters(self) -> list[str]:
@@ -164,9 +166,6 @@ class CPrinter(ABC):
             if declaration.buffer.space == "shared":
                 self.origin = declaration.origin
                 self.line(f"{self._declaration(declaration.buffer)};")
-
-    def define_coordinate(self, index: Call, name: str) -> None:
-        self.line(f"const {self.type(INDEX)} {name} = {self.coordinate(index)};")
 
     def table_entries(self, table: Buffer) -> list[str]:
         return [self.text(Const(value, table.dtype)) for value in np.frombuffer(table.contents, table.dtype)]

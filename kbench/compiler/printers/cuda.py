@@ -4,9 +4,11 @@ import math
 from types import MappingProxyType
 
 from kbench.compiler.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, HALVES, INT64, DType
-from kbench.compiler.ir.expressions import THREAD_INDEX, Buffer, Call, Const, Expr, cast
-from kbench.compiler.ir.statements import AtomicAdd, Copy, If
+from kbench.compiler.ir.expressions import Buffer, Call, Const, Expr, Var, cast
+from kbench.compiler.ir.program import Nest
+from kbench.compiler.ir.statements import AtomicAdd, Copy, Exchange, Statement
 from kbench.compiler.ir.traversal import find
+from kbench.compiler.printers import exchanges
 from kbench.compiler.printers.c import CPrinter, Text
 from kbench.compiler.printers.operations import ATOM, helper_body
 from kbench.compiler.schedule.defaults import resident_blocks
@@ -16,6 +18,7 @@ _HALF_NAMES = {FLOAT16: "half", BFLOAT16: "bfloat16"}
 _APPROXIMATE = {"exp": "__expf", "log": "__logf", "sin": "__sinf", "cos": "__cosf", "divide": "__fdividef"}
 _VECTORS = {"float32": "float", "float64": "double", "int32": "int", "int64": "longlong"}
 _RAW_VECTORS = {2: "unsigned short", 4: "unsigned", 8: "uint2", 16: "uint4"}
+_ARRIVALS = Var("cluster.arrivals")
 NONFINITE = {"INFINITY": "(1.0f / 0.0f)", "NAN": "(0.0f / 0.0f)"}  # NVRTC has no math.h.
 _NAN_PROPAGATING = """\
 #if __CUDA_ARCH__ >= 800
@@ -61,7 +64,8 @@ class CudaPrinter(CPrinter):
         bounds = [math.prod(self.nest.block)]
         if (blocks := resident_blocks(self.nest)) > 1:
             bounds.append(blocks)
-        return f'extern "C" __global__ void __launch_bounds__({", ".join(map(str, bounds))})'
+        cluster = f" __cluster_dims__{self.nest.cluster}" * (max(self.nest.cluster) > 1)
+        return f'extern "C" __global__ void{cluster} __launch_bounds__({", ".join(map(str, bounds))})'
 
     def pointer(self, buffer: Buffer, name: str, *, written: bool) -> str:
         return f"{'const ' * (not written)}{self.type(buffer.dtype)}* __restrict__ {name}"
@@ -71,14 +75,38 @@ class CudaPrinter(CPrinter):
         assert isinstance(dimension, Const)
         return f"{index.op.removesuffix('_index')}Idx.{'xyz'[int(dimension.value)]}"
 
-    def define_coordinate(self, index: Call, name: str) -> None:
-        super().define_coordinate(index, name)
-        # Telling the compiler the block's size lets it drop the bounds checks from all but a row's last step.
-        ragged = self.nest.cache == "registers" and any(
-            each.kind == "guard" for each in find(self.nest.body, If)
-        )
-        if ragged and index in THREAD_INDEX:
-            self.line(f"__builtin_assume({name} < {self.nest.block[THREAD_INDEX.index(index)]});")
+    def _prologue(self, nest: Nest) -> None:
+        super()._prologue(nest)
+        buffers = [each.target.buffer for each in find(nest.body, Exchange)]
+        if not buffers:
+            return
+        self.helpers.setdefault(exchanges.EXPECT, self.origin)
+        arrivals = self._declare(_ARRIVALS, _ARRIVALS.name)
+        self.line(f"__shared__ unsigned long long {arrivals}[{len(buffers)}];")
+        self.line("if (threadIdx.x + threadIdx.y + threadIdx.z == 0) {")
+        for number, buffer in enumerate(buffers):
+            size = buffer.size * self.concrete(buffer.dtype).itemsize
+            self.line(f"    expect_from_cluster(&{arrivals}[{number}], {size});")
+        self.line("}")
+        self.line(exchanges.ANNOUNCE)
+
+    def _statement(self, statement: Statement) -> None:
+        if isinstance(statement, Exchange):
+            self._exchange(statement)
+        else:
+            super()._statement(statement)
+
+    def _exchange(self, statement: Exchange) -> None:
+        dtype, number = self.concrete(statement.value.dtype), find(self.nest.body, Exchange).index(statement)
+        for helper in (exchanges.send_function(self.type(dtype), dtype.itemsize), exchanges.RECEIVE):
+            self.helpers.setdefault(helper, self.origin)
+        if number == 0:
+            self.line(exchanges.AWAIT_ANNOUNCEMENTS)
+        receiver, slot, value = map(self.text, (statement.receiver, statement.target, statement.value))
+        arrivals = f"&{self.text(_ARRIVALS)}[{number}]"
+        self.line(f"if ({receiver} < {math.prod(self.nest.cluster)})")
+        self.line(f"    send_to_block({receiver}, &{slot}, {value}, {arrivals});")
+        self.line(f"receive_from_cluster({arrivals});")
 
     def array_qualifier(self, buffer: Buffer) -> str:
         if buffer.space == "shared":

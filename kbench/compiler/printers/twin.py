@@ -4,7 +4,6 @@ import math
 
 from kbench.compiler.ir.expressions import Call
 from kbench.compiler.listing import Listing
-from kbench.compiler.printers.c import CPrinter
 from kbench.compiler.printers.cuda import NONFINITE, CudaPrinter
 from kbench.compiler.printers.opencl import OpenCLPrinter
 from kbench.compiler.printers.operations import helper_body
@@ -18,9 +17,6 @@ class TwinPrinter(CudaPrinter):
 
     def nonfinite(self, value: float) -> str:
         return "-" * (value < 0) + NONFINITE["NAN" if math.isnan(value) else "INFINITY"]
-
-    def define_coordinate(self, index: Call, name: str) -> None:
-        CPrinter.define_coordinate(self, index, name)
 
     def helper(self, call: Call, body: str) -> str:
         return super().helper(call, helper_body(call.op, call.args[0].dtype) or body)

@@ -11,7 +11,13 @@ def thread_coordinates(nest: Nest) -> dict[Var, Expr]:
 
 
 def block_coordinates(nest: Nest) -> dict[Var, Expr]:
-    return _coordinates(nest, BLOCK_INDEX, [axis.blocks for axis in nest.binding_order])
+    """The blocks of a cluster have the same coordinates."""
+    return {axis.var: at // axis.cluster if axis.cluster > 1 else at for axis, at in _in_grid(nest)}
+
+
+def cluster_coordinates(nest: Nest) -> dict[Var, Expr]:
+    """Where the block is in its cluster, along the axes that have one."""
+    return {axis.var: at % axis.cluster for axis, at in _in_grid(nest) if axis.cluster > 1}
 
 
 def thread_rank(nest: Nest, axes: Sequence[Axis]) -> Expr:
@@ -19,6 +25,11 @@ def thread_rank(nest: Nest, axes: Sequence[Axis]) -> Expr:
     order = [axis for axis in reversed(nest.binding_order) if axis in axes]
     coordinates = thread_coordinates(nest)
     return flatten([coordinates[axis.var] for axis in order], [axis.threads for axis in order])
+
+
+def _in_grid(nest: Nest) -> list[tuple[Axis, Expr]]:
+    sizes = [axis.blocks * axis.cluster for axis in nest.binding_order]
+    return [(nest.axis(var), at) for var, at in _coordinates(nest, BLOCK_INDEX, sizes).items()]
 
 
 def _coordinates(nest: Nest, indices: Sequence[Expr], sizes: list[int]) -> dict[Var, Expr]:

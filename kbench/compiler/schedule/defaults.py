@@ -12,6 +12,7 @@ from kbench.compiler.ir.expressions import Var
 from kbench.compiler.ir.program import Axis, Nest, ceil_div, points
 from kbench.compiler.ir.statements import Reduce
 from kbench.compiler.ir.traversal import find
+from kbench.compiler.schedule import clusters
 from kbench.compiler.schedule.limits import MULTIPROCESSORS, WARP, Limits
 from kbench.compiler.schedule.reuse import (
     ON_CHIP_BYTES,
@@ -50,8 +51,17 @@ def choose_threads(nest: Nest, tiles: Mapping[Var, int], limits: Limits, thread_
             threads.spread([x], _least_wasteful(threads.work([x])))
             outer = outer[1:]
         threads.spread(outer, BLOCK // threads.total)
+    elif nest.cache == "cluster" and clusters.shared_axis(nest):
+        threads.spread(outer[:1], clusters.side_by_side(nest))
+        threads.spread(inner, _power_of_two(clusters.threads_per_block(nest)) // threads.total)
     elif x.inner:
-        threads.spread(inner, _threads_along_row(nest, threads.work(inner)))
+        sharing = _threads_along_row(nest, threads.work(inner))
+        along_x = sharing
+        if len(inner) > 1 and threads.work([x]) > sharing and not _stays_on_chip(nest):
+            # Steps along x are the ones that get unrolled, so there must be enough to fill the fast path.
+            along_x = min(sharing, max(_power_of_two(threads.work([x]) // 8), WARP))
+        threads.spread([x], along_x)
+        threads.spread(inner[1:], sharing // threads.total)
         # Put enough rows in a block to stay within the grid's size limit, or each block would need a loop.
         fewest = min(
             _power_of_two(ceil_div(threads.work(outer[:1]), limits.grid[1])), 2 * BLOCK // threads.total
@@ -104,6 +114,8 @@ def _threads_along_row(nest: Nest, vectors: int) -> int:
     steps = 16 if vector == 1 else 4 if _stays_on_chip(nest) and vector > 2 else 8
     side_by_side = min(max(WARP // vector, 4), 16, _power_of_two(vectors) // 2)
     threads = max(_power_of_two(ceil_div(vectors, steps)), side_by_side)
+    if _stays_on_chip(nest) and vector > 4 and WARP < threads < BLOCK and vectors == steps * threads:
+        threads *= 2  # Narrow values are widened in registers, so take fewer if no thread then idles.
     # With few rows the GPU is mostly idle, so use more threads to cut latency.
     while points(nest.outer) * threads < FULL_GPU // 4 and threads * 4 < vectors * vector:
         threads *= 2
@@ -213,8 +225,9 @@ def choose_blocks(nest: Nest, limits: Limits, *, may_split: bool) -> Nest:
     enough = MULTIPROCESSORS if is_product(nest) else FULL_GPU // max(math.prod(nest.block), BLOCK)
     rounds = math.prod(axis.tiles * ceil_div(axis.steps, nest.unroll) for axis in nest.inner)
     if reduces and may_split and blocks < enough and rounds >= MIN_SPLIT_ROUNDS:
+        # Two full waves of blocks. A few more would start a third.
         longest = max(nest.inner, key=lambda axis: axis.tiles)
-        wanted[longest.var] = min(ceil_div(2 * enough, blocks), rounds // 4, longest.tiles)
+        wanted[longest.var] = min(2 * enough // blocks, rounds // 4, longest.tiles)
     chosen: dict[Var, int] = {}
     for position, axis in enumerate(nest.binding_order):
         room = limits.grid[min(position, 2)] // math.prod(list(chosen.values())[2:])

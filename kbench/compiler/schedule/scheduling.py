@@ -9,8 +9,8 @@ from kbench.compiler.attributes import FOR_THREADS, Options, Request, impossible
 from kbench.compiler.cores.scheduling import schedule_on_cores
 from kbench.compiler.ir.expressions import Var
 from kbench.compiler.ir.program import Axis, Nest, ceil_div
-from kbench.compiler.schedule import defaults
-from kbench.compiler.schedule.limits import MAX_REGISTER_ELEMENTS, Limits, limits_of
+from kbench.compiler.schedule import clusters, defaults, short_rows
+from kbench.compiler.schedule.limits import MAX_REGISTER_ELEMENTS, WARP, Limits, limits_of
 from kbench.compiler.schedule.merging import merged
 from kbench.compiler.schedule.reuse import is_product, stageable
 from kbench.compiler.schedule.vectors import default_vector, with_vector
@@ -62,16 +62,24 @@ class _Scheduler:
     nest: Nest
 
     def run(self) -> Nest:
-        request = self.request
         self._settle_axes()
+        if clusters.prefers_cluster(self.nest, self.options):
+            self.request = Request(cache="cluster")
+        elif short_rows.prefers_staging(self.nest, self.options):
+            self.request = Request(cache="shared", bind_thread=(1, short_rows.ROWS), unroll=WARP)
+        request = self.request
         tiles = self._asked_tiles()
         self._settle_vector(tiles)
+        if request.cache == "cluster":
+            self.nest = replace(self.nest, cache="cluster")
         if request.bind_thread:
             self._bind_threads(request.bind_thread)
         else:
             self.nest = defaults.choose_threads(self.nest, tiles, self.limits, self.options.thread_reduction)
         self.nest = replace(self.nest, unroll=request.unroll or defaults.default_unroll(self.nest))
         blocks = self._asked_blocks(tiles)
+        if self.nest.cache == "cluster" and len(self.nest.sweeps) > 1:
+            return self._in_clusters(tiles, blocks)
         whole = defaults.choose_tiles(self.nest, tiles, whole_rows=True)
         split = any(blocks.get(axis.var, 1) > 1 for axis in self.nest.inner)
         may_keep = len(self.nest.sweeps) > 1 and not split and not self.nest.repeats_reductions
@@ -125,7 +133,11 @@ class _Scheduler:
         tile = tiles.get(x.var)
         # A user who sets bind_thread expects adjacent threads on adjacent elements, so do not vectorise by
         # default.
-        vector = self.request.vector or (1 if self.request.bind_thread else default_vector(self.nest, tile))
+        # In a cluster, a thread has only one row.
+        is_scalar = self.request.bind_thread or (
+            self.request.cache == "cluster" and self.nest.inner and not x.inner
+        )
+        vector = self.request.vector or (1 if is_scalar else default_vector(self.nest, tile))
         if tile is not None and tile < x.extent and tile % vector:
             cause = f"a tile of {tile} along '{x.var.name}' cannot hold whole vectors of {vector}"
             raise self._refuse(cause, vector=math.gcd(tile, vector))
@@ -172,9 +184,34 @@ class _Scheduler:
             z //= distributed[axis.var]
         return distributed
 
+    def _in_clusters(self, tiles: dict[Var, int], blocks: dict[Var, int]) -> Nest:
+        """The blocks along the swept axis form a cluster, which keeps its rows in registers."""
+
+        def refuse(cause: str) -> ScheduleError:
+            return self._refuse(f"a cluster cannot keep these rows: {cause}", cache="none")
+
+        swept = clusters.shared_axis(self.nest)
+        if self.options.arch != "sm_90" or self.options.for_opencl:
+            raise refuse("clusters need CUDA and sm_90")
+        if swept is None or self.nest.repeats_reductions:
+            raise refuse("threads must share one reduced axis, which is on x or y")
+        nest = clusters.with_cluster(self.nest, blocks.get(swept.var))
+        nest = defaults.choose_tiles(nest, tiles, whole_rows=True)
+        nest = defaults.choose_blocks(nest, self.limits, may_split=False)
+        if blocks:
+            nest = nest.with_axes(lambda axis: axis if axis.inner else replace(axis, blocks=blocks[axis.var]))
+        if nest.inner[0].cluster > (most := min(clusters.MAX_CLUSTER, swept.threads)):
+            raise refuse(f"it may have {most} blocks along '{swept.var.name}', not {blocks.get(swept.var)}")
+        if nest.inner[0].tiles > 1:
+            raise refuse("the tile must cover the whole row")
+        if any(axis.tile > axis.threads or axis.tiles != axis.blocks for axis in nest.outer):
+            raise refuse("each thread must have one row, and each block one tile of rows")
+        self._row_cache(nest)
+        return replace(nest, unroll=self.request.unroll or 1, scheduled=True)
+
     def _row_cache(self, whole: Nest) -> str | None:
         cache, elements = self.request.cache, defaults.row_elements(whole)
-        if cache == "registers" and elements > MAX_REGISTER_ELEMENTS:
+        if cache in ("registers", "cluster") and elements > MAX_REGISTER_ELEMENTS:
             raise self._refuse(
                 f"each thread would keep {elements} elements in registers, "
                 f"where {MAX_REGISTER_ELEMENTS} fit. More threads along the row would each keep fewer",

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from kbench.compiler.ir.expressions import ZERO, Expr, substitute
 from kbench.compiler.ir.indices import is_multiple, residue, simplified
-from kbench.compiler.ir.program import Axis, Nest
+from kbench.compiler.ir.program import Axis, Nest, points
 from kbench.compiler.schedule.limits import ACCESS_BYTES
 from kbench.compiler.schedule.reuse import (
     Access,
@@ -17,6 +17,8 @@ from kbench.compiler.schedule.reuse import (
 
 MIN_SKEWED_BYTES = 3072
 """From this row length on, vector accesses gain more than their scalar head and tail cost."""
+MAX_TINY_POINTS = 32 * 1024
+"""So small a nest takes as long as its slowest thread, which would be the one with a head or a tail."""
 
 
 def default_vector(nest: Nest, tile: int | None) -> int:
@@ -32,8 +34,10 @@ def default_vector(nest: Nest, tile: int | None) -> int:
         skew = with_vector(nest, vector).skew
         aligned = all(is_multiple(_row_start(access, x) - (skew or ZERO), vector) for access in main)
         long_enough = x.extent * size >= MIN_SKEWED_BYTES if skew else x.extent >= vector
+        is_ragged = skew is not None or x.extent % vector != 0
         if (
             (aligned or is_product(nest))
+            and not (is_ragged and points(nest.axes) <= MAX_TINY_POINTS)
             and long_enough
             and (tile is None or tile % vector == 0 or tile >= x.extent)
         ):

@@ -66,7 +66,9 @@ def _plainly_scheduled(nest: Nest, limits: Limits) -> Nest:
     if nest.tiled:
         is_bound = not find(nest.body, Tiles)
         return (
-            nest if is_bound else nest.with_axes(lambda axis: replace(axis, threads=1, vector=1, skew=None))
+            nest
+            if is_bound
+            else nest.with_axes(lambda axis: replace(axis, threads=1, cluster=1, vector=1, skew=None))
         )
     side_by_side = () if find(nest.body, Declare) else nest.outer[-1:]
 
