@@ -29,7 +29,7 @@ from kbench.ui.protocol.state import (
     RunInfo,
     StageInfo,
 )
-from kbench.ui.reruns import edit_meaning
+from kbench.ui.reruns import can_rerun, edit_meaning
 
 MOST_PRINTED = 100_000
 
@@ -54,6 +54,7 @@ def describe(run: Run, arrays: Sequence[ShownArray], kernels: Sequence[ShownKern
         kernels=[_kernel(run, index, each) for index, each in enumerate(kernels)],
         origins={file: places for each in kernels for file, places in each.origins.items()},
         bisectable=not run.ok and any(stage.ir is not None for stage in run.kernel.stages),
+        can_rerun=can_rerun(run),
         facts=_facts(run, kernels),
         notes=list(_notes(run)),
         launch_list=joined_launch_list(run),

@@ -8,6 +8,7 @@ from functools import partial
 from kbench.analysis.block_search import block_that_writes
 from kbench.analysis.elements import checked_index
 from kbench.analysis.replays import blocks_that_ran, stretch
+from kbench.core.errors import Error
 from kbench.core.job import Progress
 from kbench.core.located import Located
 from kbench.core.run import Run
@@ -124,8 +125,13 @@ class Experiments:
                 index = checked_index(wanted.index, numbered(run.comparisons, wanted.array, "output"))
                 block = block_that_writes(run, wanted.array, index, stretch(progress, 0, 0.5))
             samples = (blocks_that_ran(run, launch) for launch in range(len(run.job.launches)))
-            ids = sorted({block}.union(*(each.tolist() for each in samples if each is not None)))
-            changes = Changes({"blocks": ", ".join(map(str, ids))})
+            ids = set[int]().union(*(each.tolist() for each in samples if each is not None))
+            if wanted.block is None and block in ids:
+                raise Error(
+                    f"Block {block} has written that element, but blocks that did not run may yet change it. "
+                    "Empty blocks to run them all."
+                )
+            changes = Changes({"blocks": ", ".join(map(str, sorted({*ids, block})))})
             entry = changes.run(history.entry(1).run, base, stretch(progress, 0.5, 1))
             return replace(entry, change=f"block {block} too")
 

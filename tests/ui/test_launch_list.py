@@ -12,13 +12,15 @@ from kbench.core.program import Program
 from kbench.frontends.cuda.loading import load_cuda
 from kbench.frontends.embedding.finding import find_embedding
 from kbench.ui import launch_list, snapshot
+from kbench.ui.controller import Controller
+from kbench.ui.experiments import Experiments
 from kbench.ui.folding import find_folds
 from kbench.ui.inspector import Inspector
 from kbench.ui.programs import describe_program
 from kbench.ui.protocol import requests
 from kbench.ui.protocol.launch_list import Fold
 from tests.capturing.host import empty, upload
-from tests.ui.programs import SCALE, SMOOTH, X, checked_op, failed_test, kernel, pipeline, timing_loop
+from tests.ui.programs import SCALE, SMOOTH, X, checked_op, failed_test, kernel, pipeline, timing_loop, values
 
 
 @pytest.mark.parametrize(
@@ -158,3 +160,18 @@ def test_source_in_a_string_is_shown_at_the_lines_that_its_findings_name():
     run = kb.run(embedded, kb.out(1, "float32"), grid=1, block=1)
     line = Inspector(run).answer(requests.Document("source")).lines[2]
     assert line.number == run.findings[0].line > 100 and line.places[0] == f"{line.number}:{__file__}"
+
+
+def test_a_sampled_op_runs_the_block_of_an_element_and_takes_an_edit_of_a_header(tmp_path):
+    (header := tmp_path / "factor.h").write_text("#define FACTOR 3\n")
+    scale = kernel(f'#include "{header}"\n' + SCALE.replace("a * x", "FACTOR * x"))
+
+    def doubled(x):
+        scale(upload(x), y := empty(64), 0.0, 64, grid=8, block=8)
+        return values(y)
+
+    controller = Controller(kb.check(doubled, X, reference=lambda x: 2 * x, backend="emulator", blocks=[0]))
+    Experiments(controller).extend(requests.Extend(index=(43,)))
+    assert controller.wait(60) and controller.run.settings.blocks == (0, 5) and not controller.run.ok
+    controller.edit(None, 0, {str(header): "#define FACTOR 2\n"})
+    assert controller.wait(60) and controller.run.ok

@@ -203,6 +203,8 @@ def test_the_guilty_pass_is_marked_and_stages_can_be_searched(show):
     page.get_by_role("tab", name="Passes").click()
     expect(page.locator(".stage", has_text="first wrong")).to_contain_text("promote_again")
     expect(page.locator(".passes .row.added").first).to_contain_text("copy")
+    (second := page.locator(".stage", has_text="simplify_loops").nth(1)).click()
+    expect(second).to_have_attribute("aria-current", "true")
     page.get_by_role("searchbox").fill("keepdims")
     expect(page.locator(".stage[aria-current=true] .name")).to_have_text("python")
     expect(page.locator(".row.found")).to_have_count(2)

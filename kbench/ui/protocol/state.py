@@ -114,6 +114,7 @@ class RunInfo(Message):
     origins: dict[str, list[str | None]]
     """For each line of each generated file, the line of Python that it came from, as "line:file"."""
     bisectable: bool
+    can_rerun: bool
     facts: list[FactGroup]
     notes: list[str]
     """What else the verdict has to say, such as that the arrays are gone."""

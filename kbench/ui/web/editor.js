@@ -25,7 +25,7 @@ const remarks = StateField.define({
 });
 const replaced = Annotation.define();
 
-export function createEditor(parent, { text, onChange, onRun }) {
+export function createEditor(parent, { text, isC, onChange, onRun }) {
   const run = () => {
     onRun();
     return true;
@@ -38,7 +38,7 @@ export function createEditor(parent, { text, onChange, onRun }) {
       history(),
       bracketMatching(),
       indentUnit.of("    "),
-      cppLanguage,
+      isC ? cppLanguage : [],
       syntaxHighlighting(colours),
       remarks,
       keymap.of([

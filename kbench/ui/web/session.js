@@ -66,6 +66,11 @@ export class Session {
     return located?.run === this.run.id ? located : null;
   }
 
+  /** Whether a sample can be given more blocks. */
+  get canExtend() {
+    return this.host.live && this.run.canRerun;
+  }
+
   get selection() {
     return this.get("selection");
   }

@@ -146,7 +146,8 @@ export function arrayMap(session, label, view) {
     const [{ array }, { patch }] = [shown, raster];
     const index = unravel(patch.index[at], array.shape);
     view.choose(index);
-    if (!hasRun(patch, at)) session.command("extend", { run: shown.run, array: array.id, index });
+    if (!hasRun(patch, at) && session.canExtend)
+      session.command("extend", { run: shown.run, array: array.id, index });
   });
   canvas.addEventListener("pointerleave", () => {
     tooltip.hidden = true;

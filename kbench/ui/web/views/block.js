@@ -77,7 +77,7 @@ export function blockView(session) {
           ? `${count(writers)} of ${plural(written.length, "thread")} wrote to ${output.name}${last}`
           : "not run",
       ),
-      !ran && session.host.live && button("Run it", () => session.command("extend", { run, block })),
+      !ran && session.canExtend && button("Run it", () => session.command("extend", { run, block })),
     );
     const [x, y, z] = launch.block;
     const across = threadsAcross(launch.block);

@@ -48,6 +48,7 @@ export function editableSourceView(session) {
     return files.find((each) => each.file === name) ?? files[0];
   }
   const text = () => drafts.text(file());
+  const language = () => kernel().documents.find(({ id }) => id === "source").title;
   const runEdit = () => drafts.run(kernel());
 
   /** The editor's line for a place, or 0. Source that was a string is shown at the lines of its Python file. */
@@ -95,8 +96,9 @@ export function editableSourceView(session) {
     }
     // Each file has an editor of its own, so that Undo never brings in the text of another.
     if (file().draft !== editorDraft) {
+      const isC = ["CUDA", "OpenCL"].includes(language());
       editor?.destroy();
-      editor = editorModule.createEditor(fill(body), { text: text(), onChange: keep, onRun: runEdit });
+      editor = editorModule.createEditor(fill(body), { text: text(), isC, onChange: keep, onRun: runEdit });
       editorDraft = file().draft;
     }
     editor.setText(text());
@@ -131,7 +133,7 @@ export function editableSourceView(session) {
   function title() {
     if (file().file !== kernel().file) return fileName(file().file);
     if (session.run.launchList) return `${kernel().name} in ${fileName(kernel().file)}`;
-    return kernel().documents.find(({ id }) => id === "source").title;
+    return language();
   }
 
   function draw() {
@@ -141,7 +143,7 @@ export function editableSourceView(session) {
     fill(meaning, kernel().editMeaning);
     fill(
       header,
-      h("span.title", {}, `Editing ${title()}`),
+      h("span.title", { title: file().file }, `Editing ${title()}`),
       !unrun && h(`span.tag.outcome.${tone}`, {}, word),
       h("span.grow"),
       exports,

@@ -115,7 +115,7 @@ export function memoryView(session, shown) {
       body,
       async () => {
         const { launch, block, thread } = session.selection;
-        if (block === null) throw new Error("Select an element or a thread to see its reads and writes.");
+        if (block === null) throw new Error("Select a thread, or an element that one wrote.");
         const shape = session.run.launches[launch];
         const warp = Math.floor(thread / WARP);
         const whole = `block ${coordinates(block, shape.grid)}`;

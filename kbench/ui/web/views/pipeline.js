@@ -104,7 +104,9 @@ export function pipelineView(session, shown) {
         lineName(originOf(deed), session.run.launches[loaded.launch].file).replace("line ", ":"),
       ),
     );
-  const inFull = ([track, deed]) => deedButton(track, deed, h("b", {}, nameOf(track)), ": ", deed.text);
+  const textOf = ({ text, barrier }) =>
+    barrier === undefined ? text : text.replace(loaded.barriers[barrier], briefly(loaded.barriers, barrier));
+  const inFull = ([track, deed]) => deedButton(track, deed, h("b", {}, nameOf(track)), ": ", textOf(deed));
 
   function byWarp({ barriers, tracks }) {
     const inBrief = (track) => (deed) =>

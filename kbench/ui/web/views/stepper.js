@@ -47,7 +47,7 @@ export function stepperView(session, shown) {
       async () => {
         const { run, selection } = session;
         const { launch, block, thread } = selection;
-        if (block === null) throw new Error("Select an element or a thread to step through.");
+        if (block === null) throw new Error("Select a thread, or an element that one wrote.");
         const ids = { launch, block, thread };
         const step = wanted;
         if (step === null) page = await pageOf(ids, 0);

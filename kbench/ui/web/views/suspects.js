@@ -8,6 +8,9 @@ import { selectStep } from "../selection.js";
 
 const LONG_SEARCH = 600;
 
+export const canSearch = ({ host, run }) =>
+  host.live && !run.ok && !run.against && run.kernels.some(({ canEdit }) => canEdit);
+
 export function findTheLine(session) {
   session.set("tab", "Suspects");
   session.command("locate");
@@ -109,6 +112,12 @@ export function suspectsView(session, shown) {
     fill(
       body,
       note(run.ok ? "This run has no finding." : advice),
+      canSearch(session) &&
+        h(
+          "p.note",
+          {},
+          button("Start the search", () => findTheLine(session)),
+        ),
       searched && h("p.note", {}, button(`Back to run ${searched}`, back)),
     );
   });

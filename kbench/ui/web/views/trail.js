@@ -52,7 +52,7 @@ export function trailView(session) {
       fill(
         value,
         h("code.name", {}, name),
-        found ? values(found, session.host.live && runIt) : h("span.muted", {}, "is left out of this copy"),
+        found ? values(found, session.canExtend && runIt) : h("span.muted", {}, "is left out of this copy"),
       ),
   );
   const showWriter = refresher(

@@ -3,7 +3,7 @@ import { button, fill, h } from "../dom.js";
 import { launchName, plural } from "../format.js";
 import { findingWords, hintWords, uncheckedLine } from "../parts/findings.js";
 import { selectFinding, selectStep } from "../selection.js";
-import { findTheLine } from "./suspects.js";
+import { canSearch, findTheLine } from "./suspects.js";
 
 const FOLLOW_FINDINGS = ["Stepper", "Memory", "Pipeline"];
 
@@ -62,7 +62,7 @@ export function verdictView(session) {
         h("span.badge", {}, word),
         h("h2", {}, run.name),
         h("span.tally", {}, run.tally),
-        session.host.live && !run.ok && !run.against && run.kernels.some(({ canEdit }) => canEdit) && find,
+        canSearch(session) && find,
         h("span.grow"),
         h("span.meta", {}, run.setting),
       ),
