@@ -1,5 +1,6 @@
 """The controls, as ipywidgets."""
 
+import html
 from collections.abc import Callable
 from typing import Any
 
@@ -20,11 +21,7 @@ class Toolbar:
         self._rows = [self._make(ipywidgets.Box) for _ in range(2)]
         for row in self._rows:
             row.add_class("kbench-controls")
-        space = self._make(
-            ipywidgets.Text,
-            description="sweep over",
-            tooltip=SPACE_MEANING,
-        )
+        space = self._make(ipywidgets.Text, **_labelled("sweep over", SPACE_MEANING))
         space.add_class("kbench-wide")
         sweep = self._make(ipywidgets.Button, description="Sweep", tooltip=SWEEP_MEANING)
         sweep.on_click(lambda _: experiments.sweep(space.value or space.placeholder))
@@ -67,7 +64,7 @@ class Toolbar:
         self._rows[1].layout.display = None if self._more.value else "none"
 
     def _field(self, control: Control) -> Any:
-        common = {"description": control.label, "tooltip": control.meaning, "value": control.value}
+        common = {**_labelled(control.label, control.meaning), "value": control.value}
         if control.choices:
             field = self._make(ipywidgets.Dropdown, options=control.menu, **common)
         else:
@@ -78,3 +75,9 @@ class Toolbar:
     def _make(self, kind: Callable[..., Any], **options: Any) -> Any:
         self._made.append(widget := kind(**options))
         return widget
+
+
+def _labelled(label: str, meaning: str) -> dict[str, Any]:
+    """A field that has a label ignores its own tooltip, so the label carries it."""
+    description = f'<span title="{html.escape(meaning)}">{html.escape(label)}</span>'
+    return {"description": description, "description_allow_html": True}

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import kbench as kb
+from kbench.compiler.passes.simplify_loops import simplify_loops
 from tests.emulator.hopper.gemm import run_gemm
 from tests.search.test_bisect import after, promote_again
 
@@ -61,7 +62,7 @@ def marked_up():
 
 def miscompiled_softmax():
     kernel, x = built_softmax().kernel, built_softmax().arguments.given()[0]
-    passes = after("reduce_across_threads", promote_again)
+    passes = [*after("reduce_across_threads", promote_again), simplify_loops]
     return kb.run(kb.build(softmax, x, attrs=kernel.asked, passes=passes), x)
 
 

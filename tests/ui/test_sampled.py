@@ -176,7 +176,7 @@ def test_a_report_shows_a_small_sample_of_a_large_output(visit, tmp_path, theme)
     expect(page.locator(".chip.thread")).to_contain_text("block 8200")
     expect(page.locator(".threadmap > .key")).to_have_text("block8200not run")
     palette = palettes()[theme]
-    for view, ran in ((".heatmap", palette.within[0]), (".threadmap", palette.groups[3])):
+    for view, ran in ((".heatmap", palette.within[0]), (".threadmap", palette.groups[0])):
         canvas = page.locator(f"{view} canvas")
         assert pixels_of(canvas, palette.not_run) > 10_000 and pixels_of(canvas, ran) > 0
         assert pixels_of(canvas, palette.unwritten) < 50

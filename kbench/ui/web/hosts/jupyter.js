@@ -46,9 +46,10 @@ export function renderInJupyter({ model, el }) {
     for (const row of el.closest(".kbench-workbench")?.querySelectorAll(".kbench-controls") ?? [])
       row.inert = host.get("outage") !== null;
   });
-  // ipywidgets puts a field's tooltip only on its label.
+  // See `_labelled` in toolbar.py.
   const lendTooltip = ({ target }) => {
-    if (target.matches(".kbench-controls :is(input, select)")) target.title = target.labels[0]?.title ?? "";
+    if (target.matches(".kbench-controls :is(input, select)"))
+      target.title = target.labels[0]?.querySelector("[title]")?.title ?? "";
   };
   document.addEventListener("pointerover", lendTooltip, { signal: closing.signal });
   const unmount = mount(el, host);

@@ -2,6 +2,7 @@
 import { fill, h, note, oneAtATime, refresher, reveal, tabs } from "../dom.js";
 import { coordinates, count, launchName, lineName } from "../format.js";
 import { fileOf, lineOf } from "../links.js";
+import { chunked } from "../parts/listing.js";
 import { selectStep } from "../selection.js";
 
 const WARP = 32;
@@ -120,7 +121,7 @@ export function pipelineView(session, shown) {
           h("span.muted", {}, deed.phase < 0 ? " fresh" : ` phase\u00a0${deed.phase}`),
       );
     const column = (track) =>
-      h("section.track", {}, h("h3", {}, nameOf(track)), track.deeds.map(inBrief(track)));
+      h("section.track", {}, h("h3", {}, nameOf(track)), chunked(track.deeds.map(inBrief(track))));
     return h("div.tracks", {}, tracks.map(column));
   }
 
