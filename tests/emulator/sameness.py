@@ -5,7 +5,7 @@ from dataclasses import fields
 import numpy as np
 
 from kbench.core.faults import FaultKind
-from kbench.emulator.device import emulation, fusing
+from kbench.emulator.device import crews, emulation, fusing
 from kbench.emulator.device.crews import Fork
 from kbench.replay.faults import Fault
 
@@ -21,7 +21,7 @@ def fork_at_once(monkeypatch):
         return drivers
 
     monkeypatch.setattr(emulation, "FIRST_SLICE", 10)
-    monkeypatch.setattr(emulation, "WORK_PER_THREAD", 1)
+    monkeypatch.setattr(crews, "WORK_PER_THREAD", 1)
     monkeypatch.setattr(Fork, "run", noted)
     return outcomes
 

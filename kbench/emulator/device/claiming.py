@@ -22,15 +22,6 @@ def may_exchange(loaded: LoadedLaunch) -> bool:
     return bool(loaded.memory.reach.regions(loaded.number, targets))
 
 
-def may_fork(loaded: LoadedLaunch) -> bool:
-    """Every access to a heap reads its table of allocations, which no claim covers.
-
-    And a block of a sample that waits for another is given up on at a pause, which a crew has elsewhere.
-    """
-    has_heap = any(area.is_heap for area in loaded.areas)
-    return not (has_heap or (loaded.blocks is not None and may_exchange(loaded)))
-
-
 def first_claims(loaded: LoadedLaunch, launched_at: int) -> NDArray[np.int64]:
     """`Crew.claims`, in which chunk 0 has all that the launch has touched so far."""
     size, claimed = 0, []

@@ -14,11 +14,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from kbench.core.memory import reserved
+from kbench.core.threads import thread_count
 from kbench.emulator.checkers.ordering import FIRST_TOKEN
 from kbench.emulator.device.arenas import Keeper, apart, dtype_of
 from kbench.emulator.device.claiming import first_claims, may_exchange
 from kbench.emulator.device.drivers import Driver
 from kbench.emulator.device.tables import Table, Tables
+from kbench.emulator.lowering.uniforms import WORKSPACE_ADDRESS
 from kbench.emulator.machine.chunks import NO_CHUNK
 from kbench.emulator.state.code import Flag, Kind
 from kbench.emulator.state.crew import Chunk, Crew
@@ -35,6 +37,8 @@ from kbench.emulator.state.structs import (
 
 SLICE = 2_000_000
 """Longer than one machine's, since the threads queue for Python's lock between slices."""
+WORK_PER_THREAD = 200_000
+"""With fewer instructions for it, another thread would not repay its start."""
 
 _CHUNKS_PER_THREAD = 32
 _MOST_CHUNKS = 1 << 18
@@ -49,6 +53,22 @@ class GaveUpError(Exception):
     def __init__(self, launch: int) -> None:
         self.launch = launch
         """The first one that must run on one machine."""
+
+
+def threads_for(driver: Driver) -> int:
+    """How many the rest of a launch is worth, going by its blocks so far."""
+    machine, loaded = driver.machine, driver.loaded
+    left = machine.block_count - machine.next_block
+    worth = driver.instructions * left // max(machine.next_block, 1) // WORK_PER_THREAD
+    threads = min(thread_count(), 1 + left // machine.cluster_size, 1 + worth)
+    if threads == 1 or machine.resident_count > machine.cluster_size:
+        return 1
+    syncs_grid = loaded.program.uniforms.specials.keys() & WORKSPACE_ADDRESS
+    # Every access to a heap reads its table of allocations, which no claim covers.
+    has_heap = any(area.is_heap for area in loaded.areas)
+    # A sample's wait for another block is cut short at a pause, and a crew pauses elsewhere.
+    may_wait_in_vain = loaded.blocks is not None and may_exchange(loaded)
+    return 1 if syncs_grid or has_heap or may_wait_in_vain else threads
 
 
 @dataclass

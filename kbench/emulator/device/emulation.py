@@ -14,11 +14,9 @@ from numpy.typing import NDArray
 from kbench.core.errors import UnsupportedError
 from kbench.core.job import Copy, Job, Launch, Progress
 from kbench.core.memory import reserved
-from kbench.core.threads import thread_count
 from kbench.emulator.checkers.ordering import FIRST_TOKEN
 from kbench.emulator.device.arenas import Keeper, apart
-from kbench.emulator.device.claiming import may_fork
-from kbench.emulator.device.crews import Fork, GaveUpError
+from kbench.emulator.device.crews import Fork, GaveUpError, threads_for
 from kbench.emulator.device.device_memory import Checkpoint, DeviceMemory
 from kbench.emulator.device.drivers import Driver
 from kbench.emulator.device.fusing import Thermometer, fuser_of
@@ -45,8 +43,6 @@ SLICE = 200_000
 """Instructions between two visits to Python: a few milliseconds, so that an interrupt is prompt."""
 FIRST_SLICE = 50_000
 """After so many, a launch may get more threads."""
-WORK_PER_THREAD = 200_000
-"""With fewer instructions for it, another thread would not repay its start."""
 
 _SHORT_BUDGET = 1 << 21
 """How long to go on with a block that is known to hang, or that may wait for one that will not run."""
@@ -253,10 +249,9 @@ class Emulation:
                     self.unforeseen.add(region)
                     loaded.written.add(region)
                 case Status.NEEDS_FINER:
-                    self.memory.globals[loaded.areas[machine.status_region].number].refine(
-                        machine.status_width
-                    )
-                case Status.PAUSED if (threads := self._threads_for(driver)) > 1:
+                    region = loaded.areas[machine.status_region].number
+                    self.memory.globals[region].refine(machine.status_width)
+                case Status.PAUSED if loaded.number < self._forking and (threads := threads_for(driver)) > 1:
                     self._has_forked = True
                     fork = Fork(driver, self.tables, threads, len(self.schedule) - len(self.launches) + 1)
                     drivers = fork.run(partial(attend, threads=threads))
@@ -272,16 +267,6 @@ class Emulation:
                 case _:
                     raise self._unsupported(status)
             attend([driver], machine.next_block)
-
-    def _threads_for(self, driver: Driver) -> int:
-        """How many the rest of the launch is worth, going by its blocks so far."""
-        machine, loaded = self.machine, driver.loaded
-        left = machine.block_count - machine.next_block
-        if loaded.number >= self._forking or not left or machine.resident_count > machine.cluster_size:
-            return 1
-        worth = driver.instructions * left // machine.next_block // WORK_PER_THREAD
-        threads = min(thread_count(), 1 + left // machine.cluster_size, 1 + worth)
-        return threads if threads > 1 and may_fork(loaded) else 1
 
     def _limit_waiting(self, loaded: LoadedLaunch) -> None:
         """A block of a sample may be waiting for one that will never run."""

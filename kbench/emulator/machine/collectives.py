@@ -7,12 +7,13 @@ from kbench.emulator.checkers.ordering import meet_lanes, sync_lanes
 from kbench.emulator.checkers.undefined import consumed, make_origin, propagate, require_defined
 from kbench.emulator.machine.observing import CONVERGED, observer_of
 from kbench.emulator.machine.paths import site_of, split
+from kbench.emulator.machine.shuffles import is_plain, shuffle_plainly, shuffle_source
 from kbench.emulator.native.functions import inlined, native, out_of_line
-from kbench.emulator.native.pointers import Array, Word, address_of, at
+from kbench.emulator.native.pointers import address_of
 from kbench.emulator.native.primitives import call_address, lowest_bit, set_bits
 from kbench.emulator.state.code import ALL_LANES, Flag, Kind, Mode, Op
 from kbench.emulator.state.faults import NO_REGION, count_fault, fault_slot, report, thread_of
-from kbench.emulator.state.lanes import copy_words, set_words, words_above, write_ramp
+from kbench.emulator.state.lanes import words_above, write_ramp
 from kbench.emulator.state.registers import (
     place_of,
     read,
@@ -165,8 +166,8 @@ def _perform(m: Machine, warp: Warp, members: int, is_one_path: bool) -> None:
             call_address(op.handler, warp.registers, address_of(op.operands), members)
         else:
             _compute_without_absent(m, op, members)
-    elif op.kind == Kind.SHUFFLE and is_one_path and _is_plain(warp, op):
-        _shuffle_plainly(m, warp, op)
+    elif op.kind == Kind.SHUFFLE and is_one_path and is_plain(warp, op):
+        shuffle_plainly(m, warp, op)
     elif op.kind == Kind.ELECT:
         for lane in set_bits(members):
             _set_result(m, lane, lowest_bit(members), 0, 0, lane == lowest_bit(members))
@@ -194,33 +195,6 @@ def _compute_without_absent(m: Machine, op: Op, members: int) -> None:
 
 
 @inlined
-def _is_plain(warp: Warp, op: Op) -> bool:
-    """Whether all its operands are defined, and have 32 bits."""
-    found = 0
-    for index in range(op.results + op.sources):
-        found |= (op.operands[index] & 1) | undefined_lanes(warp, op.operands[index])
-    return not found
-
-
-@out_of_line
-def _shuffle_plainly(m: Machine, warp: Warp, op: Op) -> None:
-    values = at(Array[Word], place_of(warp.registers, op.operands[op.results]))
-    distances = at(Array[Word], place_of(warp.registers, op.operands[op.results + 1]))
-    clamps = at(Array[Word], place_of(warp.registers, op.operands[op.results + 2]))
-    shuffled = at(Array[Word], address_of(m.lane_values))
-    mode = op.mode
-    in_range = 0
-    for lane in range(32):
-        source = _source(mode, lane, distances[lane] & 31, clamps[lane])
-        shuffled[lane] = values[source if source >= 0 else lane]
-        in_range |= (source >= 0) << lane
-    copy_words(place_of(warp.registers, op.operands[0]), shuffled)
-    if op.results == 2:
-        set_words(place_of(warp.registers, op.operands[1]), in_range, 1)
-        set_words(place_of(warp.registers, op.operands[1]), ~in_range, 0)
-
-
-@inlined
 def _gather(m: Machine, warp: Warp, members: int) -> None:
     for lane in set_bits(members):
         op = _op_of(m, lane)
@@ -242,27 +216,6 @@ def _set_result(m: Machine, lane: int, value: int, bits: int, origin: int, flag:
         write(warp.registers, op.operands[1], lane, flag)
         if bits or warp.undefined_count:
             set_undefined(warp, op.operands[1], lane, 0 if op.kind == Kind.SHUFFLE else bits, origin)
-
-
-@native
-def shuffle_source(m: Machine, op: Op, lane: int) -> int:
-    """The lane that `lane` reads from, or -1 if that is out of range and it keeps its own value."""
-    distance = read(m.warp.registers, op.operands[op.results + 1], lane) & 31
-    return _source(op.mode, lane, distance, read(m.warp.registers, op.operands[op.results + 2], lane))
-
-
-@inlined
-def _source(mode: int, lane: int, distance: int, clamp: int) -> int:
-    segment = (clamp >> 8) & 31
-    limit = (lane & segment) | (clamp & 31 & ~segment)
-    if mode == Mode.UP:
-        return lane - distance if lane - distance >= limit else -1
-    source = lane + distance
-    if mode == Mode.BFLY:
-        source = lane ^ distance
-    elif mode == Mode.IDX:
-        source = (lane & segment) | (distance & ~segment)
-    return source if source <= limit else -1
 
 
 @inlined

@@ -9,15 +9,14 @@ from kbench.emulator.checkers.releases import begin_release
 from kbench.emulator.checkers.undefined import consumed
 from kbench.emulator.machine.cells import origin_in_memory, peek, poke, store_undefined, truncated
 from kbench.emulator.machine.copies import make_room_for_copies, note_copy
+from kbench.emulator.machine.runs import fills_register, load_run, store_run
 from kbench.emulator.native.functions import inlined, native, out_of_line
 from kbench.emulator.native.pointers import address_of
 from kbench.emulator.native.primitives import call_address, lowest_bit, set_bits
 from kbench.emulator.state.code import ALL_LANES, Flag, Mode, Op, ResultUse
 from kbench.emulator.state.faults import thread_of
-from kbench.emulator.state.lanes import copy_words, nonzero_words, set_words
 from kbench.emulator.state.registers import (
     define,
-    place_of,
     read,
     set_undefined,
     undefined_bits,
@@ -25,8 +24,6 @@ from kbench.emulator.state.registers import (
     write,
 )
 from kbench.emulator.state.structs import Machine
-
-_RUN_BYTES = 32 * 4
 
 
 @inlined
@@ -49,8 +46,8 @@ def load(m: Machine, op: Op, lanes: int, result_use: int) -> None:
         register = op.operands[element]
         skip = element * op.width
         # Pass the common widths as constants, so that each gets its own specialised loop.
-        if m.access.is_run and op.results == 1 and _fills_register(op, register):
-            any_undefined = _load_run(m, op.width, register)
+        if m.access.is_run and op.results == 1 and fills_register(op, register):
+            any_undefined = load_run(m, op.width, register)
         elif op.width == 4 and not register & 1:
             any_undefined = _load_element(m, lanes, skip, 4, register & ~1, False)
         elif op.width == 8 and register & 1:
@@ -75,38 +72,6 @@ def load(m: Machine, op: Op, lanes: int, result_use: int) -> None:
         check_engine_reads(m, lanes, op.width * op.results)
     elif not (m.access.is_private and log_read(m, lanes, op.width * op.results, m.access.site)):
         check_reads(m, lanes, op.width * op.results)
-
-
-@inlined
-def _fills_register(op: Op, register: int) -> bool:
-    return op.width == 4 << (register & 1)
-
-
-@inlined
-def _load_run(m: Machine, width: int, register: int) -> int:
-    """Returns whether any bit is undefined."""
-    arena = m.access.arena
-    target = place_of(m.warp.registers, register)
-    found = 0
-    for half in range(width >> 2):
-        place = m.places[0] + _RUN_BYTES * half
-        copy_words(target + _RUN_BYTES * half, arena.data + place)
-        found |= nonzero_words(arena.undefined + place) if arena.undefined else 0
-    return found
-
-
-@inlined
-def _store_run(m: Machine, width: int, register: int) -> int:
-    """Returns whether any bit has changed."""
-    arena = m.access.arena
-    source = place_of(m.warp.registers, register)
-    changes = 0
-    for half in range(width >> 2):
-        place = m.places[0] + _RUN_BYTES * half
-        changes |= copy_words(arena.data + place, source + _RUN_BYTES * half)
-        changes |= nonzero_words(arena.undefined + place)
-        set_words(arena.undefined + place, ALL_LANES, 0)
-    return changes
 
 
 @out_of_line
@@ -177,8 +142,8 @@ def store(m: Machine, op: Op, lanes: int) -> None:
     changes = 0
     for element in range(op.sources - 1):
         register = op.operands[1 + element]
-        if m.access.is_run and op.sources == 2 and not contested and _fills_register(op, register):
-            changes |= _store_run(m, op.width, register)
+        if m.access.is_run and op.sources == 2 and not contested and fills_register(op, register):
+            changes |= store_run(m, op.width, register)
         elif op.width == 4 and not register & 1:
             changes |= _store_element(m, lanes & ~contested, element * 4, 4, register & ~1, -1)
         elif op.width == 8 and register & 1:

@@ -11,9 +11,9 @@ from enum import IntEnum
 from kbench.core.faults import Space
 from kbench.emulator.checkers.undefined import ORIGIN_SLOT_SHIFT, consumed
 from kbench.emulator.machine.cells import peek, poke
-from kbench.emulator.machine.collectives import shuffle_source
 from kbench.emulator.machine.memory import access_size
 from kbench.emulator.machine.observing import CONVERGED
+from kbench.emulator.machine.shuffles import shuffle_source
 from kbench.emulator.native.functions import inlined, native
 from kbench.emulator.native.pointers import Array, Byte, Struct, Word, address_of, at
 from kbench.emulator.native.primitives import fill_bytes, set_bits

@@ -12,9 +12,9 @@ from kbench.core.faults import Space
 from kbench.core.memory import reserved
 from kbench.emulator.device.emulation import Emulation
 from kbench.emulator.device.launch import LoadedLaunch
-from kbench.emulator.machine.collectives import shuffle_source
 from kbench.emulator.machine.memory import access_size
 from kbench.emulator.machine.observing import CONVERGED
+from kbench.emulator.machine.shuffles import shuffle_source
 from kbench.emulator.native.functions import inlined, native
 from kbench.emulator.native.pointers import Array, Struct, Word, at
 from kbench.emulator.state.clusters import owner_slot

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from kbench.emulator.machine.collectives import shuffle_source
+from kbench.emulator.machine.shuffles import shuffle_source
 from kbench.emulator.native.functions import inlined, native
 from kbench.emulator.native.pointers import Array, Struct, address_of
 from kbench.emulator.native.primitives import lowest_bit, set_bits
