@@ -97,7 +97,7 @@ def test_where_the_machine_pauses_changes_nothing(monkeypatch):
 
 def test_later_launches_know_who_wrote_their_inputs(monkeypatch):
     outcomes = fork_at_once(monkeypatch)
-    x = np.random.default_rng(0).standard_normal((512, 512), np.float32)
+    x = np.random.default_rng(0).standard_normal((1024, 1024), np.float32)
     kernel = kb.build(lambda x: x - x.mean(), x)
     run = on_threads(monkeypatch, lambda: kb.run(kernel, x, atol=1e-5), (1, 3))
     assert run.ok and len(run.job.launches) > 1 and len(outcomes) > 1 and all(outcomes)
