@@ -317,3 +317,16 @@ def test_the_members_of_an_input_have_their_names_and_types():
         "x[0].scale = 0.5",
         "x[0].codes[1] = -7",
     }
+
+
+def test_doubles_that_are_copied_as_vectors_stay_whole():
+    kernel = kb.from_cuda("""__global__ void k(const double* x, double* y) {
+        alignas(16) double v[2];
+        *(double2*)v = ((const double2*)x)[threadIdx.x];
+        for (int j = 0; j < 2; j++) v[j] = v[j] * 3 + 1;
+        ((double2*)y)[threadIdx.x] = *(const double2*)v;
+    }""")
+    x = np.arange(64) + 0.25
+    told = str(kb.explain(kb.run(kernel, x, kb.out(64, "float64"), grid=1, block=32), 3))
+    assert "y[3] = 10.75" in told
+    assert "x[3] = 3.25" in told

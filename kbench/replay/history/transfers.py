@@ -85,6 +85,9 @@ def record_access(r: Recorder, m: Machine, op: Op, recipe: Recipe, lanes: int) -
                 node = place_node(r.graph, target, -1, op.width, Role.STRAY, Format.UNSIGNED, pointer)
                 node.address = address
                 node.traits = _READ
+        elif _splits_numbers(op, r.regions[index], size):
+            for pair in range(size // 8):
+                _move_pair(r, m, op, 2 * pair, lane, index, pointer)
         elif op.kind == Kind.LOAD:
             for element in range(op.results):
                 needed = needed_bytes(r.slot, element, op.width, lane)
@@ -102,6 +105,35 @@ def record_access(r: Recorder, m: Machine, op: Op, recipe: Recipe, lanes: int) -
                     _store(r, m, lane, index, address + element * op.width, bits, op.width, pointer, needed)
         else:
             _atomic(r, m, op, recipe, lane, index, pointer)
+
+
+@inlined
+def _splits_numbers(op: Op, watched: Watched, size: int) -> bool:
+    """Compilers copy a `double2` as four 32-bit words."""
+    return op.width == 4 and size >= 8 and watched.grain == 8 and watched.format != Format.UNSIGNED
+
+
+@native
+def _move_pair(r: Recorder, m: Machine, op: Op, element: int, lane: int, index: int, pointer: int) -> None:
+    """Load or store two neighbouring words of a vector as the one number that they are."""
+    needed = needed_bytes(r.slot, element, 4, lane) | needed_bytes(r.slot, element + 1, 4, lane) << 4
+    parts = r.slot.recipe.parts
+    address = m.addresses[lane] + 4 * element
+    if needed and op.kind == Kind.LOAD:
+        clear_references(r.staged, 8)
+        _fetch(
+            r, m, r.staged, lane, index, address, _in_memory(m, lane, index, address, 8), 8, pointer, needed
+        )
+        for half in range(2):
+            copy_references(_cleared(r, parts[element + half].register, lane), shifted(r.staged, 4 * half), 4)
+    elif needed:
+        bits = 0
+        for half in range(2):
+            part = parts[element + half]
+            copy_references(shifted(r.staged, 4 * half), references_in(r, part.register, lane), 4)
+            bits |= value_in(m, part, lane) << (32 * half)
+        drop_unneeded(r.staged, 8, needed)
+        _store(r, m, lane, index, address, bits, 8, pointer, needed)
 
 
 @inlined
