@@ -77,7 +77,7 @@ def test_a_fault_elsewhere_does_not_widen_a_replay(passes):
 
 def test_a_later_launch_starts_from_a_checkpoint(passes):
     x = np.random.default_rng(0).standard_normal((2, 1 << 17), np.float32)
-    run = kb.run(kb.build(lambda x: x - x.mean(1, keepdims=True), x), x)
+    run = kb.run(kb.build(lambda x: x - x.mean(1, keepdims=True), x, attrs={"arch": "sm_80"}), x)
     last = len(run.job.launches) - 1
     assert replayed(passes, lambda: kb.trace(run, 0, 0, launch=last)) == {last: [0]}
     first = next(iter(kb.trace(run, 0, 0, launch=last)[::-1]))

@@ -123,7 +123,7 @@ def test_an_unordered_read_of_another_blocks_result_stays_a_fault():
 
 def test_a_launch_that_feeds_a_later_one_runs_whole():
     x = np.random.default_rng(0).standard_normal((2, 1 << 17), np.float32)
-    kernel = kb.build(lambda x: x - x.mean(1, keepdims=True), x)
+    kernel = kb.build(lambda x: x - x.mean(1, keepdims=True), x, attrs={"arch": "sm_80"})
     run = kb.run(kernel, x, blocks=[-1])
     assert len(run.job.launches) > 1 and run.ok
     assert 0 < run.comparisons[0].counts[0] < x.size
