@@ -77,7 +77,7 @@ def _step(layout: Layout) -> float:
     multiplying = rows.tile * width * summed.tile / _PRODUCTS_PER_NS * max(1, 0.5 + 32 / share(columns))
     if product.softmax:
         # Only other warps can multiply while one takes its exponentials.
-        multiplying *= 1 + 64 / (rows.tile * layout.cores.resident) + 16 / summed.tile
+        multiplying *= 1 + 128 / (rows.tile * layout.cores.resident) + 16 / summed.tile
     tiles = {operand: tile for operand, tile in layout.tiles.items() if tile.ring != "queries"}
     copying = sum(tile.bytes for tile in tiles.values()) / _CACHED_BYTES_PER_NS
     waits = sum(
