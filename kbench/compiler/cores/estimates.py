@@ -23,7 +23,7 @@ _MEMORY_BYTES_PER_NS = 3000
 _COMPUTED_BYTES, _COMPUTED_NS = 16 << 10, 900
 """Threads that compute an operand wait for memory once for each so many bytes."""
 _STORED_RESULTS_PER_NS = 20
-_STEP_NS = 20
+_STEP_NS = 60
 _TILE_NS = 300
 _LAUNCH_NS = 1500
 
@@ -76,8 +76,8 @@ def _step(layout: Layout) -> float:
     # With few columns, a warp waits for the left operand to come from shared memory.
     multiplying = rows.tile * width * summed.tile / _PRODUCTS_PER_NS * max(1, 0.5 + 32 / share(columns))
     if product.softmax:
-        # Only other warps can multiply while one takes its exponentials.
-        multiplying *= 1 + 128 / (rows.tile * layout.cores.resident) + 16 / summed.tile
+        # Only other warps can multiply while one takes its exponentials, and each step rescales the result.
+        multiplying *= (1 + 128 / min(rows.tile * layout.cores.resident, 192)) * (1 + 16 / summed.tile)
     tiles = {operand: tile for operand, tile in layout.tiles.items() if tile.ring != "queries"}
     copying = sum(tile.bytes for tile in tiles.values()) / _CACHED_BYTES_PER_NS
     waits = sum(
