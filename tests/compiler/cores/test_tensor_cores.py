@@ -221,3 +221,11 @@ def test_bisect_finds_a_pass_among_those_for_the_tensor_cores():
     inputs = halves(*[(16, 16)] * 3)
     kernel = kb.build(attention, *inputs, passes=[*kb.PIPELINE[:at], forget_to_wait, *kb.PIPELINE[at:]])
     assert kb.bisect(kb.run(kernel, *inputs)).name == "forget_to_wait"
+
+
+def test_the_workbench_has_controls_for_them():
+    bench = kb.Workbench(checked(matmul, *halves((64, 16), (16, 16))))
+    assert {"block_tile", "warp_tile", "stages", "swizzle"} <= bench.controls.keys()
+    bench.controls["block_tile"].value = "64 8 16"
+    run = bench.wait()
+    assert run.ok and run.job.launches[0].grid == (2, 1, 1)
