@@ -3,7 +3,7 @@
 import math
 
 from kbench.compiler.cores.layout import Layout, share
-from kbench.compiler.cores.products import Product
+from kbench.compiler.cores.products import Operand, Product
 from kbench.compiler.ir.program import ceil_div, points
 from kbench.compiler.schedule.limits import MULTIPROCESSORS
 
@@ -23,6 +23,7 @@ _MEMORY_BYTES_PER_NS = 3000
 _COMPUTED_BYTES, _COMPUTED_NS = 16 << 10, 900
 """Threads that compute an operand wait for memory once for each so many bytes."""
 _STORED_RESULTS_PER_NS = 20
+_SECTOR_BYTES = 32
 _STEP_NS = 60
 _TILE_NS = 300
 _LAUNCH_NS = 1500
@@ -60,9 +61,10 @@ def nanoseconds(layout: Layout) -> float:
         each.dtype.itemsize * math.prod(layout.axes[var].extent for var in each.axes)
         for each in layout.tiles.values()
     )
-    reading = (
-        read * points(product.batch) / min(_MEMORY_BYTES_PER_NS, layout.tile_count * _UNCACHED_BYTES_PER_NS)
+    rate = _UNCACHED_BYTES_PER_NS * (
+        1 if product.softmax else min(layout.cores.stages / min(layout.steps, 4), 1)
     )
+    reading = read * points(product.batch) / min(_MEMORY_BYTES_PER_NS, layout.tile_count * rate)
     results = points([*product.batch, rows, columns]) * (3 if product.softmax else len(product.terms))
     merging = _LAUNCH_NS + 6 * parts * results / _MEMORY_BYTES_PER_NS if parts > 1 else 0
     # The two never overlap wholly, which also tells apart the schedules that memory bounds.
@@ -79,8 +81,18 @@ def _step(layout: Layout) -> float:
         # Only other warps can multiply while one takes its exponentials, and each step rescales the result.
         multiplying *= (1 + 128 / min(rows.tile * layout.cores.resident, 192)) * (1 + 16 / summed.tile)
     tiles = {operand: tile for operand, tile in layout.tiles.items() if tile.ring != "queries"}
-    copying = sum(tile.bytes for tile in tiles.values()) / _CACHED_BYTES_PER_NS
+    copying = (
+        sum(tile.bytes * _waste(operand, layout) for operand, tile in tiles.items()) / _CACHED_BYTES_PER_NS
+    )
     waits = sum(
         ceil_div(tile.bytes, _COMPUTED_BYTES) for operand, tile in tiles.items() if not operand.window
     )
     return max(multiplying, copying, waits * _COMPUTED_NS) + _STEP_NS
+
+
+def _waste(operand: Operand, layout: Layout) -> float:
+    """Rows beyond the array take longer than real ones, and a row that starts in mid-sector reads one more."""
+    outer, window = layout.axes[operand.outer], operand.window
+    if 2 * outer.extent <= outer.tile:
+        return 2
+    return 1.25 if window and window.strides[0] * operand.value.dtype.itemsize % _SECTOR_BYTES else 1

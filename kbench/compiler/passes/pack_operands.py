@@ -18,12 +18,14 @@ MAX_USES = 256
 """If an element takes part in more multiplications than this, several blocks would each compute it."""
 MAX_STEPS = 16
 """An operand that takes more operations than this is stored."""
+_LINE_BYTES = 128
 
 
 def pack_operands(graph: Graph) -> Graph:
     """Store an operand of the tensor cores first, unless it can be copied as it lies or is cheap to compute.
 
-    The stored array has the operands' type, and rows that are padded to whole 16 bytes.
+    The stored array has the operands' type, and rows that are padded to whole 16 bytes, or if long, to
+    whole lines of the cache.
     """
     packed = cache(_packed)
 
@@ -73,10 +75,13 @@ class _Probe(Elements):
 def _packed(node: Node, dtype: DType, is_transposed: bool) -> Node:
     if is_transposed:
         return _swapped(_packed(_swapped(node), dtype, is_transposed=False))
-    vector, whole = ACCESS_BYTES // dtype.itemsize, ((0, 1),) * len(node.shape)
+    is_long = node.shape[-1] * dtype.itemsize > 4 * _LINE_BYTES
+    vector, whole = (_LINE_BYTES if is_long else ACCESS_BYTES) // dtype.itemsize, ((0, 1),) * len(node.shape)
     shape = (*node.shape[:-1], ceil_div(node.shape[-1], vector) * vector)
     padded = node
-    if shape != node.shape:
+    if node.shape[-1] * dtype.itemsize % ACCESS_BYTES == 0:
+        shape = node.shape  # Padding would keep the launch that computes it from storing it too.
+    else:
         zeros = Node("constant", node.dtype, shape, detail=0.0, origin=node.origin)
         padded = zeros.derive("place", zeros, node, detail=whole)
     source = node.viewed()
