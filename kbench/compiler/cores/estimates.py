@@ -91,7 +91,7 @@ def _step(layout: Layout) -> float:
 
 
 def _waste(operand: Operand, layout: Layout) -> float:
-    """Rows beyond the array take longer than real ones, and a row that starts in mid-sector reads one more."""
+    """Rows beyond the array take longer than real ones, and one that starts in mid-sector reads more."""
     outer, window = layout.axes[operand.outer], operand.window
     if 2 * outer.extent <= outer.tile:
         return 2
