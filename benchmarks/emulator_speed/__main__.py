@@ -46,12 +46,13 @@ def _unpacked_release() -> str:
 
 
 def release() -> None:
-    print("kernel | kbench ms, first and warm | the release's ms, likewise | the release / kbench, likewise")
+    print("kernel | kbench ms, first and warm | the release's | the release / kbench | warm, with atol")
     for name in NAMES:
         ours, theirs = measure("kbench", name, 15), measure("release", name, 15)
         times = (f"{1e3 * each['first']:.1f}, {1e3 * each['seconds']:.1f}" for each in (ours, theirs))
         ratios = ", ".join(f"{theirs[figure] / ours[figure]:.1f}" for figure in ("first", "seconds"))
-        print(name, *times, ratios, sep=" | ", flush=True)
+        unjudged = theirs["seconds"] / measure("atol", name, 15)["seconds"]
+        print(name, *times, ratios, f"{unjudged:.1f}", sep=" | ", flush=True)
 
 
 def peers() -> None:

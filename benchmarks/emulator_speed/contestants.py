@@ -22,7 +22,7 @@ WARMING_SECONDS = 1.5
 """kbench compiles a stretch of a kernel only once interpreting it has cost as much, which takes some runs."""
 
 
-def kbench(work: Workload) -> Launch:
+def kbench(work: Workload, **settings: Any) -> Launch:
     """All of `kb.run`: copying the arguments, every check, the float64 reference and the comparison."""
     import kbench as kb
 
@@ -30,7 +30,9 @@ def kbench(work: Workload) -> Launch:
 
     def launch() -> Any:
         arguments = (*work.inputs, kb.out(work.shape, np.float32), *work.scalars)
-        run = kb.run(kernel, *arguments, grid=work.grid, block=work.block, reference=work.reference)
+        run = kb.run(
+            kernel, *arguments, grid=work.grid, block=work.block, reference=work.reference, **settings
+        )
         run.assert_ok()
         return run.outputs[0]
 
@@ -74,6 +76,7 @@ def triton_interpreter(work: Workload) -> Launch:
 TOOLS: dict[str, Callable[[Workload], Launch]] = {
     "kbench": kbench,
     "release": kbench,
+    "atol": lambda work: kbench(work, atol=1e-4),
     "oclgrind": lambda work: opencl("Oclgrind", work),
     "pocl": lambda work: opencl("Portable Computing Language", work),
     "triton": triton_interpreter,
@@ -114,7 +117,7 @@ def warm_up_kbench(name: str) -> int:
 
 
 def main(tool: str, name: str, scale: int, repeats: int) -> None:
-    baseline = warm_up_kbench(name) if tool in ("kbench", "release") else peak_bytes()
+    baseline = warm_up_kbench(name) if tool in ("kbench", "release", "atol") else peak_bytes()
     work = workload(name, scale)
     launch = TOOLS[tool](work)
     start = time.perf_counter()
