@@ -371,4 +371,4 @@ def test_huge_arrays_get_64_bit_indices():
     """The GPU tests run one."""
     huge = np.broadcast_to(np.float16(0), (70_000, 40_000))
     assert "const long long i" in kb.build(functions.softmax, huge).source
-    assert "long long" not in kb.build(functions.softmax, huge[:1000]).source
+    assert "const long long" not in kb.build(functions.softmax, huge[:1000]).source

@@ -107,6 +107,11 @@ def test_short_rows_are_written_side_by_side(attrs):
     np.testing.assert_array_equal(kb.writers(run).thread[:32].ravel(), np.arange(320) % 32)
 
 
+def test_many_short_rows_go_through_shared_memory_by_default():
+    kernel = checked(lambda x, w: (x @ w, x.argmax(1)), normal(17_000, 3), normal(3)).kernel
+    assert "promote_short_rows" in changed_by(kernel)
+
+
 @pytest.mark.parametrize("cache", ["shared", "registers", "none"])
 def test_cache_decides_whether_a_product_shares_its_tiles(cache):
     kernel = checked(dense, normal(37, 45), normal(45, 70), normal(70), cache=cache, tile="16 32 8").kernel

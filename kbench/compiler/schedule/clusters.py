@@ -11,6 +11,8 @@ MAX_CLUSTER = 8
 """The most blocks in a cluster that every GPU with clusters can run."""
 FEWEST_THREADS, MOST_THREADS = 128, 512
 """Small blocks are faster, since some of them load while the others wait for their clusters."""
+NARROW_ROOM_BYTES = 80 * 1024
+"""A block that keeps more has a multiprocessor to itself. For 16-bit values, reading twice is then faster."""
 
 
 def shared_axis(nest: Nest) -> Axis | None:
@@ -33,15 +35,20 @@ def prefers_cluster(nest: Nest, options: Options) -> bool:
         return False
     size = swept.extent * side_by_side(nest) * value_bytes(nest)
     arrays = sum(not each.written and all(map(each.uses, nest.axes)) for each in global_accesses(nest))
+    room = ON_CHIP_BYTES if _item_bytes(nest) >= 4 else NARROW_ROOM_BYTES
     fits_grid = points([axis for axis in nest.outer if axis != x]) <= limits_of(options).grid[1]
-    return fits_grid and size > ON_CHIP_BYTES // 2 and size * max(arrays, 1) <= MAX_CLUSTER * ON_CHIP_BYTES
+    return fits_grid and size > ON_CHIP_BYTES // 2 and size * max(arrays, 1) <= MAX_CLUSTER * room
 
 
 def side_by_side(nest: Nest) -> int:
     """How many rows a cluster keeps. Those that lie across memory come in groups that fill a DRAM burst."""
     if nest.binding_order[0].inner:
         return 1
-    return BURST_BYTES // max([2, *(access.load.dtype.itemsize for access in global_accesses(nest)[:1])])
+    return BURST_BYTES // max(_item_bytes(nest), 2)
+
+
+def _item_bytes(nest: Nest) -> int:
+    return next((access.load.dtype.itemsize for access in global_accesses(nest)), 4)
 
 
 def threads_per_block(nest: Nest) -> int:

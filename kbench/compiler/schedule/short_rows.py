@@ -5,13 +5,11 @@ from kbench.compiler.ir.indices import linear
 from kbench.compiler.ir.program import Nest
 from kbench.compiler.ir.statements import AtomicAdd
 from kbench.compiler.ir.traversal import find, reads, writes
-from kbench.compiler.schedule.limits import MULTIPROCESSORS, WARP, limits_of
+from kbench.compiler.schedule.limits import ACCESS_BYTES, MULTIPROCESSORS, WARP, limits_of
 from kbench.compiler.schedule.reuse import Access, global_accesses, is_direct, is_straight
 
 ROWS = 128
 """How many a block takes."""
-SECTOR_BYTES = 32
-"""Memory is slow to write in smaller pieces."""
 
 
 def dense_accesses(nest: Nest) -> list[Access]:
@@ -40,12 +38,12 @@ def stages_rows(nest: Nest, options: Options) -> bool:
 
 
 def prefers_staging(nest: Nest, options: Options) -> bool:
-    """Whether to do so by default: if the threads that shared a row would write parts of sectors."""
-    if options.schedules_threads or len(nest.sweeps) < 2 or not _can_stage(nest, ROWS, options):
+    """Whether to do so by default: for many rows that are neither whole vectors nor an even part of one."""
+    if options.schedules_threads or not _can_stage(nest, ROWS, options):
         return False
     rows, length = (axis.extent for axis in nest.axes)
-    sizes = [length * access.load.dtype.itemsize for access in dense_accesses(nest) if access.written]
-    is_uneven = any(size % SECTOR_BYTES and SECTOR_BYTES % size for size in sizes)
+    sizes = [length * access.load.dtype.itemsize for access in dense_accesses(nest)]
+    is_uneven = any(size % ACCESS_BYTES and ACCESS_BYTES % size for size in sizes)
     return is_uneven and rows >= MULTIPROCESSORS * ROWS and limits_of(options).block[1] >= ROWS
 
 
