@@ -38,7 +38,7 @@ def usual_tiles(product: Product, arch: str) -> list[tuple[int, int, int]]:
         ]
     columns = ceil_div(product.columns.extent, ceil_div(product.columns.extent, 256))
     # With short heads the softmax takes as long as the products, and a third warpgroup fills the gaps.
-    queries = (192, 128, 64) if arch == "sm_90" and columns <= 64 else (128, 64)
+    queries = (128, 64, 32) if arch == "sm_80" else (192, 128, 64) if columns <= 64 else (128, 64)
     keys = (128, 64, 32) if arch == "sm_90" else (64, 32)
     return [(rows, columns, count) for rows in queries for count in keys]
 

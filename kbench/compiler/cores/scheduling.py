@@ -54,7 +54,8 @@ def schedule_on_cores(nest: Nest, number: int, options: Options) -> Nest | None:
         raise impossible(
             nest.origin, cause, {options.key(each, number): None for each in cure} or {"tensor_cores": False}
         )
-    best = min(possible, key=estimates.nanoseconds)
+    usual = [layout for layout in possible if layout.shared_bytes <= USUAL_SHARED_BYTES[options.arch]]
+    best = min(usual or possible, key=estimates.nanoseconds)
     chosen = {axis.var: axis for axis in (best.product.rows, best.product.columns, best.product.summed)}
     return replace(
         nest.with_axes(lambda axis: chosen.get(axis.var, axis)),

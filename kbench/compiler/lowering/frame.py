@@ -92,5 +92,8 @@ def _around(reduction: Node, index: Index, own: Sequence[Axis]) -> list[Axis] | 
         if position in reduced or extent == 1
         else Axis(next(remaining), extent)
         for position, extent in enumerate(shape)
-        if extent > 1 or reduction.op not in PRODUCTS
+        # Attention keeps an axis for its queries even if there is only one.
+        if extent > 1
+        or reduction.op not in PRODUCTS
+        or (reduction.op, position) == ("attention", len(shape) - 3)
     ]

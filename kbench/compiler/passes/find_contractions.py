@@ -23,9 +23,8 @@ def find_contractions(graph: Graph) -> Graph:
     if not graph.options.tensor_cores:
         return graph
     marked = graph.rewritten(lambda node: _marked(node, graph.options.tf32))
-    if not any(node.on_tensor_cores for node in marked.nodes):
-        return graph
-    return simplify_graph(marked).rewritten(lambda node: _as_attention(node) or node)
+    joined = simplify_graph(marked).rewritten(lambda node: _as_attention(node) or node)
+    return joined if any(node.on_tensor_cores for node in joined.nodes) else graph
 
 
 def _marked(node: Node, tf32: bool) -> Node:
@@ -111,7 +110,9 @@ def _as_attention(node: Node) -> Node | None:
     scores, peak = shifted.args
     if not _is_along_rows(peak, "max", scores) or scores.shape[:-1] != node.shape[:-1]:
         return None
-    if scores.dtype.itemsize > FLOAT32.itemsize or not (own := _own_scores(scores, dtype.name)):
+    if math.prod(scores.shape[-2:]) < MIN_RESULTS:
+        return None
+    if scores.dtype.itemsize > FLOAT32.itemsize or not (own := _own_scores(scores, dtype)):
         return None
     attention = replace(
         product, op="attention", args=(own, product.args[1]), detail=dtype.name, name=node.name
@@ -132,16 +133,16 @@ def _is_along_rows(node: Node, op: str, source: Node) -> bool:
     )
 
 
-def _own_scores(scores: Node, operand_type: str) -> Node | None:
+def _own_scores(scores: Node, dtype: DType) -> Node | None:
     """A copy of the elementwise work from one product to `scores`, which nothing else can ask to store."""
     products: list[Node] = []
 
     @cache
     def copied(node: Node) -> tuple[Node, int]:
         """The copy, and how many operations lead to it from the product."""
-        if node.op == "matmul" and node.shape == scores.shape and node.detail == operand_type:
+        if node.op == "matmul" and node.shape == scores.shape and set(map(_exact_type, node.args)) == {dtype}:
             products.append(node)
-            return replace(node, op="scores"), 1
+            return replace(node, op="scores", detail=dtype.name), 1
         if node.shape != scores.shape or node.op in (
             *LEAVES,
             *VIEWS,
@@ -155,5 +156,9 @@ def _own_scores(scores: Node, operand_type: str) -> Node | None:
         return (replace(node, args=args), 1 + sum(counts)) if any(counts) else (node, 0)
 
     own, count = copied(scores)
-    fits = len(products) == 1 and products[0].args[0].shape[-1] <= MAX_HEAD and count <= MAX_SCORE_OPERATIONS
+    fits = (
+        len(products) == 1
+        and MIN_DEPTH <= products[0].args[0].shape[-1] <= MAX_HEAD
+        and count <= MAX_SCORE_OPERATIONS
+    )
     return own if fits else None

@@ -101,6 +101,12 @@ def test_attention_is_one_launch_that_stores_no_scores():
         assert (len(plan.launches), plan.scratch) == (1, ())
 
 
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+def test_a_single_query_is_attention_too(arch):
+    kernel = checked(attention, *halves((3, 1, 16), (3, 130, 16), (3, 130, 16)), arch=arch).kernel
+    assert len(kernel.plan.launches) == 1 and uses_tensor_cores(kernel)
+
+
 def test_a_causal_mask_skips_the_keys_that_it_hides():
     q, k, v = halves(*[(128, 16)] * 3)
     kernel = kb.build(causal, q, k, v, attrs={"block_tile": "64 16 64"})
