@@ -56,7 +56,9 @@ class FaultKind(IntEnum):
     EARLY_ARRIVAL = auto()
     EARLY_COPY = auto()
     EARLY_WAIT = auto()
-    """These three are meant for one phase, but a copy may still be holding up the phase before."""
+    """These three are meant for one phase, but the phase before may not have ended."""
+    OVERTAKEN_WAIT = auto()
+    """Nothing keeps the next phase from ending before the waiter has looked."""
     STALE_WAIT = auto()
     """A wait passed for no new phase. That is no fault, but it may explain a race or a hang."""
     MISSING_PROXY_FENCE = auto()

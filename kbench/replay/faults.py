@@ -36,6 +36,7 @@ _ACCESSES: dict[Kind, Literal["load", "store", "atomic"]] = {
 }
 _BARRIERS = {Kind.MBARRIER: "mbarrier", Kind.CLUSTER_TEST: "cluster", Kind.AWAIT: "products"}
 _HARMLESS = (FaultKind.SAME_VALUE, FaultKind.VOLATILE_AND_ATOMIC)
+_OF_PHASES = (FaultKind.EARLY_COPY, FaultKind.EARLY_WAIT)
 _SKIPS = (
     FaultKind.EXITED_BEFORE_BARRIER,
     FaultKind.EXITED_BEFORE_MEETING,
@@ -171,6 +172,8 @@ class Fault:
     """Other arrays of which the same line reads what nothing has written."""
     stale_wait: "Fault | None" = None
     """A wait of the same launch that passed for no new phase."""
+    early_read: "Fault | None" = None
+    """For a hang, a read of shared memory that nothing had written. Its value need not have been used."""
     assertion: str = ""
     """The text of one that failed, read while the memory that holds it is still there."""
     find_cure: "Callable[[Sequence[Fault]], Cure | None] | None" = field(default=None, compare=False)
@@ -205,7 +208,7 @@ class Fault:
     @property
     def is_race(self) -> bool:
         """Whether it is a conflict between two accesses to one place."""
-        return self.region != NO_REGION and self.other_site != 0 and self.kind != FaultKind.EARLY_COPY
+        return self.region != NO_REGION and self.other_site != 0 and self.kind not in _OF_PHASES
 
     @property
     def steered(self) -> Site:
@@ -234,9 +237,21 @@ class Fault:
 
     @property
     def barrier_spot(self) -> Spot:
+        region = self._barrier_region
+        return replace(self, region=region, offset=self.barrier - self.loaded.areas[region].start).spot
+
+    @property
+    def barrier_owner(self) -> int:
+        """The block that has the mbarrier. That of a race is the one which the earlier copy named."""
+        rank = self.loaded.areas[self._barrier_region].rank
+        if rank is None:
+            return self.other_block if self.kind == FaultKind.RACE else self.block
+        return int(self.loaded.launch.with_peers(np.array([self.block]))[rank])
+
+    @property
+    def _barrier_region(self) -> int:
         areas = self.loaded.areas
-        region = next(n for n, area in enumerate(areas) if not (area.start ^ self.barrier) >> WINDOW_SHIFT)
-        return replace(self, region=region, offset=self.barrier - areas[region].start).spot
+        return next(n for n, area in enumerate(areas) if not (area.start ^ self.barrier) >> WINDOW_SHIFT)
 
     @property
     def spot(self) -> Spot:
@@ -328,9 +343,21 @@ def _confirmed_records(
         for fault in real
         if fault.kind != FaultKind.SCATTERED_BARRIER or (fault.loaded, fault.block) in short
     ]
-    stale = {fault.loaded: fault for fault in faults.values() if fault.kind == FaultKind.STALE_WAIT}
-    real = [replace(_unless_a_refill(fault, real), stale_wait=stale.get(fault.loaded)) for fault in real]
+    real = list(_with_clues([_unless_a_refill(fault, real) for fault in real], faults.values()))
     return sorted(_with_hidden_operands(real, faults.values()), key=lambda fault: fault.order)
+
+
+def _with_clues(real: list[Fault], records: Iterable[Fault]) -> Iterator[Fault]:
+    """Adds the first signs in each launch that some wait is missing, or has the wrong parity."""
+    stale, early = {}, {}
+    for record in sorted(records if real else (), key=lambda record: record.order, reverse=True):
+        if record.kind == FaultKind.STALE_WAIT:
+            stale[record.loaded] = record
+        elif record.kind == FaultKind.UNDEFINED_MEMORY and record.area and record.area.space == Space.SHARED:
+            early[record.loaded] = record
+    for fault in real:
+        read = early.get(fault.loaded) if fault.kind == FaultKind.STUCK else None
+        yield replace(fault, stale_wait=stale.get(fault.loaded), early_read=read)
 
 
 def _unless_a_refill(fault: Fault, faults: list[Fault]) -> Fault:

@@ -12,14 +12,13 @@ from kbench.emulator.device.arenas import Keeper
 from kbench.emulator.device.emulation import Emulation
 from kbench.emulator.machine.memory import compute_addresses
 from kbench.emulator.machine.observing import CONVERGED
-from kbench.emulator.machine.waits import barrier_at
 from kbench.emulator.native.functions import inlined, native
 from kbench.emulator.native.pointers import Array, Struct, at
 from kbench.emulator.native.primitives import lowest_bit, set_bits
 from kbench.emulator.state.clusters import own_region, owner_of
 from kbench.emulator.state.code import SPACE_SHIFT, Flag, Kind, Mode, Op
 from kbench.emulator.state.lanes import lanes_differing
-from kbench.emulator.state.regions import region_index
+from kbench.emulator.state.regions import barrier_at, region_index
 from kbench.emulator.state.registers import read
 from kbench.emulator.state.structs import Machine, PerLane, Status
 from kbench.replay.observers import attach, region_holding

@@ -48,7 +48,8 @@ def member_spot(loaded: LoadedLaunch, area: Area, offset: int, pcs: Sequence[int
     kind = area.extent and area.extent.type
     if kind and kind.kind == "struct" and 0 <= offset < area.size:
         path, member = member_at(kind, offset, 1)
-        return replace(found, element=found.array + path, item_size=member.size) if path else found
+        shown = path.partition(".__barrier.")[0]  # The rest is the inside of a `cuda::barrier`.
+        return replace(found, element=found.array + shown, item_size=member.size) if path else found
     return found
 
 

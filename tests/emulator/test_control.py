@@ -121,6 +121,16 @@ def test_a_grid_sync_orders_all_blocks():
     assert [finding.kind for finding in lacking.findings] == ["race"]
 
 
+def test_a_grid_sync_orders_nothing_that_comes_after_it():
+    """The last block to arrive is at the next one before the others have seen this one end."""
+    body = """y[i] = x[i];
+    cooperative_groups::this_grid().sync();
+    float mirrored = y[255 - i]; // here
+    y[i] = mirrored; // here
+    cooperative_groups::this_grid().sync();"""
+    only_finding(launch(body, GROUPS, grid=4), "race")
+
+
 def test_a_grid_sync_needs_all_blocks_at_once():
     with pytest.raises(kb.UnsupportedError, match=r"cu:5: `grid.sync\(\)` .* only some"):
         launch(ACROSS_BLOCKS, GROUPS, grid=4, blocks=[0])

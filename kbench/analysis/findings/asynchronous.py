@@ -36,6 +36,11 @@ def operation_cure(race: Fault) -> str:
     other, refills = race.other, race.at.operation == "copy" and race.at.access == "store"
     if race.barrier:
         wait = f"a wait at {barrier_name(race)} for {phase_name(race.phase)}"
+        if race.missing_bytes:
+            return (
+                f"Nothing told {barrier_name(race)} to expect that copy's bytes, so phase {race.phase - 1} "
+                "ended without them. Arrive with `mbarrier.arrive.expect_tx` and their number."
+            )
         if refills and other.access == "store":
             return (
                 "The stage is filled again before its last filling is known to have been used. Wait until "
@@ -54,7 +59,8 @@ def operation_cure(race: Fault) -> str:
 
 
 def stale_wait(wait: Fault) -> str:
-    passed = f"twice for {phase_name(wait.phase - 1)}" if wait.phase else "before any phase had ended"
+    early = "twice " * wait.offset + "before any phase had ended"
+    passed = f"twice for {phase_name(wait.phase - 1)}" if wait.phase else early
     return (
         f"The wait on {site_name(wait)} passed at {barrier_name(wait)} {passed}, so its parity may be wrong."
     )
@@ -121,12 +127,32 @@ def _early_copy(fault: Fault) -> Wording:
 
 
 def _early_wait(fault: Fault) -> Wording:
+    if fault.other_site:
+        what = (
+            f"{site_name(fault, fault.other)} takes {barrier_name(fault)} on to phase {fault.phase} while "
+            f"nothing waits for the phases between, so the wait on {site_name(fault)} cannot tell them apart"
+        )
+        cure = "Check the wait that should hold up those arrivals, and its parity."
+        return Wording("race", what, cure, origin=fault.other.origin)
     what = (
         f"{site_name(fault)} waits at {barrier_name(fault)} for {phase_name(fault.phase - 1)}, but nothing "
         f"has told it that phase {fault.phase - 2} has ended. Until that has, a wait for this parity passes "
         "at once"
     )
     return Wording("race", what, "Wait for every phase in turn, and flip the parity each time round.")
+
+
+def _overtaken_wait(fault: Fault) -> Wording:
+    what = (
+        f"{site_name(fault)} waits at {barrier_name(fault)} with parity {(fault.phase + 1) % 2}, but nothing "
+        f"keeps {site_name(fault, fault.other)} from ending {phase_name(fault.phase)} before it has looked. "
+        "It would then wait for a later phase, which may never come"
+    )
+    cure = (
+        "Whoever arrives for that phase must first wait for something that the waiter does. Check that each "
+        "wait and each arrival names the right stage."
+    )
+    return Wording("race", what, cure)
 
 
 def _missing_proxy_fence(fault: Fault) -> Wording:
@@ -200,6 +226,7 @@ WORDINGS: dict[FaultKind, Callable[[Fault], Wording]] = {
     FaultKind.EARLY_ARRIVAL: _early_arrival,
     FaultKind.EARLY_COPY: _early_copy,
     FaultKind.EARLY_WAIT: _early_wait,
+    FaultKind.OVERTAKEN_WAIT: _overtaken_wait,
     FaultKind.MISSING_PROXY_FENCE: _missing_proxy_fence,
     FaultKind.EARLY_ACCUMULATOR: _early_accumulator,
     FaultKind.PARTIAL_WARPGROUP: _partial_warpgroup,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from kbench.analysis.findings.asynchronous import stale_wait
-from kbench.analysis.findings.deadlocks import deadlock, suspicion
+from kbench.analysis.findings.deadlocks import deadlock, has_early_reader, suspicion
 from kbench.analysis.findings.messages import WORDINGS
 from kbench.analysis.findings.phrases import line_name, triple
 from kbench.analysis.findings.races import race_cure
@@ -121,6 +121,11 @@ def _explains(cause: _Cause, effect: _Cause) -> bool:
     if root.kind == FaultKind.ABORT:
         # A GPU would have stopped here.
         return later and fault.kind != FaultKind.ABORT and not _race_steers(effect, root)
+    if fault.kind == FaultKind.OVERTAKEN_WAIT:
+        # Whatever else puts a pipeline out of step also lets one side run ahead, and says more.
+        return root.loaded is fault.loaded and root.kind in (FaultKind.RACE, *HANGS, *_BREAKS_PIPELINES)
+    if root.kind == FaultKind.STUCK and root.early_read and has_early_reader(root):
+        return fault.kind == FaultKind.UNDEFINED_MEMORY and _same_array(root.early_read, fault)
     if root.kind in _BARRIER_FAULTS:
         # A thread that skips a barrier may do its damage before anyone waits at that barrier.
         if fault.kind == FaultKind.RACE:
@@ -177,6 +182,9 @@ def _follows_a_broken_pipeline(root: Fault, fault: Fault) -> bool:
 
 def _race_explains(race: _Cause, effect: _Cause) -> bool:
     root, fault = race.first, effect.first
+    if fault.kind == FaultKind.EARLY_WAIT and root.loaded is fault.loaded:
+        # The side that runs ahead takes a barrier past the phase that the other side waits for.
+        return fault.order > root.order and not (fault.stale_wait and fault.stale_wait.site == fault.site)
     if root.loaded is fault.loaded and (root.at.operation or root.other.operation):
         # An early arrival most often comes just before a stage is refilled early, and that race says more.
         if fault.kind in (*_EARLY_ARRIVALS, FaultKind.STUCK, *_EARLY_EXITS):
@@ -250,6 +258,8 @@ def _finding(cause: _Cause, instance: Callable[[Fault], Fault | None] = lambda f
         wording = wording._replace(cure=race_cure(first, races))
     if first.kind == FaultKind.STUCK:
         wording = deadlock(cause.faults)
+    if first.stale_wait and first.kind in (FaultKind.EARLY_WAIT, FaultKind.TOO_MANY_ARRIVALS):
+        wording = wording._replace(origin=first.stale_wait.at.origin)
     launch = first.loaded.launch
     block, thread = coordinates(first.block, launch.grid), coordinates(first.thread, launch.block)
     count = 1 if own or first.kind == FaultKind.STUCK else sum(fault.count for fault in cause.faults)

@@ -67,10 +67,8 @@ def place_name(fault: Fault) -> str:
 
 
 def barrier_name(fault: Fault) -> str:
-    is_foreign = fault.area is not None and fault.owner != fault.block
-    return (
-        f"the mbarrier at {fault.barrier_spot.element}" + f" of {block_name(fault, fault.owner)}" * is_foreign
-    )
+    whose = f" of {block_name(fault, fault.barrier_owner)}" * (fault.barrier_owner != fault.block)
+    return f"the mbarrier at {fault.barrier_spot.element}{whose}"
 
 
 def phase_name(phase: int) -> str:

@@ -26,6 +26,10 @@ _PLACES = {
 }
 _OWN_ELEMENT = "each thread an element of its own"
 _CHECK_PHASE = "check that each wait asks for the right phase"
+_REFILLED = (
+    "The stage is filled again before its readers are done. Have each of them arrive at an mbarrier after "
+    f"its last read, wait there before the copy, and {_CHECK_PHASE}."
+)
 
 
 def _both_accesses(fault: Fault, other_name: str = "it") -> str:
@@ -43,7 +47,10 @@ def _both_accesses(fault: Fault, other_name: str = "it") -> str:
 
 def _race(fault: Fault) -> Wording:
     """Its cure depends on the finding's other races: see `race_cure`."""
-    return Wording("race", f"{_both_accesses(fault)}, with nothing to order the two", "", True)
+    # A copy cannot come too early for a place that nothing has used. It is the reader that has not waited.
+    is_readers_fault = fault.detail == MissingOrder.FIRST_WRITE and fault.other.access == "load"
+    origin = fault.other.origin if is_readers_fault else None
+    return Wording("race", f"{_both_accesses(fault)}, with nothing to order the two", "", True, origin)
 
 
 def race_cure(fault: Fault, races: list[Fault]) -> str:
@@ -68,6 +75,8 @@ def race_cure(fault: Fault, races: list[Fault]) -> str:
         return "The asynchronous copy may still be under way: wait for its group, then synchronise."
     if fault.detail in (MissingOrder.OPERATION_PENDING, MissingOrder.FIRST_WRITE):
         return operation_cure(fault)
+    if _is_refill(fault) and fault.loaded.launch.cluster_size > 1:
+        return _REFILLED
     if MissingOrder.GRID_SYNC in lacks and fault.area and fault.area.space == Space.SHARED:
         return "A barrier of one block does not hold up its peers: put cluster.sync() between the two."
     if dialect.has_parallel_loops and fault.area and fault.area.space == Space.GLOBAL:
@@ -89,6 +98,11 @@ def race_cure(fault: Fault, races: list[Fault]) -> str:
             " If a lock should order the two, it needs a fence after it is taken and before it is released."
         )
     return advice
+
+
+def _is_refill(race: Fault) -> bool:
+    is_shared = race.area is not None and race.area.space == Space.SHARED
+    return is_shared and bool(race.at.operation) and (race.at.access, race.other.access) == ("store", "load")
 
 
 def _are_stores(race: Fault) -> bool:
@@ -125,11 +139,8 @@ def _proved(fault: Fault, races: list[Fault], cure: Cure) -> str:
 def _unproved(fault: Fault, races: list[Fault]) -> str:
     if fault.at.operation and fault.at.access == "load":
         return AFTER_STORES
-    if fault.at.operation and fault.at.access == "store" and fault.other.access == "load":
-        return (
-            "The stage is filled again before its readers are done. Have each of them arrive at an mbarrier "
-            f"after its last read, wait there before the copy, and {_CHECK_PHASE}."
-        )
+    if _is_refill(fault):
+        return _REFILLED
     if rival := next(filter(_are_stores, [fault, *races]), None):
         lines = " and ".join(dict.fromkeys(site_name(rival, site) for site in (rival.at, rival.other)))
         also = f"Two threads also write one element, on {lines}. " * (rival is not fault)

@@ -22,7 +22,7 @@ from kbench.emulator.checkers.races import (
     report_race,
     unordered_of,
 )
-from kbench.emulator.checkers.releases import acquire, is_lock, release_to
+from kbench.emulator.checkers.releases import acquire, arrive_in_grid, is_lock, release_to
 from kbench.emulator.native.functions import inlined, native, out_of_line
 from kbench.emulator.state.clusters import is_in_cluster
 from kbench.emulator.state.code import Flag, Kind, Mode, Op, ResultUse
@@ -114,7 +114,10 @@ def check_read_modify_write(m: Machine, op: Op, lane: int, old: int, new: int, r
         m.warp.waits[lane].is_test = False
     if is_used:
         acquire(m, op, first, lane)
-    release_to(m, op, first, lane, True, unlocks)
+    if m.regions[m.access.region].is_grid_barrier:
+        arrive_in_grid(m, op, first, lane, (old ^ new) >> 31 & 1 != 0)
+    else:
+        release_to(m, op, first, lane, True, unlocks)
     for granule in range(first, first + (op.width >> arena.granule_shift)):
         if arena.kinds_seen & _VOLATILE_STORES and old != new and not is_wait:
             _check_against_volatile_stores(m, FaultKind.VOLATILE_AND_ATOMIC, granule, lane)

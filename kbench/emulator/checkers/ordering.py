@@ -36,6 +36,8 @@ FIRST_TOKEN = 1 << 29
 _EVERY_WARP = 255
 _AGENT = 254
 """A node with this for its warp says that the agent `block` has finished `time` steps."""
+_READS = 32
+"""Added to a node's warp, it makes the node cover only reads."""
 _WORK_PER_NODE = 24
 """Each node counts as this many instructions, so an endless loop exhausts its budget before the memory."""
 
@@ -133,7 +135,11 @@ def happened_before(m: Machine, stamp: int, lane: int, is_read: bool) -> bool:
             met = time < warp.last_met_at[lane] and (warp.last_met[lane] >> (thread & 31)) & 1
             if is_read and (met or time < warp.met_at):
                 return True
-    return warp.knows[lane] != 0 and _is_known(m, warp.knows[lane], block, thread, time, time)
+    root = warp.knows[lane]
+    return root != 0 and (
+        _is_known(m, root, block, thread, time, time)
+        or (is_read and _is_known(m, root, block, thread + 32 * _READS, time, time))
+    )
 
 
 @inlined
@@ -261,6 +267,9 @@ def summary(m: Machine, warp: Warp, lanes: int) -> int:
     knowledge = join_of_lanes(m, 0, warp.knows, lanes)
     if warp.synced_at > m.block.synced_at and lanes != warp.threads:
         knowledge = _add(m, knowledge, 0, warp.index, ALL_LANES, warp.synced_at)
+    if warp.met_at > max(warp.synced_at, m.block.synced_at) and lanes != warp.threads:
+        # After a shuffle or an `mma`, one lane may release a stage that all of them have read.
+        knowledge = _add(m, knowledge, 0, warp.index + _READS, ALL_LANES, warp.met_at)
     return _add(m, knowledge, 0, warp.index, lanes, tick(m))
 
 

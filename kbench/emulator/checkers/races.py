@@ -28,10 +28,12 @@ from kbench.emulator.checkers.ordering import (
 from kbench.emulator.native.functions import inlined, native, out_of_line
 from kbench.emulator.native.pointers import Array, address_of
 from kbench.emulator.native.primitives import set_bits
+from kbench.emulator.state.agents import Token
 from kbench.emulator.state.clusters import own_region, owner_of
 from kbench.emulator.state.code import ALL_LANES, Flag, Op
 from kbench.emulator.state.faults import count_fault, fault_slot, thread_of
 from kbench.emulator.state.lanes import lanes_from, lanes_like_next, write_ramp
+from kbench.emulator.state.regions import barrier_at
 from kbench.emulator.state.seniority import become_senior
 from kbench.emulator.state.structs import Arena, FaultRecord, Machine
 
@@ -71,6 +73,7 @@ def report_race(m: Machine, kind: int, granule: int, lane: int, other: int) -> F
             fault.detail = MissingOrder.OPERATION_PENDING
             fault.barrier = token_of(m, other).barrier
             fault.phase = token_of(m, other).step
+            fault.missing_bytes = _unexpected_bytes(m, token_of(m, other)) if fault.barrier else 0
         elif kind == FaultKind.RACE and is_only_observed(m, other, lane):
             fault.detail = MissingOrder.ACQUIRE
     if fault.detail < MissingOrder.GRID_SYNC:
@@ -81,6 +84,15 @@ def report_race(m: Machine, kind: int, granule: int, lane: int, other: int) -> F
         if need > fault.detail and become_senior(m):
             fault.detail = max(fault.detail, need)
     return fault
+
+
+@inlined
+def _unexpected_bytes(m: Machine, copy: Token) -> int:
+    """The bytes of a copy whose phase expects none, and came after one that ended without expecting any."""
+    barrier = barrier_at(m, copy.barrier)
+    is_open = barrier.agent == copy.agent and barrier.phase == copy.step and copy.step > 0
+    expected = barrier.expected_bytes + barrier.last_expected_bytes
+    return barrier.missing_bytes if is_open and not expected else 0
 
 
 @inlined

@@ -102,3 +102,15 @@ def release_to(m: Machine, op: Op, granule: int, lane: int, adds: bool, unlocks:
         arena.released_in_block[granule] = join(m, _released_in_block(m, granule), to_block)
     if to_block and not m.access.is_shared:
         m.knowledge_kept = m.knowledge_count
+
+
+@out_of_line
+def arrive_in_grid(m: Machine, op: Op, granule: int, lane: int, is_last: bool) -> None:
+    """`grid.sync()` adds to a counter, whose top bit flips when the last block arrives.
+
+    A slow block may see that only after a quick one has arrived again, and must not learn what that one did
+    in between. So arrivals gather in the unused word before the counter, and only the last one shows them.
+    """
+    release_to(m, op, granule - 1, lane, True, False)
+    if is_last:
+        m.access.arena.released[granule] = m.access.arena.released[granule - 1]

@@ -16,7 +16,7 @@ from kbench.emulator.device.heap import entries_of
 from kbench.emulator.device.limits import MAX_BLOCK_BYTES
 from kbench.emulator.device.routes import find_routes
 from kbench.emulator.device.views import Views
-from kbench.emulator.lowering.layout import DYNAMIC_SHARED, Extent, padded
+from kbench.emulator.lowering.layout import DYNAMIC_SHARED, GRID_WORKSPACE, Extent, padded
 from kbench.emulator.lowering.uniforms import BLOCK_REGISTERS
 from kbench.emulator.state.code import SHARED_REGIONS, WINDOW_SHIFT, region_address
 from kbench.emulator.state.structs import Machine, Region
@@ -117,7 +117,7 @@ class LoadedLaunch:
             (area.start, area.size, *((area.extent.base, area.extent.lane_stride) if area.extent else (0, 0)),
              area.memory.address if area.memory else 0, self.peer_number(area),
              area.is_heap if area.extent else self.views.table(self.buffer_of(area), area.start, keeper),
-             area.is_heap)
+             area.is_heap, area.extent is not None and area.extent.variable is GRID_WORKSPACE)
             for area in self.areas
         ]  # fmt: skip
         machine.regions = keeper.pin(np.array(rows, dtype_of(Region)))

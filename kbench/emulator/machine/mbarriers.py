@@ -10,18 +10,23 @@ from kbench.core.faults import FaultKind, Space
 from kbench.emulator.checkers.agents import engine_stamp, new_agent, note_user
 from kbench.emulator.checkers.lifetimes import visit_peer
 from kbench.emulator.checkers.ordering import (
+    TIME_SHIFT,
+    covers,
     finished_steps,
     full_summary,
+    happened_before,
     join,
     join_into_lanes,
     knows_steps,
+    make_stamp,
+    stamp_site,
     tick,
 )
 from kbench.emulator.checkers.races import Use, begin_access, is_unordered, own_stamp, record, report_race
 from kbench.emulator.checkers.undefined import require_defined
 from kbench.emulator.machine.cells import peek
 from kbench.emulator.machine.memory import check_alignment, compute_addresses, report_address
-from kbench.emulator.machine.waits import answer, barrier_at, describe_phase
+from kbench.emulator.machine.waits import answer, describe_phase
 from kbench.emulator.native.functions import inlined, native, out_of_line
 from kbench.emulator.native.pointers import address_of
 from kbench.emulator.native.primitives import fill_bytes, lowest_bit, set_bits
@@ -30,7 +35,7 @@ from kbench.emulator.state.clusters import owner_of
 from kbench.emulator.state.code import ALL_LANES, INITIALISED_BARRIER, SPACE_SHIFT, Flag, Mode, Op
 from kbench.emulator.state.faults import NO_REGION, count_fault, fault_slot, thread_of
 from kbench.emulator.state.lanes import lanes_differing, set_words
-from kbench.emulator.state.regions import region_index
+from kbench.emulator.state.regions import barrier_at, region_index
 from kbench.emulator.state.registers import define, read, write
 from kbench.emulator.state.seniority import become_senior
 from kbench.emulator.state.structs import FaultRecord, Machine
@@ -136,16 +141,27 @@ def _test(m: Machine, op: Op, barrier: MemoryBarrier, lanes: int) -> int:
     is_again = barrier.wait_site == m.access.site and passed & barrier.passed[m.warp.index]
     if passed:
         barrier.stale_site = m.access.site if is_again or not barrier.phase else barrier.stale_site
+        barrier.has_passed_twice |= is_again
+        barrier.first_passed_at = barrier.first_passed_at if barrier.first_passed_at else m.now
         barrier.wait_site = m.access.site
         barrier.passed[m.warp.index] |= passed
     if passed and barrier.phase:
         first = lowest_bit(passed)
-        since = barrier.earlier_copied_at
-        if since and not knows_steps(m, first, barrier.agent, barrier.phase - 1, since):
-            _fault(m, FaultKind.EARLY_WAIT, first, 0)
+        if barrier.phase > 1 and not _knows_earlier_phase(m, barrier, first):
+            has_run_ahead = barrier.phase - barrier.awaited_phases > 2
+            _fault(m, FaultKind.EARLY_WAIT, first, stamp_site(barrier.last_ended_by) if has_run_ahead else 0)
         barrier.awaited_phases = barrier.phase
         join_into_lanes(m, m.warp.knows, passed, barrier.released)
     return passed
+
+
+@inlined
+def _knows_earlier_phase(m: Machine, barrier: MemoryBarrier, lane: int) -> bool:
+    """Whether a lane knows that the phase before the one that it waits for has ended."""
+    ended = barrier.earlier_ended_by
+    if knows_steps(m, lane, barrier.agent, barrier.phase - 1, ended >> TIME_SHIFT):
+        return True
+    return not barrier.earlier_copied_at and happened_before(m, ended, lane, False)
 
 
 @native
@@ -162,6 +178,7 @@ def _arrive(m: Machine, op: Op, barrier: MemoryBarrier, lanes: int) -> None:
             define(m.warp, op.operands[0], 1 << lane)
         if count > barrier.missing_arrivals:
             _fault(m, FaultKind.TOO_MANY_ARRIVALS, lane, 0)
+            _note_stale_wait(m, barrier, lane)
         barrier.missing_arrivals -= min(count, barrier.missing_arrivals)
         barrier.arrivals -= count if op.mode == Mode.DROP else 0
         if op.mode == Mode.COMPLETE:
@@ -174,7 +191,9 @@ def _arrive(m: Machine, op: Op, barrier: MemoryBarrier, lanes: int) -> None:
             _complete(m, barrier, lane, size)
         if not (barrier.missing_arrivals or barrier.missing_bytes):
             _note_stale_wait(m, barrier, lane)
-            _end_phase(m, barrier)
+            if barrier.first_passed_at:
+                _require_a_waiter(m, barrier, lane)
+            _end_phase(m, barrier, lane)
 
 
 @inlined
@@ -207,18 +226,40 @@ def _complete(m: Machine, barrier: MemoryBarrier, lane: int, size: int) -> None:
         note_user(m.block, slot, token.shared_read)
 
 
-@inlined
+@native
 def _note_stale_wait(m: Machine, barrier: MemoryBarrier, lane: int) -> None:
     """A producer's first wait is meant to pass at a fresh barrier, but no copies complete on that one."""
-    if barrier.stale_site and (barrier.phase or barrier.copied_at):
+    if barrier.stale_site and (barrier.phase or barrier.copied_at or barrier.has_passed_twice):
         fault = m.faults[fault_slot(m, FaultKind.STALE_WAIT, barrier.stale_site, NO_REGION, 0)]
         if not fault.count and become_senior(m) and not fault.count:
-            count_fault(m, fault, 0, 0)
+            count_fault(m, fault, 0, barrier.has_passed_twice)
             describe_phase(fault, barrier, m.addresses[lane])
 
 
+@native
+def _require_a_waiter(m: Machine, barrier: MemoryBarrier, lane: int) -> None:
+    """The waits that have passed in a phase would fail once it has ended, so its end must come after them.
+
+    It is enough that it comes after one. Libraries let idle warps wait along with the one that does the work.
+    """
+    address = m.addresses[lane]
+    owner = owner_of(m, m.regions[region_index(m, address)])
+    waiter = 0
+    for index in range(m.warp_count):
+        for passed in set_bits(barrier.passed[index]):
+            waiter = 32 * index + passed
+            if covers(m, barrier.arriving, make_stamp(barrier.first_passed_at, waiter, 0), False):
+                return
+    fault = m.faults[fault_slot(m, FaultKind.OVERTAKEN_WAIT, barrier.wait_site, NO_REGION, m.access.site)]
+    if count_fault(m, fault, waiter, 0):
+        fault.block = owner.index
+        describe_phase(fault, barrier, address)
+
+
 @inlined
-def _end_phase(m: Machine, barrier: MemoryBarrier) -> None:
+def _end_phase(m: Machine, barrier: MemoryBarrier, lane: int) -> None:
+    barrier.earlier_ended_by = barrier.last_ended_by
+    barrier.last_ended_by = make_stamp(m.now, thread_of(m, lane), m.access.site)
     barrier.phase += 1
     barrier.arriving = finished_steps(m, barrier.arriving, barrier.agent, barrier.phase)
     barrier.released = barrier.arriving
@@ -229,6 +270,8 @@ def _end_phase(m: Machine, barrier: MemoryBarrier) -> None:
     barrier.last_expect_site = barrier.expect_site
     barrier.copied_at = 0
     barrier.stale_site = 0
+    barrier.first_passed_at = 0
+    barrier.has_passed_twice = 0
     set_words(barrier.passed, ALL_LANES, 0)
     barrier.expected_bytes = 0
     barrier.expect_site = 0

@@ -1,15 +1,16 @@
 """What all tests of a barrier share: their answer, and the report of who waits for what in a hang."""
 
 from kbench.core.faults import FaultKind, Hang
+from kbench.emulator.checkers.ordering import stamp_site
 from kbench.emulator.machine.paths import site_of
 from kbench.emulator.native.functions import inlined, native, out_of_line
 from kbench.emulator.native.primitives import lowest_bit, set_bits
 from kbench.emulator.state.agents import MemoryBarrier
-from kbench.emulator.state.clusters import owner_of, peer
+from kbench.emulator.state.clusters import peer
 from kbench.emulator.state.code import ALL_LANES, Op
 from kbench.emulator.state.faults import NO_REGION, count_fault, fault_slot, report
 from kbench.emulator.state.lanes import nonzero_words, set_words
-from kbench.emulator.state.regions import region_index
+from kbench.emulator.state.regions import barrier_at
 from kbench.emulator.state.registers import define, place_of
 from kbench.emulator.state.structs import Block, FaultRecord, Machine, PathState, Warp
 
@@ -34,12 +35,6 @@ def answer(m: Machine, op: Op, lanes: int, passed: int, site: int, address: int)
         first = lowest_bit(lanes & ~passed)
         warp.agents.stalled_sites[first] = site
         warp.agents.stalled_at[first] = address
-
-
-@inlined
-def barrier_at(m: Machine, address: int) -> MemoryBarrier:
-    region = m.regions[region_index(m, address)]
-    return owner_of(m, region).agents.barriers[(region.base + address - region.start) >> 3]
 
 
 @native
@@ -107,10 +102,18 @@ def _report_stall(m: Machine, warp: Warp, lane: int) -> None:
         fault.missing_arrivals = m.block.cluster.missing_threads
         return
     barrier = barrier_at(m, address)
-    fault = _stuck(m, warp, site, lane, address, barrier.expect_site)
-    if fault.count == 1:
+    missed = barrier.phase - barrier.awaited_phases
+    has_run_ahead = missed > 1 and not barrier.missing_bytes
+    other_site = stamp_site(barrier.last_ended_by) if has_run_ahead else barrier.expect_site
+    fault = _stuck(m, warp, site, lane, address, other_site)
+    if fault.count == 1 or (barrier.phase < fault.phase and fault.block != m.block.index):
+        # Of the blocks that wait at one place, the one that is farthest behind holds up the others.
+        fault.block = m.block.index
+        fault.thread = warp.index * 32 + lane
+        fault.offset = address
+        fault.other_thread = (1 << warp.index) & ALL_LANES
         describe_phase(fault, barrier, address)
-        fault.detail = barrier.phase - barrier.awaited_phases
+        fault.detail = missed
 
 
 @inlined

@@ -70,10 +70,15 @@ class MemoryBarrier(Struct):
     """The same three for the phase that ended last."""
     earlier_copied_at: int
     """And for the one before that."""
+    last_ended_by: int
+    earlier_ended_by: int
+    """Stamps of the arrivals that ended those two phases."""
     awaited_phases: int
     """`phase` as it was when a wait last passed."""
     passed: Annotated[Array[Word], 32]
     """For each warp, the lanes whose wait has passed in this phase."""
+    first_passed_at: int
+    has_passed_twice: int
     wait_site: int
     stale_site: int
     """Where a wait last passed, and where one passed in this phase although nothing new had ended."""

@@ -136,6 +136,7 @@ class Region(Struct):
     """
     is_heap: int
     """Then its live allocations take the place of views, and `views` is only not null."""
+    is_grid_barrier: int
 
 
 class Access(Struct):
