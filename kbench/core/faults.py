@@ -58,7 +58,7 @@ class FaultKind(IntEnum):
     EARLY_WAIT = auto()
     """These three are meant for one phase, but the phase before may not have ended."""
     OVERTAKEN_WAIT = auto()
-    """Nothing keeps the next phase from ending before the waiter has looked."""
+    """Nothing keeps the next phase from ending before the waiter has looked. Libraries risk it too."""
     STALE_WAIT = auto()
     """A wait passed for no new phase. That is no fault, but it may explain a race or a hang."""
     MISSING_PROXY_FENCE = auto()
@@ -73,6 +73,8 @@ class FaultKind(IntEnum):
 
 
 HANGS = (FaultKind.HANG, FaultKind.STUCK)
+HINTS = (FaultKind.SAME_VALUE, FaultKind.VOLATILE_AND_ATOMIC, FaultKind.OVERTAKEN_WAIT)
+"""The faults that do not fail a run."""
 WITHOUT_EFFECT_HERE = (
     FaultKind.MBARRIER_NOT_SEEN,
     FaultKind.MISSING_PROXY_FENCE,

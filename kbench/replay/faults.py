@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from kbench.core.errors import UnsupportedError
-from kbench.core.faults import FaultKind, Space
+from kbench.core.faults import HINTS, FaultKind, Space
 from kbench.core.findings import Origin
 from kbench.core.job import View
 from kbench.core.memory import Buffer
@@ -35,7 +35,6 @@ _ACCESSES: dict[Kind, Literal["load", "store", "atomic"]] = {
     Kind.ATOMIC: "atomic",
 }
 _BARRIERS = {Kind.MBARRIER: "mbarrier", Kind.CLUSTER_TEST: "cluster", Kind.AWAIT: "products"}
-_HARMLESS = (FaultKind.SAME_VALUE, FaultKind.VOLATILE_AND_ATOMIC)
 _OF_PHASES = (FaultKind.EARLY_COPY, FaultKind.EARLY_WAIT)
 _SKIPS = (
     FaultKind.EXITED_BEFORE_BARRIER,
@@ -270,10 +269,13 @@ def read_faults(
     harmless = tuple(
         fault
         for fault in found
-        if fault.kind in _HARMLESS and fault.area and fault.area.start not in racing
+        if fault.kind in HINTS and fault.area and fault.area.start not in racing
         if not (fault.loaded.is_compilers_own(fault.area) or _is_one_copy_by_a_warp(fault))
     )
-    return tuple(fault for fault in found if fault.kind not in _HARMLESS), harmless
+    real = tuple(fault for fault in found if fault.kind not in HINTS)
+    # Whatever else puts a pipeline out of step also lets one side run ahead, and says more.
+    overtaken = () if real else tuple(fault for fault in found if fault.kind == FaultKind.OVERTAKEN_WAIT)
+    return real, harmless + overtaken
 
 
 def _is_one_copy_by_a_warp(race: Fault) -> bool:

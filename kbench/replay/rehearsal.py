@@ -6,13 +6,11 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from kbench.core.faults import FaultKind
+from kbench.core.faults import HINTS
 from kbench.core.job import Job, Launch, Value, uploads
 from kbench.core.memory import Bytes, Rows
 from kbench.emulator.device.emulation import Emulation
 from kbench.replay.faults import faults_so_far
-
-_HARMLESS = (FaultKind.SAME_VALUE, FaultKind.VOLATILE_AND_ATOMIC)
 
 
 def rehearse(
@@ -43,4 +41,4 @@ def rehearse(
 
 
 def _has_faults(emulation: Emulation) -> bool:
-    return any(fault.kind not in _HARMLESS for fault in faults_so_far(emulation))
+    return any(fault.kind not in HINTS for fault in faults_so_far(emulation))

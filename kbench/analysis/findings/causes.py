@@ -121,9 +121,6 @@ def _explains(cause: _Cause, effect: _Cause) -> bool:
     if root.kind == FaultKind.ABORT:
         # A GPU would have stopped here.
         return later and fault.kind != FaultKind.ABORT and not _race_steers(effect, root)
-    if fault.kind == FaultKind.OVERTAKEN_WAIT:
-        # Whatever else puts a pipeline out of step also lets one side run ahead, and says more.
-        return root.loaded is fault.loaded and root.kind in (FaultKind.RACE, *HANGS, *_BREAKS_PIPELINES)
     if root.kind == FaultKind.STUCK and root.early_read and has_early_reader(root):
         return fault.kind == FaultKind.UNDEFINED_MEMORY and _same_array(root.early_read, fault)
     if root.kind in _BARRIER_FAULTS:

@@ -35,7 +35,9 @@ def arrive_at_barrier(m: Machine, path: Path) -> None:
         barrier.first_thread = thread_of(m, first)
     elif expected != barrier.expected or (site != barrier.site and not expected):
         barrier.scattered = True
-        is_legal = expected == barrier.expected and not op.flags & Flag.ALIGNED
+        # In ThunderKittens, whole warps meet at a numbered `bar.sync` from the code of their own roles.
+        is_by_role = number != 0 and not barrier.arrived[warp.index]
+        is_legal = expected == barrier.expected and (is_by_role or not op.flags & Flag.ALIGNED)
         kind = FaultKind.SCATTERED_BARRIER if is_legal else FaultKind.DIVERGENT_BARRIER
         _report_divergence(m, kind, barrier, site, thread_of(m, first))
     if barrier.arrived[warp.index] & path.lanes:

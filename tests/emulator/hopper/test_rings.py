@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import kbench as kb
+from tests.emulator.launching import clean, launch, only_finding
 
 FOLDER = Path(__file__).parent
 SOURCE = """#include <primitives.cuh>
@@ -28,7 +29,7 @@ __global__ void ring(const float* x, float* y, int fault, int producer, bool cop
       float value = stages[s][lane];
       if (fault != NO_SHUFFLE) value = __shfl_xor_sync(~0u, value, 31);
       if (lane == 0) signal(&empty[fault == OTHER_RELEASE ? next : s]);
-      y[step * 32 + lane] = value;
+      if (warp == 1) y[step * 32 + lane] = value;
     } else if (lane == 0) {
       if (fault != NO_EMPTY_WAIT)
         wait(&empty[fault == OTHER_EMPTY ? next : s], fault == EMPTY_STUCK || !parity);
@@ -73,6 +74,7 @@ def ring(fault, producer, copies):
 def test_after_a_shuffle_one_lane_may_release_what_its_warp_has_read(producer, copies):
     run = ring("NONE", producer, copies)
     run.assert_ok()
+    assert not any("mbarrier" in hint.message for hint in run.hints)
     np.testing.assert_array_equal(run.outputs[0], X.reshape(8, 32)[:, ::-1].ravel())
 
 
@@ -83,8 +85,6 @@ BLAMED = {
     "FULL_STUCK": [FULL, READ],
     "NO_EMPTY_WAIT": [EXPECT, COPY],
     "EMPTY_STUCK": [EMPTY, EXPECT, COPY],
-    "OTHER_EMPTY": [EMPTY],
-    "OTHER_RELEASE": [EMPTY],
 }
 
 
@@ -103,11 +103,28 @@ def test_the_side_that_is_out_of_step_is_blamed(fault, producer, copies):
         ("LOW_COUNT", "count of 1 is not too low"),
         ("NO_BYTES", "`mbarrier.arrive.expect_tx`"),
         ("NO_SHUFFLE", "reads it in thread (33,0,0)"),
-        ("OTHER_RELEASE", "before it has looked"),
     ],
 )
 def test_the_message_names_the_cause(fault, words):
     assert words in ring(fault, 0, True).findings[0].message
+
+
+@pytest.mark.parametrize("producer", [0, 2])
+@pytest.mark.parametrize("fault", ["OTHER_EMPTY", "OTHER_RELEASE"])
+def test_a_wait_that_may_miss_its_phase_is_a_hint(fault, producer):
+    run = ring(fault, producer, True)
+    (hint,) = run.hints
+    assert run.ok
+    assert EMPTY in SOURCE.split("\n")[hint.line - 1]
+    assert "before it has looked" in hint.message
+
+
+def test_roles_may_meet_at_a_numbered_barrier_unless_they_split_a_warp():
+    body = """__shared__ float tile[64];
+    if (t < z[0] + {}) {{ tile[t] = x[t]; asm volatile("bar.sync 15;" ::: "memory"); }} // here
+    else {{ asm volatile("bar.sync 15;" ::: "memory"); y[t] = tile[t % 16]; }} // here"""
+    np.testing.assert_array_equal(clean(launch(body.format(32)))[0][32:48], X[1:17])
+    only_finding(launch(body.format(16)), "sync")
 
 
 def test_a_wait_may_not_skip_a_phase_of_plain_arrivals():
