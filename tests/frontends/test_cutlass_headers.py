@@ -16,7 +16,8 @@ __global__ void composed(float* y) { fill(y); }
 def include(tmp_path):
     headers = {
         "cute/put.hpp": "__device__ void put(float* y, int i) { y[i] = 1; }",
-        "cutlass/gemm/kernel/fill.hpp": '#include "cute/put.hpp"\n__device__ void fill(float* y) { put(y, 40); }',
+        "cutlass/gemm/kernel/fill.hpp": '#include "cute/put.hpp"\n'
+        "__device__ void fill(float* y) { put(y, 40); }",
     }
     for name, text in headers.items():
         (tmp_path / "include" / name).parent.mkdir(parents=True)
