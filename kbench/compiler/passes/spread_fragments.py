@@ -1,3 +1,4 @@
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -111,7 +112,7 @@ def _through_shared(each: Each, fragments: Fragments) -> Body:
     buffer = piece_buffer(rows, columns, fragments.cores, len(results))
     width = buffer.shape[-1] - PIECE_PADDING
     per_lane = width * PIECE_ROWS // WARP
-    vector = min(per_lane, 4) if columns.extent % 4 == 0 else 1
+    vector = math.gcd(per_lane, columns.extent, 4)
     piece, turn, lane = Var("piece."), Var("turn."), Var("vector.lane")
     position = (turn * WARP + LANE) * vector
     row, column = position // width, position % width
