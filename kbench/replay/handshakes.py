@@ -71,7 +71,7 @@ class _State(Struct):
     exited: PerLane
     """For each warp of the block, its lanes that have."""
     latest: Array[int]
-    """For each warp of each block of the cluster, one more than the index of its last entry."""
+    """For each thread of the cluster, one more than the index of the last entry that it was first in."""
 
 
 @native
@@ -90,7 +90,7 @@ def note_handshake(m: Machine, op: Op, lanes: int, site: int) -> None:
             if address >> SPACE_SHIFT == Space.SHARED and region_holding(m, op, address, 8) >= 0:
                 _note_barrier(m, state, op, alike, site)
     elif m.block.index == state.block and op.mode not in (Mode.ON_BARRIER, Mode.EARLIER_COPIES):
-        entry = _entry(m, state, _deed(op), site, -1, 0, 0)
+        entry = _entry(m, state, lanes, _deed(op), site, -1, 0, 0)
         entry.size = op.offset
 
 
@@ -124,7 +124,7 @@ def _note_barrier(m: Machine, state: _State, op: Op, lanes: int, site: int) -> N
         phase -= (count ^ phase) & 1
     elif op.mode != Mode.COMPLETE and read(m.warp.registers, op.operands[op.results + 2], first):
         deed = Deed.EXPECT
-    entry = _entry(m, state, deed, site, own_region(m, index), address - m.regions[index].start, phase)
+    entry = _entry(m, state, lanes, deed, site, own_region(m, index), address - m.regions[index].start, phase)
     entry.owner = owner
     entry.has_passed = phase < barrier_at(m, address).phase
     for lane in set_bits(0 if op.mode == Mode.TEST else lanes):
@@ -134,19 +134,22 @@ def _note_barrier(m: Machine, state: _State, op: Op, lanes: int, site: int) -> N
 
 @native
 def _entry(
-    m: Machine, state: _State, deed: int, site: int, region: int, offset: int, phase: int
+    m: Machine, state: _State, lanes: int, deed: int, site: int, region: int, offset: int, phase: int
 ) -> Handshake:
-    """A warp that polls, or that multiplies several times in a row, adds to its last entry."""
-    warp = m.block.rank * m.warp_count + m.warp.index
-    entry = state.log[max(state.latest[warp] - 1, 0)]
+    """A warp that polls, or that multiplies several times in a row, adds to its last entry.
+
+    Lanes that have parted each have their own, since they may take turns to poll.
+    """
+    thread = 32 * (m.block.rank * m.warp_count + m.warp.index) + lowest_bit(lanes)
+    entry = state.log[max(state.latest[thread] - 1, 0)]
     is_alike = (
         entry.deed == deed and entry.region == region and entry.offset == offset and entry.phase == phase
     )
     repeats = deed in (Deed.WAIT, Deed.WAIT_FOR_GROUPS, Deed.CLUSTER_WAIT) and entry.site == site
-    if not (state.latest[warp] and is_alike and (repeats or deed == Deed.PRODUCT)):
+    if not (state.latest[thread] and is_alike and (repeats or deed == Deed.PRODUCT)):
         # The entry past the limit takes all that are left out.
         entry = state.log[state.count]
-        state.latest[warp] = state.count + 1
+        state.latest[thread] = state.count + 1
         state.left_out += state.count == MOST_HANDSHAKES
         state.count = min(state.count + 1, MOST_HANDSHAKES)
         entry.deed = deed
@@ -181,7 +184,7 @@ class Handshakes:
 
     def begin(self, emulation: Emulation) -> None:
         loaded = emulation.launches[-1]
-        self._state.latest = self._keeper.zeros(loaded.launch.cluster_size * loaded.warps)
+        self._state.latest = self._keeper.zeros(32 * loaded.launch.cluster_size * loaded.warps)
         cluster = loaded.launch.with_peers(np.array([self._state.block]))
         attach(emulation.machine, self._keeper, note_handshake, self._state, cluster)
 

@@ -91,5 +91,5 @@ def test_the_pipeline_of_a_hang_shows_who_waits():
     events = pipeline(run_gemm(BYTES, "sizeof a_tiles"), 0).events
     stuck = {event.warp: event.text for event in events if event.is_stuck}
     assert stuck[0] == "waits for phase 0 of full[0]"
-    assert len(stuck) == 9
+    assert len(stuck) == 9 and len(events) < 100
     assert any(each.is_stuck and each.text == "waits for phase 0 of empty[0]" for each in events)
