@@ -21,6 +21,8 @@ from kbench.replay.frames import Frames, Shown
 from kbench.replay.numbers import brief
 
 _ENDS_SHOWN = 20
+_CHANGES_SHOWN = 16
+"""One tensor copy may store thousands of elements."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,9 +42,11 @@ class Moment:
     changed: tuple[str, ...]
 
     def __str__(self) -> str:
-        values = (self.locals[name] for name in self.changed)
-        pairs = zip(self.changed, (v if isinstance(v, str) else brief(v) for v in values), strict=True)
+        names = self.changed[:_CHANGES_SHOWN]
+        values = (self.locals[name] for name in names)
+        pairs = zip(names, (v if isinstance(v, str) else brief(v) for v in values), strict=True)
         changes = ", ".join(f"{name} = {value}" for name, value in pairs)
+        changes += f", and {len(self.changed) - len(names):,} more" * (len(self.changed) > len(names))
         return printable(
             f"{self.line:4} | {'  ' * self.depth}{self.text}{f'    -> {changes}' if changes else ''}"
         )

@@ -174,3 +174,9 @@ def test_explain_adds_the_story_and_the_repair_to_the_json(tmp_path, capfd):
     passed, failed = json.loads(capfd.readouterr().out)["runs"]
     assert "repairs" not in passed and failed["explanation"]["verdict"] == "logic"
     assert failed["suspects"][0]["line"] == failed["repairs"][0]["line"] == 4
+
+
+def test_a_coordinate_in_a_list_is_edited():
+    start = "int at[2] = {t / 2, 0};\n    int start = at[0] * cols + at[1];"
+    source = RIGHT.replace("int start = threadIdx.x * cols;", f"int t = threadIdx.x;\n    {start}")
+    assert kb.locate(sums(source)).repairs[0].line == 6

@@ -77,6 +77,11 @@ def test_a_history_runs_through_a_peers_copy():
     assert "b[3, 0:96]" in told  # Block 0 loaded that row, and block 1 multiplied it.
 
 
+def test_a_trace_shows_only_the_first_elements_of_a_copy():
+    load = next(moment for moment in kb.trace(run_gemm(), 0, 256) if len(moment.changed) > 1000)
+    assert str(load).endswith(f", and {len(load.changed) - 16:,} more")
+
+
 def test_the_pipeline_lists_each_warps_deeds_by_barrier_and_phase():
     shown = pipeline(run_gemm(), 1)
     assert shown.barriers[:4] == ("full[0]", "full[1]", "empty[0]", "empty[1]")

@@ -15,6 +15,8 @@ _ATTRIBUTES = re.compile(
     r"\b(__restrict__|__restrict|__grid_constant__|__(align__|launch_bounds__)\s*\([^()]*\))"
 )
 _LOOPS = ("for_statement", "while_statement", "do_statement", "for_range_loop")
+_IS_STATIC = re.compile(r"\b(constexpr|static)\b")
+_MOST_ELEMENTS = 5
 MOST_NESTING = 100
 
 
@@ -207,7 +209,7 @@ class FileReader:
                     and unit.expr.names() <= constants
                     and "*" not in self._declared(declarator)[1]
                 )
-                if role == "constant" or is_known or re.search(r"\b(constexpr|static)\b", text):
+                if role == "constant" or is_known or _IS_STATIC.search(text):
                     unit.role, variable = (
                         "fixed",
                         Variable(variable.name, variable.sort, "constant", variable.element),
@@ -217,8 +219,19 @@ class FileReader:
                     variable = Variable(variable.name, unit.expr.sort, variable.role)
                 unit.type = f"decltype({variable.name})" if "auto" not in type else ""
                 units += [] if "&" in type else [unit]
+            elif value and not (node.has_error or role == "constant" or _IS_STATIC.search(text)):
+                units += self._elements(value, scope, self._text(node.child_by_field_name("type")))
             scope[:] = [*(each for each in scope if each.name != variable.name), variable]
         return Statement("declaration", node.start_byte, text, self._line(node.start_byte), units)
+
+    def _elements(self, value: Node, scope: Sequence[Variable], type: str) -> Iterator[Unit]:
+        """Those of a short list of integers, such as the coordinates of a tensor copy."""
+        is_list = value.type == "initializer_list" and value.named_child_count <= _MOST_ELEMENTS
+        for element in value.named_children if is_list and sort_of_type(type)[0] == Sort.INT else ():
+            if element.type not in ("initializer_list", "initializer_pair", "comment"):
+                unit = self._unit("value", element, scope)
+                unit.type = type
+                yield unit
 
     def _variable(self, declaration: Node, declarator: Node | None, role: Any) -> Variable:
         sort, element = sort_of_type(self._type(declaration, declarator))
