@@ -7,7 +7,8 @@ write comes near anything in it. Near means in the same one of 32 zones. The pla
 """
 
 from kbench.emulator.checkers.ordering import THREAD_SHIFT, TIME_SHIFT, make_stamp
-from kbench.emulator.checkers.races import Use, inner_lanes, may_conflict, record_in_block
+from kbench.emulator.checkers.plain_accesses import inner_lanes, may_conflict, record_in_block
+from kbench.emulator.checkers.races import Use
 from kbench.emulator.native.functions import inlined, out_of_line
 from kbench.emulator.native.primitives import set_bits
 from kbench.emulator.state.code import Flag, Op

@@ -3,7 +3,8 @@
 from kbench.emulator.checkers.agents import act_as_engine, check_engine_reads, stamp_engine_writes
 from kbench.emulator.checkers.aliasing import check_routes
 from kbench.emulator.checkers.atomics import check_read_modify_write, check_strong_load, check_strong_store
-from kbench.emulator.checkers.races import check_reads, check_write, granule_of, stamp_plain_writes
+from kbench.emulator.checkers.plain_accesses import check_reads, stamp_plain_writes
+from kbench.emulator.checkers.races import check_write, granule_of
 from kbench.emulator.checkers.read_log import log_read
 from kbench.emulator.checkers.releases import begin_release
 from kbench.emulator.checkers.undefined import consumed
