@@ -76,6 +76,8 @@ def test_each_launch_has_its_own_attributes():
         (softmax, [(65536, 1001)]),
         (softmax, [(512, 131073)]),
         (softmax, [(8, 2**22)]),
+        (lambda x, y: softmax(y * x.sum()), [(2**22,), (64, 500)]),
+        (lambda x, y: softmax(y * x.sum()), [(2**22,), (64, 50_000)]),
         (softmax, [(4_000_000, 10)]),
         (lambda x: softmax(x, 0), [(4096, 8192)]),
         (lambda x: x.mean((0, 2)), [(128, 256, 3136)]),

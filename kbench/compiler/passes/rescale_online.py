@@ -6,6 +6,7 @@ from kbench.compiler.ir.expressions import Call, Const, Expr, Var, cast
 from kbench.compiler.ir.program import Nest, Program
 from kbench.compiler.ir.statements import Assign, Each, Let, Reduce, Statement
 from kbench.compiler.ir.traversal import find, rewrite_statements
+from kbench.compiler.passes.split_reductions import split_reductions
 from kbench.compiler.schedule.clusters import prefers_cluster
 from kbench.compiler.schedule.merging import merged
 from kbench.compiler.schedule.reuse import row_fits_on_chip
@@ -16,16 +17,24 @@ def rescale_online(program: Program) -> Program:
 
     The sum is kept relative to the maximum so far, and scaled down whenever that rises.
     """
-    nests = [nest if _is_cached(nest, program.options) else _rescale(nest) for nest in program.nests]
-    return replace(program, nests=tuple(nests))
+    done = replace(program, nests=())
+    for nest in program.nests:
+        is_cached = _is_cached(nest, _asked_cache(done), program.options)
+        done = replace(done, nests=(*done.nests, nest if is_cached else _rescale(nest)))
+    return done
 
 
-def _is_cached(nest: Nest, options: Options) -> bool:
-    """A forecast, since the launches have no numbers yet. Either answer gives the right results."""
+def _asked_cache(earlier: Program) -> str | None:
+    """What the user asked of the next nest, whose number depends on how the earlier ones will be split."""
+    options = earlier.options
+    own = options.by_launch.get(len(split_reductions(earlier).nests), {}) if options.by_launch else {}
+    return own.get("cache") or options.common.get("cache")
+
+
+def _is_cached(nest: Nest, asked: str | None, options: Options) -> bool:
     if row_fits_on_chip(nest):
-        return options.common.get("cache") != "none"
-    asked = [each.get("cache") for each in (options.common, *options.by_launch.values())]
-    return prefers_cluster(merged(nest), options) or "cluster" in asked
+        return asked != "none"
+    return asked == "cluster" or prefers_cluster(merged(nest), options)
 
 
 def _rescale(nest: Nest) -> Nest:
