@@ -57,6 +57,8 @@ class FaultKind(IntEnum):
     EARLY_COPY = auto()
     EARLY_WAIT = auto()
     """These three are meant for one phase, but the phase before may not have ended."""
+    LATE_EXPECTATION = auto()
+    """No arrival of a phase is ordered after an `expect_tx` for it."""
     OVERTAKEN_WAIT = auto()
     """Nothing keeps the next phase from ending before the waiter has looked. Libraries risk it too."""
     STALE_WAIT = auto()
@@ -77,6 +79,7 @@ HINTS = (FaultKind.SAME_VALUE, FaultKind.VOLATILE_AND_ATOMIC, FaultKind.OVERTAKE
 """The faults that do not fail a run."""
 WITHOUT_EFFECT_HERE = (
     FaultKind.MBARRIER_NOT_SEEN,
+    FaultKind.LATE_EXPECTATION,
     FaultKind.MISSING_PROXY_FENCE,
     FaultKind.EARLY_ACCUMULATOR,
     FaultKind.PEER_NOT_STARTED,

@@ -35,7 +35,7 @@ _ACCESSES: dict[Kind, Literal["load", "store", "atomic"]] = {
     Kind.ATOMIC: "atomic",
 }
 _BARRIERS = {Kind.MBARRIER: "mbarrier", Kind.CLUSTER_TEST: "cluster", Kind.AWAIT: "products"}
-_OF_PHASES = (FaultKind.EARLY_COPY, FaultKind.EARLY_WAIT)
+_OF_PHASES = (FaultKind.EARLY_COPY, FaultKind.EARLY_WAIT, FaultKind.LATE_EXPECTATION)
 _SKIPS = (
     FaultKind.EXITED_BEFORE_BARRIER,
     FaultKind.EXITED_BEFORE_MEETING,

@@ -142,6 +142,15 @@ def _early_wait(fault: Fault) -> Wording:
     return Wording("race", what, "Wait for every phase in turn, and flip the parity each time round.")
 
 
+def _late_expectation(fault: Fault) -> Wording:
+    what = (
+        f"{site_name(fault, fault.other)} tells {barrier_name(fault)} to expect bytes, but nothing orders "
+        f"that before any arrival of phase {fault.phase}. So the phase may end first, without those bytes"
+    )
+    cure = "Have that thread arrive too, or put a barrier between it and a thread that does."
+    return Wording("race", what, cure, True, fault.other.origin)
+
+
 def _overtaken_wait(fault: Fault) -> Wording:
     what = (
         f"{site_name(fault)} waits at {barrier_name(fault)} with parity {(fault.phase + 1) % 2}, but nothing "
@@ -226,6 +235,7 @@ WORDINGS: dict[FaultKind, Callable[[Fault], Wording]] = {
     FaultKind.EARLY_ARRIVAL: _early_arrival,
     FaultKind.EARLY_COPY: _early_copy,
     FaultKind.EARLY_WAIT: _early_wait,
+    FaultKind.LATE_EXPECTATION: _late_expectation,
     FaultKind.OVERTAKEN_WAIT: _overtaken_wait,
     FaultKind.MISSING_PROXY_FENCE: _missing_proxy_fence,
     FaultKind.EARLY_ACCUMULATOR: _early_accumulator,

@@ -141,6 +141,8 @@ def _unproved(fault: Fault, races: list[Fault]) -> str:
         return AFTER_STORES
     if _is_refill(fault):
         return _REFILLED
+    if fault.at.operation and _are_stores(fault) and not fault.other.operation:
+        return "Put a barrier between that store and the copy, or leave the store out."
     if rival := next(filter(_are_stores, [fault, *races]), None):
         lines = " and ".join(dict.fromkeys(site_name(rival, site) for site in (rival.at, rival.other)))
         also = f"Two threads also write one element, on {lines}. " * (rival is not fault)

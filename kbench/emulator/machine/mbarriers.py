@@ -179,6 +179,8 @@ def _arrive(m: Machine, op: Op, barrier: MemoryBarrier, lanes: int) -> None:
         if count > barrier.missing_arrivals:
             _fault(m, FaultKind.TOO_MANY_ARRIVALS, lane, 0)
             _note_stale_wait(m, barrier, lane)
+        if op.mode != Mode.COMPLETE:
+            _follow_expectation(m, barrier, lane, count, size)
         barrier.missing_arrivals -= min(count, barrier.missing_arrivals)
         barrier.arrivals -= count if op.mode == Mode.DROP else 0
         if op.mode == Mode.COMPLETE:
@@ -191,9 +193,20 @@ def _arrive(m: Machine, op: Op, barrier: MemoryBarrier, lanes: int) -> None:
             _complete(m, barrier, lane, size)
         if not (barrier.missing_arrivals or barrier.missing_bytes):
             _note_stale_wait(m, barrier, lane)
+            if barrier.unheeded:
+                _fault(m, FaultKind.LATE_EXPECTATION, lane, stamp_site(barrier.unheeded))
             if barrier.first_passed_at:
                 _require_a_waiter(m, barrier, lane)
             _end_phase(m, barrier, lane)
+
+
+@inlined
+def _follow_expectation(m: Machine, barrier: MemoryBarrier, lane: int, count: int, size: int) -> None:
+    """Only an arrival that is still to come, or bytes that are, keep a phase open for an `expect_tx`."""
+    if count and barrier.unheeded and happened_before(m, barrier.unheeded, lane, False):
+        barrier.unheeded = 0
+    if size and not (count or barrier.unheeded or barrier.missing_bytes):
+        barrier.unheeded = make_stamp(m.now, thread_of(m, lane), m.access.site)
 
 
 @inlined
@@ -271,6 +284,7 @@ def _end_phase(m: Machine, barrier: MemoryBarrier, lane: int) -> None:
     barrier.copied_at = 0
     barrier.stale_site = 0
     barrier.first_passed_at = 0
+    barrier.unheeded = 0
     barrier.has_passed_twice = 0
     set_words(barrier.passed, ALL_LANES, 0)
     barrier.expected_bytes = 0

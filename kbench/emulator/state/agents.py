@@ -62,6 +62,8 @@ class MemoryBarrier(Struct):
     missing_bytes: int
     expect_site: int
     """Where this phase was last told to expect bytes."""
+    unheeded: int
+    """The stamp of an `expect_tx` without an arrival, until some arrival is ordered after it."""
     copied_at: int
     """When a copy last completed in this phase, or 0."""
     last_expected_bytes: int

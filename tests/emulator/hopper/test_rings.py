@@ -53,6 +53,22 @@ __global__ void turns(const float* x, float* y, bool waits_for_both) {
   if (warp == 2) { stage = x[0]; signal(&full); wait(&empty, 0); stage = x[1]; signal(&full); }
   if (warp == 0) { wait(&full, 0); y[0] = stage; signal(&empty); }
   if (warp == 1) { if (waits_for_both) wait(&empty, 0); wait(&full, 1); y[1] = stage; }
+}
+
+// One warp expects bytes and copies them, and the other makes the only arrival.
+__global__ void helps(const float* x, float* y, int copier, bool meets) {
+  __shared__ alignas(16) float stage[64];
+  __shared__ uint64_t full;
+  if (threadIdx.x == 0) init(&full, 1);
+  __syncthreads();
+  if (threadIdx.x == 32 * copier) asm volatile(
+      "mbarrier.expect_tx.shared.b64 [%2], 256;"
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], 256, [%2];"
+      ::"r"(at(stage)), "l"(x), "r"(at(&full)) : "memory");
+  if (meets) __syncthreads();
+  if (threadIdx.x == 32 - 32 * copier) signal(&full);
+  wait(&full, 0);
+  y[threadIdx.x] = stage[threadIdx.x];
 }"""
 X = np.arange(256, dtype=np.float32)
 NAMES = SOURCE.partition("{")[2].partition("}")[0].replace(",", " ").split()
@@ -134,3 +150,12 @@ def test_a_wait_may_not_skip_a_phase_of_plain_arrivals():
     turns(True).assert_ok()
     (finding,) = turns(False).findings
     assert "nothing has told it that phase 0 has ended" in finding.message
+
+
+@pytest.mark.parametrize("copier", [0, 1])
+def test_bytes_are_expected_before_the_last_arrival_whichever_runs_first(copier):
+    def helps(meets):
+        return kb.run(kernel("helps"), X, kb.out(64, "float32"), copier, meets, grid=1, block=64)
+
+    helps(True).assert_ok()
+    assert helps(False).findings[0].kind == "race"
