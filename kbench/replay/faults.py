@@ -111,7 +111,7 @@ class Site:
         return (
             instruction.opcode == "trap"
             and not loaded.has_grid_workspace
-            and any(name.startswith("%envreg") for name in loaded.program.uniforms.specials)
+            and _asks_for_grid_workspace(loaded)
             and (instruction.location is None or "cooperative_groups" in instruction.location.file)
         )
 
@@ -182,6 +182,10 @@ class Fault:
     def has_swaps(self) -> bool:
         """Whether the kernel has an atomic of the kinds that locks are made of."""
         return bool(np.isin(self.loaded.program.ops["mode"], (Mode.CAS, Mode.EXCH)).any())
+
+    @property
+    def has_grid_syncs(self) -> bool:
+        return self.loaded.has_grid_workspace and _asks_for_grid_workspace(self.loaded)
 
     @property
     def has_mbarriers(self) -> bool:
@@ -256,6 +260,10 @@ class Fault:
     def spot(self) -> Spot:
         assert self.area is not None
         return member_spot(self.loaded, self.area, self.offset, self.sites.pcs(self.site))
+
+
+def _asks_for_grid_workspace(loaded: LoadedLaunch) -> bool:
+    return any(name.startswith("%envreg") for name in loaded.program.uniforms.specials)
 
 
 def read_faults(

@@ -128,7 +128,7 @@ def test_a_grid_sync_orders_nothing_that_comes_after_it():
     float mirrored = y[255 - i]; // here
     y[i] = mirrored; // here
     cooperative_groups::this_grid().sync();"""
-    only_finding(launch(body, GROUPS, grid=4), "race")
+    assert "put grid.sync() between" in only_finding(launch(body, GROUPS, grid=4), "race").message
 
 
 def test_a_grid_sync_needs_all_blocks_at_once():

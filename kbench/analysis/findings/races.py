@@ -79,6 +79,8 @@ def race_cure(fault: Fault, races: list[Fault]) -> str:
         return _REFILLED
     if MissingOrder.GRID_SYNC in lacks and fault.area and fault.area.space == Space.SHARED:
         return "A barrier of one block does not hold up its peers: put cluster.sync() between the two."
+    if MissingOrder.GRID_SYNC in lacks and fault.has_grid_syncs and not _are_stores(fault):
+        return "Blocks run in any order: put grid.sync() between the two, where every block comes to it."
     if dialect.has_parallel_loops and fault.area and fault.area.space == Space.GLOBAL:
         return (
             "The iterations of an outermost loop run at once. Add with `+=`, which is atomic, move one of "
