@@ -15,8 +15,9 @@ from kbench.emulator.device.launch import LoadedLaunch
 from kbench.emulator.lowering.added_barriers import with_barriers
 from kbench.emulator.state.structs import Status
 from kbench.replay.barrier_places import Chain, Gap, Place, gaps_between
+from kbench.replay.confirming import faults_so_far
 from kbench.replay.dependencies import Dependencies
-from kbench.replay.faults import Fault, Site, faults_so_far
+from kbench.replay.faults import Fault, Site
 
 _SPARE_INSTRUCTIONS = 6_000_000
 """All trials together may take twice the run's instructions, and this many more."""

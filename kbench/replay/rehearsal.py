@@ -10,7 +10,7 @@ from kbench.core.faults import HINTS
 from kbench.core.job import Job, Launch, Value, uploads
 from kbench.core.memory import Bytes, Rows
 from kbench.emulator.device.emulation import Emulation
-from kbench.replay.faults import faults_so_far
+from kbench.replay.confirming import faults_so_far
 
 
 def rehearse(

@@ -18,11 +18,12 @@ from kbench.emulator.device.printing import PRINT_LIMIT
 from kbench.emulator.device.sites import Sites
 from kbench.emulator.state.structs import Status
 from kbench.replay.choosing import schedule_of
+from kbench.replay.confirming import read_faults
 from kbench.replay.counting import BlockProfile, BlockProfiler
 from kbench.replay.cures import Trials
 from kbench.replay.dependencies import Dependencies
 from kbench.replay.effects import Effects, read_effects
-from kbench.replay.faults import Fault, Site, read_faults
+from kbench.replay.faults import Fault, Site
 from kbench.replay.writers import Writers
 
 SECONDS_PER_INSTRUCTION = 4e-8

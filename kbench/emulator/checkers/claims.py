@@ -10,8 +10,9 @@ from kbench.emulator.native.functions import inlined, native, out_of_line
 from kbench.emulator.native.primitives import set_bits
 from kbench.emulator.native.threads import replace_if
 from kbench.emulator.state.code import ALL_LANES
+from kbench.emulator.state.memory import Arena
 from kbench.emulator.state.seniority import become_senior, give_up
-from kbench.emulator.state.structs import Arena, Machine, Status
+from kbench.emulator.state.structs import Machine, Status
 
 
 @out_of_line

@@ -18,8 +18,10 @@ from kbench.emulator.state.agents import USER_SLOTS
 from kbench.emulator.state.clusters import owner_of
 from kbench.emulator.state.code import Flag, Op
 from kbench.emulator.state.faults import NO_REGION, count_fault, fault_slot, thread_of
+from kbench.emulator.state.memory import Region
+from kbench.emulator.state.records import FaultRecord
 from kbench.emulator.state.seniority import has_exchanged
-from kbench.emulator.state.structs import Block, FaultRecord, Machine, Region
+from kbench.emulator.state.structs import Block, Machine
 
 
 @out_of_line

@@ -7,15 +7,17 @@ a fence with an atomic) adds a `Knowledge` node to a graph. Each thread points t
 accesses it is ordered after, which serves the purpose of a vector clock.
 """
 
-from kbench.emulator.native.functions import inlined, native, out_of_line
+from kbench.emulator.checkers.searching import AGENT, EVERY_WARP, is_known
+from kbench.emulator.native.functions import inlined, native
 from kbench.emulator.native.pointers import Array, at
 from kbench.emulator.native.primitives import set_bits
 from kbench.emulator.state.agents import AGENT_SLOTS, Token
 from kbench.emulator.state.code import ALL_LANES
 from kbench.emulator.state.faults import stop
 from kbench.emulator.state.lanes import lanes_differing
+from kbench.emulator.state.records import Turn
 from kbench.emulator.state.seniority import give_up, pause
-from kbench.emulator.state.structs import COVER_SLOTS, HEADROOM, Machine, Status, Turn, Warp
+from kbench.emulator.state.structs import HEADROOM, Machine, Status, Warp
 
 # A stamp describes one access in 63 bits: its time, thread and site, and the BENIGN flag. The time is in the
 # highest bits, so later accesses have greater stamps.
@@ -33,9 +35,6 @@ PENDING = (1 << 30) - 1
 FIRST_TOKEN = 1 << 29
 """From here up to PENDING, a stamp's time stands for a token: see `agents`."""
 
-_EVERY_WARP = 255
-_AGENT = 254
-"""A node with this for its warp says that the agent `block` has finished `time` steps."""
 _READS = 32
 """Added to a node's warp, it makes the node cover only reads."""
 _WORK_PER_NODE = 24
@@ -137,8 +136,8 @@ def happened_before(m: Machine, stamp: int, lane: int, is_read: bool) -> bool:
                 return True
     root = warp.knows[lane]
     return root != 0 and (
-        _is_known(m, root, block, thread, time, time)
-        or (is_read and _is_known(m, root, block, thread + 32 * _READS, time, time))
+        is_known(m, root, block, thread, time, time)
+        or (is_read and is_known(m, root, block, thread + 32 * _READS, time, time))
     )
 
 
@@ -158,7 +157,7 @@ def knows_steps(m: Machine, lane: int, agent: int, steps: int, since: int) -> bo
     if known.agent == agent and known.steps >= steps and (known.lanes >> lane) & 1:
         return True
     root = warp.knows[lane]
-    if not (root and _is_known(m, root, agent, 32 * _AGENT, steps - 1, since)):
+    if not (root and is_known(m, root, agent, 32 * AGENT, steps - 1, since)):
         return False
     known.agent = agent
     known.steps = steps
@@ -170,7 +169,7 @@ def knows_steps(m: Machine, lane: int, agent: int, steps: int, since: int) -> bo
 def finished_steps(m: Machine, knowledge: int, agent: int, steps: int) -> int:
     """Make a node that adds to some knowledge that an agent has finished so many steps."""
     tick(m)
-    index = _add(m, knowledge, 0, _AGENT, 1, steps)
+    index = _add(m, knowledge, 0, AGENT, 1, steps)
     m.knowledge[index].block = agent
     return index
 
@@ -182,10 +181,10 @@ def covers(m: Machine, root: int, stamp: int, is_read: bool) -> bool:
     if not root or time == PENDING:
         return False
     if time < FIRST_TOKEN:
-        return _is_known(m, root, block_at(m, time), stamp_thread(stamp), time, time)
+        return is_known(m, root, block_at(m, time), stamp_thread(stamp), time, time)
     token = token_of(m, stamp)
     agent = token.agent if is_read else token.write_agent
-    return _is_known(m, root, agent, 32 * _AGENT, token.step, token.issued_at)
+    return is_known(m, root, agent, 32 * AGENT, token.step, token.issued_at)
 
 
 @native
@@ -327,110 +326,10 @@ def meet_lanes(m: Machine, warp: Warp, lanes: int) -> None:
 @native
 def full_summary(m: Machine, lanes: int) -> int:
     """Make a node that covers all that is ordered before these lanes of the running warp."""
-    return _add(m, summary(m, m.warp, lanes), 0, _EVERY_WARP, ALL_LANES, m.block.synced_at)
+    return _add(m, summary(m, m.warp, lanes), 0, EVERY_WARP, ALL_LANES, m.block.synced_at)
 
 
 @native
 def is_only_observed(m: Machine, stamp: int, lane: int) -> bool:
     """Whether a device-wide fence would order the access with this stamp before `lane`."""
     return covers(m, join(m, m.warp.observed[lane], m.warp.observed_in_block[lane]), stamp, False)
-
-
-def _cover_slot(block: int, warp: int) -> int:
-    return (block * 33 + warp) & (COVER_SLOTS - 1)
-
-
-@inlined
-def _first_cover(m: Machine, slot: int) -> int:
-    return m.covers[slot] & ALL_LANES if m.covers[slot] >> 32 == m.search else 0
-
-
-@inlined
-def _covers(m: Machine, index: int, block: int, thread: int, time: int) -> bool:
-    node = m.knowledge[index]
-    in_warp = node.warp == thread >> 5 or (node.warp == _EVERY_WARP and thread >> 5 != _AGENT)
-    return in_warp and node.block == block and time < node.time and (node.lanes >> (thread & 31)) & 1 != 0
-
-
-@native
-def _was_found(m: Machine, slot: int, block: int, thread: int, time: int) -> bool:
-    index = _first_cover(m, slot)
-    while index:
-        pause(m, 1)  # Which nodes share a slot depends on their numbers, so this must not count as work.
-        if _covers(m, index, block, thread, time):
-            return True
-        index = m.knowledge[index].next_cover
-    return False
-
-
-@native
-def _remember(m: Machine, index: int) -> None:
-    node = m.knowledge[index]
-    slot = _cover_slot(node.block, node.warp)
-    first = _first_cover(m, slot)
-    head = m.knowledge[first]
-    same_threads = head.block == node.block and head.warp == node.warp and not node.lanes & ~head.lanes
-    if not (first and same_threads and node.time <= head.time):
-        node.next_cover = first
-        m.covers[slot] = (m.search << 32) | index
-
-
-@inlined
-def _enqueue(m: Machine, index: int) -> None:
-    if index and m.knowledge[index].visited != m.search:
-        m.knowledge[index].visited = m.search
-        place = m.queue_length
-        m.queue_length += 1
-        while place and m.queue[(place - 1) >> 1] < index:
-            m.queue[place] = m.queue[(place - 1) >> 1]
-            place = (place - 1) >> 1
-        m.queue[place] = index
-
-
-@inlined
-def _dequeue_newest(m: Machine) -> int:
-    heap = m.queue
-    newest = heap[0]
-    m.queue_length -= 1
-    last = heap[m.queue_length]
-    place = 0
-    while 2 * place + 1 < m.queue_length:
-        child = 2 * place + 1
-        child += child + 1 < m.queue_length and heap[child + 1] > heap[child]
-        if heap[child] < last:
-            break
-        heap[place] = heap[child]
-        place = child
-    heap[place] = last
-    return newest
-
-
-@out_of_line
-def _is_known(m: Machine, root: int, block: int, thread: int, time: int, since: int) -> bool:
-    """Whether the graph under `root` covers an access.
-
-    Visits nodes newest first, back to the time `since`.
-
-    The search stops once it has an answer, and resumes at the next query for the same root. So the last block
-    of a reduction walks the graph only once for all the partial results that it reads.
-    """
-    if root != m.search_root:
-        m.search += m.search_step
-        m.search_root = root
-        m.queue_length = 0
-        _enqueue(m, root)
-    if _was_found(m, _cover_slot(block, thread >> 5), block, thread, time):
-        return True
-    if _was_found(m, _cover_slot(block, _EVERY_WARP), block, thread, time):
-        return True
-    while m.queue_length and m.knowledge[m.queue[0]].created > since:
-        index = _dequeue_newest(m)
-        m.fuel -= 1
-        node = m.knowledge[index]
-        _enqueue(m, node.right)
-        _enqueue(m, node.left)
-        if node.lanes:
-            _remember(m, index)
-            if _covers(m, index, block, thread, time):
-                return True
-    return False

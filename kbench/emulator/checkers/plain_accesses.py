@@ -1,10 +1,7 @@
 """Quick tests for a warp's plain reads and writes. The lanes that they leave open go to `races`."""
 
 from kbench.core.faults import FaultKind
-from kbench.emulator.checkers.ordering import (
-    THREAD_SHIFT,
-    TIME_SHIFT,
-)
+from kbench.emulator.checkers.ordering import THREAD_SHIFT, TIME_SHIFT
 from kbench.emulator.checkers.races import (
     FIRST_TIMELESS,
     Use,

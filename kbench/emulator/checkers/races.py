@@ -30,9 +30,11 @@ from kbench.emulator.state.agents import Token
 from kbench.emulator.state.clusters import own_region, owner_of
 from kbench.emulator.state.code import Flag, Op
 from kbench.emulator.state.faults import count_fault, fault_slot, thread_of
+from kbench.emulator.state.memory import Arena
+from kbench.emulator.state.records import FaultRecord
 from kbench.emulator.state.regions import barrier_at
 from kbench.emulator.state.seniority import become_senior
-from kbench.emulator.state.structs import Arena, FaultRecord, Machine
+from kbench.emulator.state.structs import Machine
 
 FIRST_TIMELESS = FIRST_TOKEN << TIME_SHIFT
 

@@ -16,7 +16,7 @@ from kbench.emulator.machine.cells import POISON
 from kbench.emulator.machine.pages import touch_rows
 from kbench.emulator.native.functions import entry_point
 from kbench.emulator.native.pointers import Struct
-from kbench.emulator.state.structs import Arena
+from kbench.emulator.state.memory import Arena
 
 _Struct = TypeVar("_Struct", bound=Struct)
 

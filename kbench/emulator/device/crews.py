@@ -24,16 +24,8 @@ from kbench.emulator.lowering.uniforms import WORKSPACE_ADDRESS
 from kbench.emulator.machine.chunks import NO_CHUNK
 from kbench.emulator.state.code import Flag, Kind
 from kbench.emulator.state.crew import Chunk, Crew
-from kbench.emulator.state.structs import (
-    HEADROOM,
-    KNOWLEDGE,
-    MOST_DEPENDENCIES,
-    SITES,
-    Dependency,
-    Machine,
-    Status,
-    Turn,
-)
+from kbench.emulator.state.records import Dependency, Turn
+from kbench.emulator.state.structs import HEADROOM, KNOWLEDGE, MOST_DEPENDENCIES, SITES, Machine, Status
 
 SLICE = 2_000_000
 """Longer than one machine's, since the threads queue for Python's lock between slices."""

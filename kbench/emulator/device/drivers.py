@@ -14,7 +14,8 @@ from kbench.emulator.device.residents import Residents
 from kbench.emulator.device.sites import Sites
 from kbench.emulator.machine.scheduler import run_slice
 from kbench.emulator.native.functions import entry_point
-from kbench.emulator.state.structs import COVER_SLOTS, KNOWLEDGE, Access, Machine, Status
+from kbench.emulator.state.memory import Access
+from kbench.emulator.state.structs import COVER_SLOTS, KNOWLEDGE, Machine, Status
 
 
 class Driver:

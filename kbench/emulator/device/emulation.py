@@ -29,15 +29,7 @@ from kbench.emulator.device.sites import Sites
 from kbench.emulator.device.tables import Tables
 from kbench.emulator.lowering.lowered import LoweredKernel
 from kbench.emulator.state.agents import Cluster
-from kbench.emulator.state.structs import (
-    HEADROOM,
-    KNOWLEDGE,
-    SIGHTINGS,
-    SITES,
-    Block,
-    Machine,
-    Status,
-)
+from kbench.emulator.state.structs import HEADROOM, KNOWLEDGE, SIGHTINGS, SITES, Block, Machine, Status
 
 SLICE = 200_000
 """Instructions between two visits to Python: a few milliseconds, so that an interrupt is prompt."""

@@ -9,7 +9,8 @@ from kbench.emulator.device.launch import SLOT_BYTES, LoadedLaunch
 from kbench.emulator.device.sites import Sites
 from kbench.emulator.lowering.loop_exits import ExitSlice, exit_slice
 from kbench.emulator.lowering.pointers import Variable
-from kbench.emulator.state.structs import Arena, Block, Machine, Warp
+from kbench.emulator.state.memory import Arena
+from kbench.emulator.state.structs import Block, Machine, Warp
 
 FIRST_LOOK = 1 << 21
 """A block is first looked at after this many instructions, and again each time that they double."""

@@ -19,7 +19,8 @@ from kbench.emulator.device.views import Views
 from kbench.emulator.lowering.layout import DYNAMIC_SHARED, GRID_WORKSPACE, Extent, padded
 from kbench.emulator.lowering.uniforms import BLOCK_REGISTERS
 from kbench.emulator.state.code import SHARED_REGIONS, WINDOW_SHIFT, region_address
-from kbench.emulator.state.structs import Machine, Region
+from kbench.emulator.state.memory import Region
+from kbench.emulator.state.structs import Machine
 from kbench.ptx.heap import HEAP
 
 SLOT_BYTES = 32 * 4

@@ -10,7 +10,8 @@ from kbench.core.faults import Space
 from kbench.emulator.device.launch import SLOT_BYTES, LoadedLaunch
 from kbench.emulator.lowering.steps import Reg
 from kbench.emulator.state.code import WINDOW_SHIFT
-from kbench.emulator.state.structs import Arena, Block, Machine, Warp
+from kbench.emulator.state.memory import Arena
+from kbench.emulator.state.structs import Block, Machine, Warp
 
 PRINT_LIMIT = 1 << 20
 """Characters kept of a run's output: as many bytes as CUDA's own buffer holds."""

@@ -17,8 +17,9 @@ from kbench.emulator.lowering.uniforms import WORKSPACE_ADDRESS, special_values
 from kbench.emulator.machine.cells import POISON
 from kbench.emulator.state.agents import USER_SLOTS, BlockAgents, Cluster, MemoryBarrier, WarpAgents
 from kbench.emulator.state.code import ALL_LANES, Flag
+from kbench.emulator.state.memory import Arena
 from kbench.emulator.state.read_log import LOGGED_READS, ZONE_ALIGNMENT, LoggedRead, ReadLog
-from kbench.emulator.state.structs import PENDING_COPIES, Arena, Block, Machine, PendingCopy, Warp
+from kbench.emulator.state.structs import PENDING_COPIES, Block, Machine, PendingCopy, Warp
 
 _LOCAL_GRANULE_SHIFT = 2
 

@@ -7,15 +7,8 @@ import numpy as np
 from kbench.core.memory import reserved
 from kbench.emulator.device.arenas import dtype_of
 from kbench.emulator.state.agents import Reader, Token
-from kbench.emulator.state.structs import (
-    HEADROOM,
-    Context,
-    Dependency,
-    FaultRecord,
-    Knowledge,
-    Machine,
-    Turn,
-)
+from kbench.emulator.state.records import Context, Dependency, FaultRecord, Knowledge, Turn
+from kbench.emulator.state.structs import HEADROOM, Machine
 
 _MANY_OPS = 30_000
 

@@ -16,7 +16,7 @@ from kbench.emulator.lowering.lowered import LoweredKernel
 from kbench.emulator.lowering.pointers import Passed, Stored, Targets, Variable, find_pointers
 from kbench.emulator.lowering.steps import Step
 from kbench.emulator.state.code import Kind
-from kbench.emulator.state.structs import ViewLayout
+from kbench.emulator.state.memory import ViewLayout
 
 
 class Views:

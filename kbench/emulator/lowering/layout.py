@@ -30,7 +30,7 @@ _SHARE_FOR_VARIABLES = 7 / 8
 
 @dataclass(frozen=True, slots=True)
 class Extent:
-    """A variable's name and location. `base` and `lane_stride` are as in `state.structs.Region`."""
+    """A variable's name and location. `base` and `lane_stride` are as in `state.memory.Region`."""
 
     name: str
     size: int

@@ -6,7 +6,8 @@ from kbench.emulator.native.functions import inlined, native, out_of_line
 from kbench.emulator.native.pointers import Array, Byte, Half, Word, address_of, at
 from kbench.emulator.native.primitives import fill_bytes, shift_in_zeros
 from kbench.emulator.state.faults import fault_slot, thread_of
-from kbench.emulator.state.structs import Arena, Machine
+from kbench.emulator.state.memory import Arena
+from kbench.emulator.state.structs import Machine
 
 POISON = 0xFF
 """What undefined memory holds. As a float of any width it is a NaN."""

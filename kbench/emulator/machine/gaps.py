@@ -11,7 +11,8 @@ from kbench.emulator.native.pointers import address_of, at
 from kbench.emulator.native.primitives import lowest_bit
 from kbench.emulator.state.code import Op
 from kbench.emulator.state.lanes import lanes_outside
-from kbench.emulator.state.structs import Machine, Region, ViewLayout
+from kbench.emulator.state.memory import Region, ViewLayout
+from kbench.emulator.state.structs import Machine
 
 _OP_BYTES = ctypes.sizeof(Op)
 

@@ -13,7 +13,7 @@ from kbench.emulator.machine.cells import peek
 from kbench.emulator.machine.pages import touch
 from kbench.emulator.native.functions import inlined, native
 from kbench.emulator.state.code import Flag, Op
-from kbench.emulator.state.structs import Arena
+from kbench.emulator.state.memory import Arena
 
 _COUNT, _START, _SIZE, _FREED_AT = (
     each.offset for each in (Header.count, Entry.start, Entry.size, Entry.freed_at)

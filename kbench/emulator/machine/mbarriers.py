@@ -35,10 +35,11 @@ from kbench.emulator.state.clusters import owner_of
 from kbench.emulator.state.code import ALL_LANES, INITIALISED_BARRIER, SPACE_SHIFT, Flag, Mode, Op
 from kbench.emulator.state.faults import NO_REGION, count_fault, fault_slot, thread_of
 from kbench.emulator.state.lanes import lanes_differing, set_words
+from kbench.emulator.state.records import FaultRecord
 from kbench.emulator.state.regions import barrier_at, region_index
 from kbench.emulator.state.registers import define, read, write
 from kbench.emulator.state.seniority import become_senior
-from kbench.emulator.state.structs import FaultRecord, Machine
+from kbench.emulator.state.structs import Machine
 
 _BARRIER_BYTES = ctypes.sizeof(MemoryBarrier)
 

@@ -36,6 +36,7 @@ from kbench.emulator.state.lanes import (
     set_words,
     widen_and_add,
 )
+from kbench.emulator.state.memory import Arena, Region
 from kbench.emulator.state.regions import region_index
 from kbench.emulator.state.registers import (
     place_of,
@@ -43,7 +44,7 @@ from kbench.emulator.state.registers import (
     write,
 )
 from kbench.emulator.state.seniority import become_senior, give_up
-from kbench.emulator.state.structs import Arena, Machine, Region, Status
+from kbench.emulator.state.structs import Machine, Status
 
 ACCESS_FUEL = 4
 

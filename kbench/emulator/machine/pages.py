@@ -7,7 +7,8 @@ from kbench.emulator.native.pointers import Array
 from kbench.emulator.native.primitives import copy_bytes, fill_bytes, lowest_bit, set_bits
 from kbench.emulator.native.threads import order_memory, replace_if, rest
 from kbench.emulator.state.lanes import lanes_outside
-from kbench.emulator.state.structs import Arena, Machine
+from kbench.emulator.state.memory import Arena
+from kbench.emulator.state.structs import Machine
 
 _FILLED, _BEING_FILLED = 1, 2
 

@@ -15,9 +15,10 @@ from kbench.emulator.state.code import ALL_LANES, SPACE_SHIFT, Flag, Kind, Op, l
 from kbench.emulator.state.faults import NO_REGION
 from kbench.emulator.state.gathers import find_places, gather_words, lanes_beyond_window, nonzero_at
 from kbench.emulator.state.lanes import lanes_differing, set_words
+from kbench.emulator.state.memory import Arena, Region
 from kbench.emulator.state.regions import region_index
 from kbench.emulator.state.registers import define, place_of, read, undefined_lanes, write
-from kbench.emulator.state.structs import Arena, Machine, Region, Warp
+from kbench.emulator.state.structs import Machine, Warp
 
 _UNUSUAL = Flag.STRONG | Flag.VOLATILE | Flag.ASYNC | Flag.ENGINE | Flag.RELEASES
 _NO_WINDOW = -1

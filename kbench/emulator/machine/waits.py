@@ -10,9 +10,10 @@ from kbench.emulator.state.clusters import peer
 from kbench.emulator.state.code import ALL_LANES, Op
 from kbench.emulator.state.faults import NO_REGION, count_fault, fault_slot, report
 from kbench.emulator.state.lanes import nonzero_words, set_words
+from kbench.emulator.state.records import FaultRecord
 from kbench.emulator.state.regions import barrier_at
 from kbench.emulator.state.registers import define, place_of
-from kbench.emulator.state.structs import Block, FaultRecord, Machine, PathState, Warp
+from kbench.emulator.state.structs import Block, Machine, PathState, Warp
 
 PATIENCE = 16
 """How often a path may poll before others get to run."""

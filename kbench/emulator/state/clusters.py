@@ -1,7 +1,8 @@
 """Finds the blocks of the running cluster."""
 
 from kbench.emulator.native.functions import inlined, native
-from kbench.emulator.state.structs import Block, Machine, Region
+from kbench.emulator.state.memory import Region
+from kbench.emulator.state.structs import Block, Machine
 
 
 @inlined

@@ -2,9 +2,10 @@
 
 from kbench.emulator.native.functions import inlined, native, out_of_line
 from kbench.emulator.native.threads import order_memory
+from kbench.emulator.state.records import FaultRecord
 from kbench.emulator.state.seniority import become_senior
 from kbench.emulator.state.sightings import note_sighting, slot_of
-from kbench.emulator.state.structs import FaultRecord, Machine, Status
+from kbench.emulator.state.structs import Machine, Status
 
 NO_REGION = -1
 

@@ -12,7 +12,8 @@ from kbench.emulator.native.functions import inlined, native
 from kbench.emulator.native.pointers import address_of
 from kbench.emulator.state.clusters import own_region
 from kbench.emulator.state.code import SPACE_SHIFT
-from kbench.emulator.state.structs import SIGHTINGS, FaultRecord, Machine
+from kbench.emulator.state.records import FaultRecord
+from kbench.emulator.state.structs import SIGHTINGS, Machine
 
 _RECORD_BYTES = ctypes.sizeof(FaultRecord)
 _SCATTER = 0x61C8864680B583EB

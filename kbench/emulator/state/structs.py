@@ -1,4 +1,4 @@
-"""All of the machine's state. Nothing is kept on the stack, so it can pause and resume at any instruction."""
+"""The machine, its blocks and warps. Nothing is kept on the stack, so it can pause at any instruction."""
 
 from enum import IntEnum, auto
 from typing import Annotated
@@ -17,7 +17,9 @@ from kbench.emulator.state.agents import (
 from kbench.emulator.state.agents import PerLane as PerLane
 from kbench.emulator.state.code import Op
 from kbench.emulator.state.crew import Crew
+from kbench.emulator.state.memory import Access, Arena, Region
 from kbench.emulator.state.read_log import ReadLog
+from kbench.emulator.state.records import Context, Dependency, FaultRecord, Knowledge, Turn
 
 COVER_SLOTS = 1 << 14
 PENDING_COPIES = 1 << 13
@@ -55,195 +57,6 @@ class Status(IntEnum):
     TOO_MUCH_KNOWLEDGE = auto()
     GAVE_UP = auto()
     """See `Crew.has_failed`."""
-
-
-class Arena(Struct):
-    """A piece of memory with its shadow state.
-
-    The tables after `undefined` have one entry for each granule, which is `1 << granule_shift` bytes.
-    """
-
-    data: int
-    undefined: int
-    """One shadow bit for each bit of `data`. It is null if the memory is always fully defined."""
-    granule_shift: int
-    origins: Array[int]
-    """The origin of the granule's undefined bits (see `checkers.undefined`), or 0 if it was never written."""
-    has_origins: int
-    writes: Array[int]
-    """The stamp of the last non-atomic write (see `checkers.ordering`).
-
-    It is null if races are not checked.
-    """
-    accesses: Annotated[Array[Array[int]], 12]
-    """Two stamps for each `races.Use`."""
-    kinds_seen: int
-    released: Array[Word]
-    """The `Knowledge` node that any thread may acquire by reading this granule atomically."""
-    released_in_block: Array[Word]
-    """The node that only the block which made it may acquire: see `checkers.releases`."""
-    routes: Array[Word]
-    """An `aliasing.Route` for each op. It is null unless this launch might reach the memory by two routes."""
-    routed_writer: Array[int]
-    first_reader: Array[int]
-    other_reader: Array[int]
-    """The stamps of the last write, of the first read, and of a read by another route than the first."""
-    writable: int
-    size: int
-    pages: Array[Byte]
-    """For writable global memory, whether each page has been filled yet: see `machine.pages`."""
-    source: int
-    """The address of the initial contents that pages are filled from, or null for uninitialised memory."""
-    lowest_page: int
-    highest_page: int
-    """Of those that this launch has touched, until it forks."""
-    first_claim: int
-    """Where its words begin in `Crew.claims`."""
-    is_frozen: int
-    """A crew takes it that this launch only reads it, and so keeps neither claims nor stamps."""
-
-
-class ViewLayout(Struct):
-    """The bytes of one view of a buffer, as `View.rows` gives them."""
-
-    start: int
-    """The address of its lowest byte."""
-    row_size: int
-    rank: int
-    axes: Array[int]
-    """A stride and an extent for each axis of rows."""
-    next: int
-    """The address of another view that the same op may go through, or 0."""
-
-
-class Region(Struct):
-    """One buffer or variable."""
-
-    start: int
-    """Its address."""
-    size: int
-    base: int
-    """The offset of its first byte in its arena."""
-    lane_stride: int
-    arena: Arena
-    """Null in shared and local memory, whose arenas belong to a block or a warp."""
-    peer: int
-    """For shared memory that `mapa` has mapped, one more than the rank of its block. Otherwise 0."""
-    views: Array[int]
-    """For each op, the address of the first `ViewLayout` that it may touch. Null if all may touch any byte.
-
-    A call has those that it passes to its callee, or 0 if that is not known.
-    """
-    is_heap: int
-    """Then its live allocations take the place of views, and `views` is only not null."""
-    is_grid_barrier: int
-
-
-class Access(Struct):
-    """The state that the lanes of the current memory instruction share while they access one region."""
-
-    arena: Arena
-    region: int
-    is_shared: int
-    is_private: int
-    """Whether it is shared memory that no other block can reach."""
-    owner: int
-    """The index of the block whose shared memory it is."""
-    is_run: int
-    """Whether all 32 lanes take part, each right after the one before."""
-    site: int
-    floor: int
-    """Accesses with a lower stamp happened before those of every thread, so they cannot race."""
-    stamp: int
-    """The stamp of this access for lane 0."""
-    released: int
-    """For a write marked `release`, the `Knowledge` node that it releases."""
-
-
-class Context(Struct):
-    """One call stack. A site is an op within a context, numbered as if every call were inlined."""
-
-    parent: int
-    call_pc: int
-    depth: int
-    first_site: int
-    site_offset: int
-    """An op's site is its pc plus this offset."""
-    result_use: int
-
-
-class Knowledge(Struct):
-    """A node of the happens-before graph.
-
-    A thread that knows it is ordered after the accesses that `lanes` of `warp` in `block` made before `time`,
-    and after everything in the nodes `left` and `right`.
-    """
-
-    left: Word
-    right: Word
-    time: Word
-    lanes: Word
-    block: Word
-    warp: Byte
-    created: Word
-    """When it was added. Neither it nor the nodes that it points to cover any later access."""
-    proxied: Word
-    """The node for those accesses among all that it covers which a proxy fence has followed."""
-    visited: Word
-    next_cover: Word
-
-
-class Turn(Struct):
-    """A period in which one block ran without interruption. It starts at `time`."""
-
-    time: int
-    block: int
-    launch: int
-    last_reader: int
-    links_noted: int
-    """`last_reader` is the time of the latest turn to read this one's writes.
-
-    This has a bit for each kind of link recorded.
-    """
-
-
-class Dependency(Struct):
-    """One turn read what another had written to global memory. Each is given by its time."""
-
-    reader: Word
-    writer: Word
-    flags: Word
-
-
-class FaultRecord(Struct):
-    """All faults of one kind at one site, with the details of the first."""
-
-    kind: int
-    site: int
-    region: int
-    other_site: int
-    order: int
-    count: int
-    block: int
-    thread: int
-    offset: int
-    """Depending on the kind: a byte offset in the region, a lane, a mask or a register."""
-    other_block: int
-    other_thread: int
-    detail: int
-    """For an undefined value, the site whose branch or address depended on it.
-
-    For a race, a `MissingOrder`.
-    """
-    owner: int
-    """The block whose shared memory it is in."""
-    barrier: int
-    phase: int
-    missing_arrivals: int
-    arrivals: int
-    missing_bytes: int
-    expected_bytes: int
-    """The address of the mbarrier that it concerns, and what is known of that barrier's phase."""
 
 
 class PathState(IntEnum):
