@@ -65,7 +65,8 @@ def _parameter(variable: Variable, name: Name | None, called: str) -> Parameter:
     return Parameter(called, type, variable.size, "a struct" if variable.shape else variable.type)
 
 
-def shared_variables(module: syntax.Module, entry: Function) -> list[syntax.Variable]:
+@lru_cache(maxsize=1)  # The signature and then the emulator ask.
+def shared_variables(module: syntax.Module, entry: Function) -> tuple[syntax.Variable, ...]:
     """Those that `entry` can reach, in the order of their declarations."""
     reached, pending = {entry.name}, [entry]
     while pending:
@@ -79,4 +80,4 @@ def shared_variables(module: syntax.Module, entry: Function) -> list[syntax.Vari
     declared = [variable for name, variable in module.variables.items() if name in reached]
     for name, function in module.functions.items():
         declared += function.variables.values() if name in reached else ()
-    return [variable for variable in declared if variable.space == "shared"]
+    return tuple(variable for variable in declared if variable.space == "shared")
