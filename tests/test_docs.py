@@ -8,7 +8,7 @@ import pytest
 import kbench as kb
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*/*.md"))]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.MULTILINE | re.DOTALL)
 SEPARATOR = "-- the end of an example --"
 
@@ -48,10 +48,11 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in text_of(PAGES[0])] == []
+    paths = [page.relative_to(ROOT).as_posix() for page in PAGES[1:]]
+    assert [path for path in paths if path not in text_of(PAGES[0])] == []
 
 
 @pytest.mark.parametrize("name", kb.__all__)
 def test_every_public_name_exists_and_is_documented(name):
     assert getattr(kb, name) is not None
-    assert re.search(rf"kb\.{name}\b", text_of(ROOT / "docs/api.md"))
+    assert re.search(rf"kb\.{name}\b", text_of(ROOT / "docs/reference/api.md"))

@@ -148,6 +148,6 @@ def _checked(result: Any, step: Pass, expected: type[Graph | Program]) -> Graph 
         )
     if isinstance(result, Program) and (defect := next(defects(result), None)):
         raise Error(
-            f"{defect}. The pass {pass_name(step)} made this invalid IR; docs/passes.md has the rules."
+            f"{defect}. The pass {pass_name(step)} made this invalid IR; docs/how-to/passes.md has the rules."
         )
     return result

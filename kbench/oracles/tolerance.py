@@ -1,4 +1,4 @@
-"""The tolerances that follow from types and shapes. docs/comparison.md gives the rule and the reasons."""
+"""The tolerances that follow from types and shapes. docs/reference/comparison.md gives the reasons."""
 
 import math
 from typing import Any

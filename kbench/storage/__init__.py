@@ -1,4 +1,4 @@
-"""`.kbench` files. docs/file-format.md describes them."""
+"""`.kbench` files. docs/reference/file-format.md describes them."""
 
 from kbench.storage.files import load, save
 

@@ -1,4 +1,4 @@
-"""Version 2 of `run.json`, as docs/file-format.md describes it.
+"""Version 2 of `run.json`, as docs/reference/file-format.md describes it.
 
 Files that people have saved depend on every name here, which is why none of it is borrowed from the classes
 that kbench works with. A new field needs a default. Anything else is a new version, with a reader of its own.

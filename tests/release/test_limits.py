@@ -1,4 +1,4 @@
-"""Each limit of docs/limits.md refuses, in a process with little memory and processor time to spare."""
+"""Each limit of docs/reference/limits.md refuses, in a process with little memory and time to spare."""
 
 import sys
 

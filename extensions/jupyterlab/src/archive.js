@@ -1,4 +1,4 @@
-// Reads what the viewer needs from a .kbench file. docs/file-format.md describes the format.
+// Reads what the viewer needs from a .kbench file. docs/reference/file-format.md describes the format.
 import { gzipSync, strFromU8, unzipSync } from "fflate";
 
 const VERSION = 2;

@@ -1,4 +1,4 @@
-"""How far elements that were redone may lie from the reference. docs/comparison.md gives the reasons."""
+"""How far elements that were redone may lie from the reference. See docs/reference/comparison.md."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,7 @@
-"""The allowance for the rounding of library ops, whose steps cannot be redone. See docs/checking.md."""
+"""The allowance for the rounding of library ops, whose steps cannot be redone.
+
+See docs/how-to/checking.md.
+"""
 
 import math
 from collections.abc import Callable, Sequence

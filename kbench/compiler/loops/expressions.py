@@ -52,7 +52,7 @@ OPERATORS: dict[type[ast.AST], np.ufunc] = {
     ast.Eq: np.equal,
     ast.NotEq: np.not_equal,
 }
-_SEE_DOCS = "docs/loop-kernels.md lists what it can"
+_SEE_DOCS = "docs/how-to/loop-kernels.md lists what it can"
 _MATH = """sqrt cbrt exp exp2 expm1 log2 log10 log1p sin cos tan asin acos atan atan2 sinh cosh tanh
     asinh acosh atanh pow fmod fabs copysign radians degrees"""
 

@@ -104,7 +104,7 @@ def where(condition: Node, chosen: Operand, otherwise: Operand) -> Node:
 def apply_ufunc(ufunc: np.ufunc, *operands: Operand) -> Node:
     op = ufunc.__name__
     if op not in UFUNCS:
-        raise refusal(f"kbench cannot build np.{op}", "docs/builder.md lists what it can")
+        raise refusal(f"kbench cannot build np.{op}", "docs/how-to/builder.md lists what it can")
     adapts = not all(weak for _, weak in operands)
     kinds = [
         type(as_scalar(0, n.dtype)) if weak and adapts and n.dtype != BOOL else n.dtype

@@ -38,7 +38,7 @@ _MAKE_ARRAYS = {
     np.where, np.select, np.copy, np.broadcast_to, np.tensordot, np.roll, np.tile,
 }  # fmt: skip
 _KEEP_ARRAYS = {np.reshape, np.squeeze, np.transpose, np.moveaxis, np.astype, np.real}
-_SEE_DOCS = "docs/builder.md lists what it can, and the rest can be written as loops in a @kb.kernel"
+_SEE_DOCS = "docs/how-to/builder.md lists what it can, and the rest can be written as loops in a @kb.kernel"
 
 
 class Traced(NDArrayOperatorsMixin):

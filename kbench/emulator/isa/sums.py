@@ -1,6 +1,6 @@
 """How a matrix product adds up its terms, to the bit, on an sm_90 GPU.
 
-The ISA leaves this open for floats. The rules here reproduce a recording: see docs/instructions.md.
+The ISA leaves this open for floats. The rules here reproduce a recording: see docs/reference/instructions.md.
 """
 
 import operator
