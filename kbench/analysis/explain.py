@@ -34,7 +34,7 @@ from kbench.core.sources import Source, source_of_element
 from kbench.core.summary import element as element_name
 from kbench.core.summary import number, told_apart
 from kbench.core.terminal import printable
-from kbench.replay.history.recording import record_history
+from kbench.replay.history.replays.recording import record_history
 from kbench.replay.history.statements import Statements
 from kbench.replay.survey import Survey
 

@@ -14,7 +14,7 @@ from kbench.core.progress import with_deadline
 from kbench.core.run import Run
 from kbench.replay.history.history import History
 from kbench.replay.history.nodes import Role
-from kbench.replay.history.recording import record_history
+from kbench.replay.history.replays.recording import record_history
 
 DEVICE_REPLAY_SECONDS = 5.0
 """What is quick on a device may take hours to replay."""

@@ -7,11 +7,11 @@ from functools import partial
 from kbench.analysis.steps import Step, StepMaker, as_group, grouped
 from kbench.core.grids import coordinates
 from kbench.core.sources import Source
-from kbench.replay.history.describing import describe
 from kbench.replay.history.influence import Effect, Influence
-from kbench.replay.history.logs import Logs
-from kbench.replay.history.questions import is_masked, item_of, may_be_masked, node_of, reasons_for
-from kbench.replay.history.reading import Form, Item, Reading, passed_over, senders
+from kbench.replay.history.logs.describing import describe
+from kbench.replay.history.logs.log import Logs
+from kbench.replay.history.logs.questions import is_masked, item_of, may_be_masked, node_of, reasons_for
+from kbench.replay.history.logs.reading import Form, Item, Reading, passed_over, senders
 from kbench.replay.history.statements import Statements
 from kbench.replay.survey import Survey
 

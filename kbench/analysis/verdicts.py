@@ -21,7 +21,7 @@ from kbench.replay.faults import Fault
 from kbench.replay.history.faults import faults_on
 from kbench.replay.history.history import History
 from kbench.replay.history.operations import Accuracy
-from kbench.replay.history.recomputing import Loss, Recomputation, relative_error
+from kbench.replay.history.rounding.recomputing import Loss, Recomputation, relative_error
 from kbench.replay.numbers import FLOATS, Format, brief
 from kbench.replay.survey import Survey
 

@@ -24,7 +24,7 @@ from kbench.core.stamps import Stamps
 from kbench.core.view import View
 from kbench.emulator.device.device_memory import Checkpoint, SavedRegion
 from kbench.emulator.device.reach import Reach
-from kbench.replay.history.recording import take_traced_survey
+from kbench.replay.history.replays.recording import take_traced_survey
 from kbench.replay.reads import find_reads
 from kbench.replay.survey import Survey, take_survey
 from kbench.replay.writers import Writers, stamped_writers

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kbench.backends.datatypes import VOID, scalar_type
+from kbench.backends.binding.datatypes import VOID, scalar_type
 from kbench.core.errors import UnsupportedError
 from kbench.core.findings import Dim3
 from kbench.core.module import Parameter

@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor, wait
 
 from kbench.backends.assembling import require_assembled
-from kbench.backends.binding import bind
+from kbench.backends.binding.jobs import bind
 from kbench.backends.cuda import CudaBackend
 from kbench.backends.interface import Backend
 from kbench.backends.opencl import OpenCLBackend

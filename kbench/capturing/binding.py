@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from kbench.backends.binding.datatypes import leaves, scalar_dtype
+from kbench.backends.binding.launch import check_launch
+from kbench.backends.binding.tensor_maps import dtype_of_map, is_tensor_map
 from kbench.backends.clusters import cluster_of
-from kbench.backends.datatypes import leaves, scalar_dtype
-from kbench.backends.launch import check_launch
-from kbench.backends.tensor_maps import dtype_of_map, is_tensor_map
 from kbench.capturing.calls import Call, Described, Tensor
 from kbench.capturing.memory import AddressSpace, Allocation
 from kbench.core.arguments import Argument, Arguments, Array, Packed

@@ -39,7 +39,7 @@ def serve(file: Path, port: int, no_browser: bool) -> None:
     if not 0 <= port < 1 << 16:
         raise Error(f"There is no port {port}. Choose one up to 65535, or leave out --port.")
     run = run_to_show(file)
-    from kbench.ui import server
+    from kbench.ui.panel import server
 
     server.serve(run, port=port, open_browser=not no_browser)
 

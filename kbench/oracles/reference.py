@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kbench.backends.snapshot import to_numpy
+from kbench.backends.binding.snapshot import to_numpy
 from kbench.core.arguments import Argument, Arguments, Array, Local, Mapped, Omitted, arrays_in, map_arrays
 from kbench.core.comparison import is_floating, widened
 from kbench.core.errors import Error

@@ -12,9 +12,9 @@ from typing import Any, Literal
 
 from kbench.analysis.judging import judge
 from kbench.analysis.rounding.doubts import Reason, doubtful_outputs
-from kbench.backends.cupy_scalars import cupy_scalar_hints
+from kbench.backends.binding.cupy_scalars import cupy_scalar_hints
+from kbench.backends.binding.snapshot import snapshot
 from kbench.backends.preparing import prepare
-from kbench.backends.snapshot import snapshot
 from kbench.core.arguments import Arguments
 from kbench.core.errors import Error
 from kbench.core.findings import Finding, Origin

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from kbench.backends.snapshot import layout_of
-from kbench.backends.tensor_maps import SWIZZLES, element_type_of
+from kbench.backends.binding.snapshot import layout_of
+from kbench.backends.binding.tensor_maps import SWIZZLES, element_type_of
 from kbench.core.arguments import Mapped
 from kbench.core.errors import Error
 from kbench.core.tensor_maps import ELEMENT_TYPES, TYPE_NAMES, TensorMap

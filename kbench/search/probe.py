@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
-from kbench.backends.snapshot import to_numpy
+from kbench.backends.binding.snapshot import to_numpy
 from kbench.core.arguments import Arguments, Array
 from kbench.core.comparison import Status, float_info, is_floating, members
 from kbench.core.errors import Error

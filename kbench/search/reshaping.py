@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kbench.analysis.patterns.places import likely_tiles
-from kbench.backends.snapshot import snapshot
+from kbench.backends.binding.snapshot import snapshot
 from kbench.core.arguments import Arguments
 from kbench.core.errors import Error
 from kbench.core.kernel import Kernel

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from kbench.backends.launch import check_launch
+from kbench.backends.binding.launch import check_launch
 from kbench.core.device import Limits
 from kbench.core.job import Blocks, Launch, Value
 from kbench.core.module import Module, Signature

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kbench.backends.snapshot import MAX_NESTING
+from kbench.backends.binding.snapshot import MAX_NESTING
 from kbench.core.arguments import Argument, Arguments, Array, Local, Mapped, Omitted, Packed
 from kbench.core.memory import Buffer
 from kbench.core.tensor_maps import ELEMENT_TYPES, SIZE, TensorMap

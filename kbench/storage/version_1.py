@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-from kbench.backends.binding import bind
-from kbench.backends.datatypes import scalar_type
+from kbench.backends.binding.datatypes import scalar_type
+from kbench.backends.binding.jobs import bind
 from kbench.backends.preparing import prepare
 from kbench.core.arguments import Arguments, Array, Local
 from kbench.core.comparison import Comparison

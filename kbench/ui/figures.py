@@ -18,14 +18,14 @@ from numpy.typing import NDArray
 from kbench.core.comparison import Status
 from kbench.core.errors import Error
 from kbench.core.summary import verdict
-from kbench.ui.arrays import ShownArray
-from kbench.ui.inspector import Inspector
-from kbench.ui.mapping import writer_columns
-from kbench.ui.palette import palettes
-from kbench.ui.patches import sample_region
+from kbench.ui.inspecting.arrays import ShownArray
+from kbench.ui.inspecting.inspector import Inspector
+from kbench.ui.inspecting.mapping import writer_columns
+from kbench.ui.inspecting.palette import palettes
+from kbench.ui.inspecting.patches import sample_region
+from kbench.ui.inspecting.scales import field_of, scale_of
 from kbench.ui.protocol.answers import ColourScale
 from kbench.ui.protocol.requests import Region
-from kbench.ui.scales import field_of, scale_of
 
 SIZE = (8.0, 3.2)
 CELLS = (64, 160)

@@ -10,7 +10,7 @@ from IPython.core.magic import Magics, cell_magic, magics_class
 
 from kbench.core.errors import Error
 from kbench.frontends.cuda.loading import from_cuda
-from kbench.ui.controls import literal
+from kbench.ui.live.controls import literal
 
 _COMMENT = re.compile(r"""("[^"]*"|'[^']*')|(?<!\S)(?:#|//).*""")
 """Or else quoted text, which is kept."""

@@ -13,7 +13,7 @@ from kbench.core.program import Program, require_run_or_program
 from kbench.core.run import Run
 from kbench.core.summary import verdict
 from kbench.ui.assets import asset
-from kbench.ui.snapshot import take_snapshot
+from kbench.ui.snapshots.snapshot import take_snapshot
 
 PAGE_STYLE = """
 :root { color-scheme: light dark; background: #f3f5f8; }

@@ -6,9 +6,9 @@ from typing import Any
 
 import ipywidgets
 
-from kbench.ui.controller import Controller
-from kbench.ui.controls import PROBE_MEANING, SPACE_MEANING, SWEEP_MEANING, Control, example_space
-from kbench.ui.experiments import Experiments
+from kbench.ui.live.controller import Controller
+from kbench.ui.live.controls import PROBE_MEANING, SPACE_MEANING, SWEEP_MEANING, Control, example_space
+from kbench.ui.live.experiments import Experiments
 
 
 class Toolbar:

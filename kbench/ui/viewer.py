@@ -78,7 +78,7 @@ async def snapshot_in_process(file: str, seconds: float = MOST_SECONDS) -> bytes
 
 def main() -> None:
     from kbench.storage import load
-    from kbench.ui.snapshot import take_snapshot
+    from kbench.ui.snapshots.snapshot import take_snapshot
 
     try:
         sys.stdout.buffer.write(take_snapshot(load(sys.argv[1])))

@@ -15,11 +15,11 @@ from kbench.core.run import Run
 from kbench.core.summary import verdict
 from kbench.ui import figures
 from kbench.ui.assets import asset, views_module
-from kbench.ui.controller import STATE, Controller
-from kbench.ui.experiments import Experiments
-from kbench.ui.inspector import Inspector
-from kbench.ui.messages import Switchboard
-from kbench.ui.selection import Selection
+from kbench.ui.inspecting.inspector import Inspector
+from kbench.ui.live.controller import STATE, Controller
+from kbench.ui.live.experiments import Experiments
+from kbench.ui.live.messages import Switchboard
+from kbench.ui.live.selection import Selection
 from kbench.ui.toolbar import Toolbar
 
 STILL_AFTER = 1.0

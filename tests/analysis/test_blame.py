@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import kbench as kb
-from kbench.replay.history import recording
+from kbench.replay.history.replays import recording
 from tests.emulator.launching import X, launch
 
 

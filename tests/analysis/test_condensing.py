@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import kbench as kb
 from kbench.analysis.replays import provenance_of
-from kbench.replay.history import journal, recording
-from kbench.replay.history.recomputing import Recomputation
+from kbench.replay.history.replays import journal, recording
+from kbench.replay.history.rounding.recomputing import Recomputation
 from kbench.replay.survey import Survey
 from tests.analysis.kernels import line_of, normal, run_body, run_softmax, story, tree
 from tests.analysis.test_verdicts import CASES, EXACT, STEPS, total

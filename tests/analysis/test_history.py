@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import kbench as kb
-from kbench.replay.history.recording import record_history
+from kbench.replay.history.replays.recording import record_history
 from tests.analysis.kernels import SWAP_IN_VECTORS, line_of, normal, run_body, run_softmax, story, tree
 
 SWAP_BYTES = 'if (i < 8) asm("prmt.b32 %0, %1, 0, 0x2301;" : "=r"(((int*)y)[i]) : "r"(((const int*)x)[i]));'

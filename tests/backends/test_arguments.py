@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import kbench as kb
+from kbench.backends.binding.snapshot import snapshot
 from kbench.backends.preparing import prepare
-from kbench.backends.snapshot import snapshot
 from kbench.core.run import Settings
 
 PRELUDE = """

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import kbench as kb
-from kbench.backends.snapshot import snapshot
+from kbench.backends.binding.snapshot import snapshot
 from kbench.running.presets import PRESETS, with_preset
 from tests.backends.devices import DEVICES, kernel_for
 

@@ -11,7 +11,7 @@ import pytest
 import kbench as kb
 from kbench.capturing.device import device
 from kbench.core.joined import JoinedKernel
-from kbench.ui.programs import describe_program
+from kbench.ui.inspecting.programs import describe_program
 from tests.capturing.host import launcher, pointer, upload
 from tests.storage.altering import altered
 from tests.storage.test_foreign_files import places

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import kbench as kb
-from kbench.backends.snapshot import snapshot
+from kbench.backends.binding.snapshot import snapshot
 from kbench.core.memory import reserved
 from kbench.core.run import Settings
 from kbench.running.runs import perform, portable

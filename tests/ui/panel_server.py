@@ -1,8 +1,8 @@
 """One Panel server for all tests. A new tab shows what its key names."""
 
-from kbench.ui import server
 from kbench.ui.demo import faulty_softmax
-from kbench.ui.tabs import Tabs
+from kbench.ui.panel import server
+from kbench.ui.panel.tabs import Tabs
 from tests.ui import programs, runs
 
 SHOWN = {

@@ -11,14 +11,15 @@ import kbench as kb
 from kbench.core.program import Program
 from kbench.frontends.cuda.loading import load_cuda
 from kbench.frontends.embedding.finding import find_embedding
-from kbench.ui import launch_list, snapshot
-from kbench.ui.controller import Controller
-from kbench.ui.experiments import Experiments
-from kbench.ui.folding import find_folds
-from kbench.ui.inspector import Inspector
-from kbench.ui.programs import describe_program
+from kbench.ui.inspecting import launch_list
+from kbench.ui.inspecting.folding import find_folds
+from kbench.ui.inspecting.inspector import Inspector
+from kbench.ui.inspecting.programs import describe_program
+from kbench.ui.live.controller import Controller
+from kbench.ui.live.experiments import Experiments
 from kbench.ui.protocol import requests
 from kbench.ui.protocol.launch_list import Fold
+from kbench.ui.snapshots import snapshot
 from tests.capturing.host import empty, upload
 from tests.ui.programs import SCALE, SMOOTH, X, checked_op, failed_test, kernel, pipeline, timing_loop, values
 

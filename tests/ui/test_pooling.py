@@ -4,11 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kbench.core.comparison import Comparison, Tolerance
-from kbench.ui.arrays import ShownArray
-from kbench.ui.patches import sample_region
-from kbench.ui.pooling import box_for, worst_in_boxes
+from kbench.ui.inspecting.arrays import ShownArray
+from kbench.ui.inspecting.patches import sample_region
+from kbench.ui.inspecting.pooling import box_for, worst_in_boxes
+from kbench.ui.inspecting.scales import scale_of
 from kbench.ui.protocol.requests import Region
-from kbench.ui.scales import scale_of
 
 
 def shown(output, expected, atol=0.5):

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 import kbench as kb
 from kbench.core.findings import Origin
 from kbench.core.program import Program
-from kbench.ui import snapshot
+from kbench.ui.snapshots import snapshot
 from tests.ui.browsing import edit
 from tests.ui.programs import checked_op, failed_test, pipeline, timing_loop
 from tests.ui.runs import MARKUP

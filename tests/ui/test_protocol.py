@@ -3,9 +3,9 @@ import queue
 
 import pytest
 
-from kbench.ui.controller import Controller
-from kbench.ui.experiments import Experiments
-from kbench.ui.messages import Switchboard
+from kbench.ui.live.controller import Controller
+from kbench.ui.live.experiments import Experiments
+from kbench.ui.live.messages import Switchboard
 from kbench.ui.protocol import requests
 from kbench.ui.protocol.wire import request_key
 from tests.ui.runs import scaled

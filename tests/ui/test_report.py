@@ -5,8 +5,8 @@ import pytest
 from playwright.sync_api import expect
 
 import kbench as kb
-from kbench.ui import snapshot
 from kbench.ui.demo import faulty_softmax
+from kbench.ui.snapshots import snapshot
 from tests.ui.browsing import assert_markup_stays_text, click_map, picture
 from tests.ui.runs import built_softmax, marked_up, miscompiled_softmax, overrunning, scaled
 

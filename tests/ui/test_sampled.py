@@ -17,14 +17,14 @@ from kbench.backends.device_provenance import DeviceProvenance
 from kbench.core.comparison import Comparison, Status, Tolerance
 from kbench.core.run import Cached
 from kbench.emulator.device.emulation import Emulation
-from kbench.ui.arrays import ShownArray
-from kbench.ui.controller import Controller
-from kbench.ui.inspector import Inspector
-from kbench.ui.palette import palettes
-from kbench.ui.patches import sample_all, sample_region
+from kbench.ui.inspecting.arrays import ShownArray
+from kbench.ui.inspecting.inspector import Inspector
+from kbench.ui.inspecting.palette import palettes
+from kbench.ui.inspecting.patches import sample_all, sample_region
+from kbench.ui.live.controller import Controller
 from kbench.ui.protocol import requests
 from kbench.ui.protocol.requests import Region
-from kbench.ui.snapshot import take_snapshot
+from kbench.ui.snapshots.snapshot import take_snapshot
 from tests.ui.browsing import click_map, type_into
 from tests.ui.runs import scaled
 

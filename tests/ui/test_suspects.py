@@ -2,8 +2,8 @@ import pytest
 from playwright.sync_api import expect
 
 import kbench as kb
-from kbench.ui.controller import Controller
-from kbench.ui.experiments import Experiments
+from kbench.ui.live.controller import Controller
+from kbench.ui.live.experiments import Experiments
 from tests.ui.runs import short_sums
 
 

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import kbench as kb
-from kbench.ui import experiments, history
-from kbench.ui.controller import Controller
 from kbench.ui.demo import SOURCE, faulty_softmax
-from kbench.ui.experiments import Experiments
+from kbench.ui.live import experiments, history
+from kbench.ui.live.controller import Controller
+from kbench.ui.live.experiments import Experiments
 from tests.ui.runs import SCALE, absolute, built_softmax, scaled
 
 REPAIRED = SOURCE.replace(" && warp < 3", "")

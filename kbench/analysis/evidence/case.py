@@ -16,13 +16,13 @@ from kbench.core.findings import Origin
 from kbench.core.job import View
 from kbench.core.run import Run
 from kbench.replay.footprints import Footprints
-from kbench.replay.history.addressing import Term, terms_of
 from kbench.replay.history.history import IN_MEMORY, History
 from kbench.replay.history.influence import Influence
 from kbench.replay.history.inputs import elements_at
-from kbench.replay.history.logs import Logs
+from kbench.replay.history.logs.addressing import Term, terms_of
+from kbench.replay.history.logs.log import Logs
 from kbench.replay.history.nodes import Role
-from kbench.replay.history.recomputing import Recomputation
+from kbench.replay.history.rounding.recomputing import Recomputation
 from kbench.replay.numbers import FLOATS, Format, decoded
 from kbench.replay.survey import Survey
 

@@ -11,10 +11,10 @@ from kbench.analysis.evidence.case import Case
 from kbench.analysis.evidence.parameters import scalars_of
 from kbench.core.findings import Origin
 from kbench.core.located import Clue
-from kbench.replay.history.addressing import variables_before
-from kbench.replay.history.describing import describe
+from kbench.replay.history.logs.addressing import variables_before
+from kbench.replay.history.logs.describing import describe
+from kbench.replay.history.logs.reading import Item
 from kbench.replay.history.nodes import Role
-from kbench.replay.history.reading import Item
 from kbench.replay.numbers import FIRST_FLOAT
 from kbench.replay.variables import mentions
 

@@ -22,7 +22,7 @@ from kbench.core.located import Clue, InputUse
 from kbench.core.run import Run
 from kbench.replay.history.faults import faults_on
 from kbench.replay.history.nodes import Role
-from kbench.replay.history.recording import record_history
+from kbench.replay.history.replays.recording import record_history
 
 STAGE_SECONDS_IN_EXPLAIN = 0.4
 STAGE_SECONDS_IN_LOCATE = 2.0

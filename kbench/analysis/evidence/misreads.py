@@ -9,7 +9,7 @@ from kbench.analysis.evidence.differences import Use
 from kbench.analysis.evidence.leads import Lead, offsets_of, shared_out
 from kbench.analysis.evidence.parameters import Unread
 from kbench.core.job import View
-from kbench.replay.history.addressing import Term
+from kbench.replay.history.logs.addressing import Term
 from kbench.replay.history.nodes import Role
 
 _EXCHANGES = (Role.LOADED, Role.STORED, Role.SHUFFLED)

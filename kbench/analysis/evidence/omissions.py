@@ -8,11 +8,11 @@ from kbench.analysis.evidence.case import Case
 from kbench.analysis.evidence.differences import Use
 from kbench.analysis.evidence.leads import Lead, offsets_of, shared_out
 from kbench.core.findings import Origin
-from kbench.replay.history.addressing import passes_of, terms_of
-from kbench.replay.history.describing import describe
+from kbench.replay.history.logs.addressing import passes_of, terms_of
+from kbench.replay.history.logs.describing import describe
+from kbench.replay.history.logs.questions import item_of, reasons_for
+from kbench.replay.history.logs.reading import Form, Item, condition_of, is_bound, is_choice
 from kbench.replay.history.nodes import Role
-from kbench.replay.history.questions import item_of, reasons_for
-from kbench.replay.history.reading import Form, Item, condition_of, is_bound, is_choice
 from kbench.replay.numbers import brief
 
 _MOST_CONSTANTS = 6

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from kbench.core.comparison import Comparison, Floats, is_floating
 from kbench.oracles.precision import FLOAT32, roundoff
 from kbench.oracles.tolerance import ROUNDINGS
-from kbench.replay.history.redoing import Redone
+from kbench.replay.history.rounding.redoing import Redone
 
 DEVIATIONS = 6
 _RESPONSES = 40

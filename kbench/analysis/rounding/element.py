@@ -7,8 +7,8 @@ import numpy as np
 from kbench.analysis.rounding.allowances import Standard, allowances
 from kbench.core.comparison import Comparison, is_floating, widened
 from kbench.replay.history.history import History
-from kbench.replay.history.recomputing import Recomputation
-from kbench.replay.history.redoing import redone_at
+from kbench.replay.history.rounding.recomputing import Recomputation
+from kbench.replay.history.rounding.redoing import redone_at
 
 _HELPS = 4
 """More precision helps if it makes the error this many times smaller."""

@@ -12,7 +12,7 @@ from kbench.analysis.rounding.doubts import TIPPED_SHARE
 from kbench.core.comparison import Comparison, Floats, Status, is_floating, widened
 from kbench.core.job import Progress, View
 from kbench.oracles.tolerance import sampled_magnitudes, scattered
-from kbench.replay.history.redoing import Redone, redo
+from kbench.replay.history.rounding.redoing import Redone, redo
 from kbench.replay.survey import Provenance, Survey
 
 Positions = NDArray[np.intp]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from kbench.analysis.joining.building import Held
 from kbench.analysis.judging import judge
-from kbench.backends.snapshot import packed_strides
+from kbench.backends.binding.snapshot import packed_strides
 from kbench.capturing.assertions.origins import Made
 from kbench.capturing.checking.judged import judged_run
 from kbench.capturing.recording import Recording

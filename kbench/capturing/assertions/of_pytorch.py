@@ -11,7 +11,7 @@ import torch
 from torch.testing._comparison import ErrorMeta, TensorLikePair
 from torch.utils._python_dispatch import _disable_current_modes
 
-from kbench.backends.snapshot import to_numpy
+from kbench.backends.binding.snapshot import to_numpy
 from kbench.capturing.assertions.failures import Failure, Operand, examine
 from kbench.capturing.device import device
 from kbench.capturing.host_lines import is_library

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kbench.backends.snapshot import packed_strides
+from kbench.backends.binding.snapshot import packed_strides
 from kbench.capturing.calls import Tensor
 from kbench.capturing.device import device
 from kbench.capturing.memory import Allocation

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from kbench.backends.snapshot import packed_strides, to_numpy
+from kbench.backends.binding.snapshot import packed_strides, to_numpy
 from kbench.capturing.calls import Tensor
 from kbench.core.comparison import is_floating, widened
 

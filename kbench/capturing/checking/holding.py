@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from kbench.analysis.joining.building import Held
 from kbench.analysis.joining.events import events_of
-from kbench.backends.snapshot import packed_strides
+from kbench.backends.binding.snapshot import packed_strides
 from kbench.capturing.checking.arrays import library_of, place_of
 from kbench.capturing.device import device
 from kbench.capturing.unset_values import Placed, settle_doubt

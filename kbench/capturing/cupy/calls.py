@@ -8,7 +8,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from kbench.backends.datatypes import scalar_dtype, wanted_dtype
+from kbench.backends.binding.datatypes import scalar_dtype, wanted_dtype
 from kbench.capturing.calls import Call, Described, Tensor
 from kbench.capturing.cupy.modules import Code
 from kbench.core.errors import Error

@@ -17,12 +17,12 @@ from kbench.emulator.device.sites import Sites
 from kbench.emulator.isa.subroutines import FILL
 from kbench.emulator.lowering.lowered import routine_at
 from kbench.emulator.state.code import REGIONS_PER_SPACE, SPACE_SHIFT, WINDOW_SHIFT
-from kbench.replay.history.estimating import find_makers
 from kbench.replay.history.graph import Graph, find_passes, follow_links, spread_marks
 from kbench.replay.history.inputs import Portion
 from kbench.replay.history.nodes import Role, Trait
 from kbench.replay.history.operations import Operation, instruction, library_function
 from kbench.replay.history.recipes import recipes_for
+from kbench.replay.history.rounding.estimating import find_makers
 from kbench.replay.numbers import (
     FIRST_FLOAT,
     Format,

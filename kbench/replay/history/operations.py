@@ -5,7 +5,7 @@ from enum import IntEnum, auto
 from functools import cache
 
 from kbench.emulator.lowering.steps import Reg, Routine
-from kbench.replay.history.rules import FUNCTIONS, NEGATE, RELATIONS, RELU, SATURATE
+from kbench.replay.history.rounding.rules import FUNCTIONS, NEGATE, RELATIONS, RELU, SATURATE
 
 
 class Accuracy(IntEnum):

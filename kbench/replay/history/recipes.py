@@ -31,7 +31,7 @@ from kbench.replay.history.parts import (
 )
 from kbench.replay.history.plans import Action, Part, Recipe
 from kbench.replay.history.relevance import Relevance, is_comparison, is_field
-from kbench.replay.history.rules import NUMBERS
+from kbench.replay.history.rounding.rules import NUMBERS
 from kbench.replay.numbers import FIRST_FLOAT, Format, scalar_of_type
 from kbench.replay.variables import assigned, mentions, register_names, text_at
 

@@ -1,4 +1,4 @@
-// Colours are packed as canvas pixels. The palette comes from kbench/ui/palette.py.
+// Colours are packed as canvas pixels. The palette comes from kbench/ui/inspecting/palette.py.
 
 export const STATE = { ok: 0, wrong: 1, nan: 2, inf: 3, unwritten: 4, notRun: 5 };
 

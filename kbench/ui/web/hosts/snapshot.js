@@ -1,4 +1,4 @@
-// A host with no Python: it answers from what kbench/ui/snapshot.py worked out beforehand.
+// A host with no Python: it answers from what kbench/ui/snapshots/snapshot.py worked out beforehand.
 import { mount } from "../app.js";
 import { keyOf } from "../requests.js";
 

@@ -3,7 +3,7 @@ import { button, fill, h, note, oneAtATime, refresher } from "../dom.js";
 import { count, launchName, threadName } from "../format.js";
 import { selectStep } from "../selection.js";
 
-/** What the selection says of the step to open on. kbench/ui/recorded_replays.py asks in the same way. */
+/** What the selection says of the step to open on. ui/snapshots/recorded_replays.py asks in the same way. */
 function aimOf({ run, selection }) {
   const { by, output, index, places, finding, made } = selection;
   const found = run.findings[finding];

@@ -1,0 +1,1 @@
+"""Checks a run's arguments and sizes against the kernel, and makes a `Job` of them."""

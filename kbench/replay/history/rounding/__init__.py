@@ -1,0 +1,1 @@
+"""Redoes a history without its rounding, and estimates the error that the rounding made."""

@@ -1,0 +1,1 @@
+"""The workbench as a Panel page, and its server."""
