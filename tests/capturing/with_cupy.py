@@ -187,6 +187,14 @@ def test_products_sorts_and_random_numbers_are_done_on_the_host():
     program.assert_ok()
 
 
+@pytest.mark.skipif("descending" not in cp.sort.__doc__, reason="needs CuPy 14.3")
+def test_a_descending_sort_keeps_ties_in_order_and_nan_last():
+    with kb.capture():
+        floats, integers = cp.asarray([1, np.nan, 3, 1]), cp.asarray(np.uint8([0, 2, 0, 1]))
+        np.testing.assert_array_equal(cp.sort(floats, descending=True).get(), [3, 1, 1, np.nan])
+        assert cp.argsort(integers, descending=True).get().tolist() == [1, 3, 0, 2]
+
+
 def test_other_libraries_are_refused_by_name():
     with kb.capture() as program, pytest.raises(kb.UnsupportedError):
         cp.fft.fft(cp.asarray(X.astype(np.complex64)))  # transforming

@@ -14,7 +14,7 @@ from cupy_backends.cuda.api import driver
 from kbench.backends.clusters import cluster_problem
 from kbench.capturing import emulated_gpu as gpu
 from kbench.capturing.cupy.calls import Entry, with_tensors
-from kbench.capturing.cupy.modules import Code, PtxCode, SourceCode
+from kbench.capturing.cupy.modules import Code, PtxCode, SourceCode, source_code_of
 from kbench.capturing.cupy.runtime import users_call
 from kbench.capturing.device import device
 from kbench.capturing.host_lines import host_line
@@ -55,15 +55,9 @@ class _Module(function.Module):  # type: ignore[misc]
         return _Function(self, name)
 
 
-def compile_module(
-    source: str,
-    options: Sequence[str] = (),
-    *_: Any,
-    name_expressions: Sequence[str] | None = None,
-    **__: Any,
-) -> _Module:
+def compile_module(source: str, options: Sequence[str] = (), *_: Any, **keywords: Any) -> _Module:
     """Takes the place of CuPy's compiler and of its cache, which so gets nothing that kbench has built."""
-    code, module = SourceCode(source, options, name_expressions or ()), _Module()
+    code, module = source_code_of(source, options, keywords), _Module()
     module._set_mapping(dict(code.ptx.entries))
     module.ptr = _register(code)
     return module

@@ -140,16 +140,24 @@ def _geam(
 # fmt: on
 
 
-def _sort(dtype: Any, data: int, keys: int, shape: tuple[int, ...]) -> None:
-    tensor = dense(data, dtype, *shape)
-    done("cupy.sort", tensor, np.sort(host_array(tensor), kind="stable"), tensor)
+def _order(values: NDArray[Any], descending: bool) -> NDArray[np.intp]:
+    """Reversing the ascending order would reverse ties too, and put NaN first, which CuPy does not."""
+    if descending:
+        values = ~values if values.dtype.kind in "biu" else -values
+    return np.argsort(values, kind="stable")
 
 
-def _argsort(dtype: Any, indices: int, data: int, keys: int, shape: tuple[int, ...]) -> None:
+def _sort(dtype: Any, data: int, keys: int, shape: tuple[int, ...], descending: bool = False) -> None:
     tensor = dense(data, dtype, *shape)
-    done(
-        "cupy.argsort", dense(indices, np.intp, *shape), np.argsort(host_array(tensor), kind="stable"), tensor
-    )
+    values = host_array(tensor)
+    done("cupy.sort", tensor, np.take_along_axis(values, _order(values, descending), -1), tensor)
+
+
+def _argsort(
+    dtype: Any, indices: int, data: int, keys: int, shape: tuple[int, ...], descending: bool = False
+) -> None:
+    tensor = dense(data, dtype, *shape)
+    done("cupy.argsort", dense(indices, np.intp, *shape), _order(host_array(tensor), descending), tensor)
 
 
 def _lexsort(dtype: Any, indices: int, keys: int, count: int, size: int) -> None:
@@ -162,6 +170,7 @@ def install(undo: ExitStack) -> None:
         replace_library(undo, path, title, {})
     cublas: dict[str, Any] = {"gemmEx": _gemm, "gemmStridedBatchedEx": _gemm_strided}
     cublas |= {"create": lambda: 1, "destroy": lambda handle: None}
+    cublas |= {"getVersion": lambda handle: 10 * cupy.cuda.runtime.runtimeGetVersion()}
     cublas |= {"CUBLAS_OP_N": 0, "CUBLAS_OP_T": 1, "CUBLAS_OP_C": 2}
     for letter, type in _BY_LETTER.items():
         cublas |= {

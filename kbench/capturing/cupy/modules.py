@@ -3,10 +3,11 @@
 import re
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import cupy
 from cuda.pathfinder import find_nvidia_header_directory
@@ -112,6 +113,13 @@ class PtxCode(Code):
 
     def kernel(self, name: str) -> Kernel:
         return from_ptx(self._source, name)
+
+
+def source_code_of(source: str, options: Sequence[str], keywords: Mapping[str, Any]) -> SourceCode:
+    """The code behind one call of CuPy's compiler."""
+    if keywords.get("use_bundled_headers"):  # Before 14.3, CuPy's callers put these in the options.
+        options = cupy._core.core.add_cupy_include_dirs(tuple(options))
+    return SourceCode(source, options, keywords.get("name_expressions") or ())
 
 
 def _for_kbench(options: Sequence[str]) -> tuple[str, ...]:

@@ -17,7 +17,7 @@ from cupy_backends.cuda.api import driver as cupy_driver
 from kbench.capturing.calls import Call
 from kbench.capturing.cupy.calls import Entry, tensor_of, with_tensors
 from kbench.capturing.cupy.lines import jit_lines_marked
-from kbench.capturing.cupy.modules import SourceCode
+from kbench.capturing.cupy.modules import SourceCode, source_code_of
 from kbench.capturing.cupy.redirecting import redirect
 from kbench.capturing.gpu import driver
 from kbench.capturing.gpu.device import gpu_device
@@ -94,7 +94,7 @@ def _compile(original: Callable[..., Any], source: str, options: Sequence[str] =
     if not isinstance(real, function.Module):
         return real
     module = _Module()
-    module.code = SourceCode(source, options, more.get("name_expressions") or ())
+    module.code = source_code_of(source, options, more)
     module._set_mapping(real.mapping)
     module.ptr, real.ptr = real.ptr, 0
     return module
