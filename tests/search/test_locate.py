@@ -167,6 +167,26 @@ def test_triton_is_repaired_within_an_op_and_its_file_is_left_alone(tmp_path):
     assert "other shapes" in repair.tried and path.read_text() == TRITON
 
 
+GROUPED = """import triton
+import triton.language as tl
+
+@triton.jit
+def rescale(x_ptr, scales_ptr, y_ptr, groups, GROUP: tl.constexpr):
+    row, col = tl.program_id(0), tl.arange(0, 32)
+    scale = tl.load(scales_ptr + row * groups + col % groups)
+    tl.store(y_ptr + row * 32 + col, tl.load(x_ptr + row * 32 + col) * scale)
+"""
+
+
+def test_groups_that_alternate_are_made_to_repeat_though_the_index_was_set_in_a_tuple(tmp_path):
+    pytest.importorskip("triton")
+    (path := tmp_path / "grouped.py").write_text(GROUPED)
+    kernel = kb.from_triton(runpy.run_path(str(path))["rescale"], defines={"GROUP": 8})
+    arguments = X[:3, :32].copy(), X[3:6, :4].copy(), kb.out((3, 32), "float32"), 4
+    run = kb.run(kernel, *arguments, grid=3, reference=lambda x, scales, groups: x * scales.repeat(8, 1))
+    assert kb.locate(run).repairs[0].source == GROUPED.replace("col % groups", "col // GROUP")
+
+
 def test_explain_adds_the_story_and_the_repair_to_the_json(tmp_path, capfd):
     script = f"from tests.search.test_locate import sums\nsums({RIGHT!r})\nsums({ROUNDED_DOWN!r})\n"
     (tmp_path / "checks.py").write_text(script)

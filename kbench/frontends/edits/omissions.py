@@ -51,12 +51,6 @@ def rounding_up(node: Expr, place: Place) -> Options:
         yield binary(binary(left, "+", str(2 ** int(known) - 1)), ">>", right), 0.5
     if node.op == "%":
         yield binary(binary(left, "+", right), "%", right), 3
-    if node.op in ("%", "/", "//"):
-        # Runs of neighbours that share one thing, as query heads share a key head.
-        for term in place.near(Sort.INT):
-            if term.role in ("parameter", "constant") and term.piece.text != right.text:
-                yield binary(left, "//", binary(term.piece, "//", right)), 3 + term.cost
-                yield binary(left, "//", binary(right, "//", term.piece)), 5 + term.cost
 
 
 def offsets(node: Expr, place: Place) -> Options:

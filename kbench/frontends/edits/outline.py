@@ -52,6 +52,8 @@ class Expr:
     def is_target(self) -> bool:
         """Whether it is assigned to."""
         parent = self.parent
+        if parent is not None and parent.op == ",":  # A member of a tuple.
+            return parent.is_target
         is_changed = parent is not None and (parent.kind == "assign" or parent.op in ("++", "--"))
         return parent is not None and is_changed and parent.children[0] is self
 

@@ -80,6 +80,19 @@ def operators(node: Expr, place: Place) -> Options:
         yield node.children[0], 1.5
 
 
+def repeats(node: Expr, place: Place) -> Options:
+    """Neighbours that share one thing, as query heads share a key head: `i / group_size` for `i % groups`."""
+    if node.kind != "binary" or node.op not in ("/", "//", "%") or node.sort != Sort.INT:
+        return
+    binary, (left, right) = place.syntax.binary, node.children
+    for term in place.near(Sort.INT):
+        if term.role != "part":
+            yield binary(left, "//" if node.op == "%" else "%", term.piece), 2.5 + term.cost
+        if term.role in ("parameter", "constant") and term.piece.text != right.text:
+            yield binary(left, "//", binary(term.piece, "//", right)), 3 + term.cost
+            yield binary(left, "//", binary(right, "//", term.piece)), 5 + term.cost
+
+
 def grouping(node: Expr, place: Place) -> Options:
     """Parentheses that are missing or misplaced."""
     if node.kind != "binary":
@@ -250,4 +263,4 @@ def with_texts(node: Expr | Unit, texts: dict[Expr, str]) -> str:
     return text
 
 
-RULES: tuple[Rule, ...] = (operators, grouping, choices, names, numbers, functions, order, renamings)
+RULES: tuple[Rule, ...] = (operators, repeats, grouping, choices, names, numbers, functions, order, renamings)

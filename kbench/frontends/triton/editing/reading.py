@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -88,10 +88,9 @@ class FunctionReader:
                     self._read(value, scope),
                     isinstance(target, ast.Name) and target.id not in scope,
                 )
-                for name in (each.id for each in ast.walk(target) if isinstance(each, ast.Name)):
-                    sort = right.sort if isinstance(target, ast.Name) else Sort.FLOAT
-                    if name not in scope or (scope[name].sort, sort) == (Sort.INT, Sort.FLOAT):
-                        scope[name] = Variable(name, sort, "local", _element(right, scope))
+                for new in list(_assigned(target, right, scope)):
+                    if new.name not in scope or (scope[new.name].sort, new.sort) == (Sort.INT, Sort.FLOAT):
+                        scope[new.name] = new
                 left = self._read(target, scope)
                 expr = Expr("assign", start, text, Sort.OTHER, op, [left, right])
                 return made("simple", [unit("statement", expr, left.text * is_new)])
@@ -167,7 +166,7 @@ class FunctionReader:
             case ast.Subscript(base):
                 return made("index", (one := operand(base)).sort, "", one)
             case ast.Tuple(members):
-                return made("call", Sort.OTHER, "", *(self._read(each, scope) for each in members))
+                return made("call", Sort.OTHER, ",", *(self._read(each, scope) for each in members))
             case ast.Call(ast.Attribute(base, "to"), [dtype, *_]):
                 one = operand(base)
                 return made("member", _sort_of_dtype(ast.unparse(dtype)) or one.sort, "to", one)
@@ -180,6 +179,17 @@ class FunctionReader:
                     return made("choice", joined_sort(*given[1:]), name, *given)
                 return made("call", _result(name.rpartition(".")[2], given, scope), name, *given)
         return made("other", Sort.FLOAT if text.startswith("float(") else Sort.OTHER)
+
+
+def _assigned(target: ast.expr, value: Expr, scope: Mapping[str, Variable]) -> Iterator[Variable]:
+    if isinstance(target, ast.Name):
+        yield Variable(target.id, value.sort, "local", _element(value, scope))
+    elif isinstance(target, ast.Tuple) and value.op == ",":
+        for member, its_value in zip(target.elts, value.children, strict=False):
+            yield from _assigned(member, its_value, scope)
+    else:  # The several results of a call, which are most often numbers.
+        names = (each.id for each in ast.walk(target) if isinstance(each, ast.Name))
+        yield from (Variable(name, Sort.FLOAT, "local") for name in names)
 
 
 def _guessed(parameter: ast.arg) -> Variable:
