@@ -4,7 +4,8 @@ import difflib
 import inspect
 import math
 import re
-from collections.abc import Generator, Iterable, Mapping
+import warnings
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import closing
 from dataclasses import replace
@@ -17,6 +18,7 @@ from kbench.analysis.efficiency import efficiency
 from kbench.core.errors import Error
 from kbench.core.job import Progress
 from kbench.core.joined import require_one_kernel
+from kbench.core.kernel import Kernel
 from kbench.core.misuse import require
 from kbench.core.progress import reporting
 from kbench.core.run import Run, require_run
@@ -38,12 +40,17 @@ def sweep(
     """Rerun `run` for each combination in `space`, which maps attributes or defines to the values to try.
 
     `space` may hold "grid", "block", "shared", "cluster", "preset" and "backend" too. An interrupt ends the
-    sweep with the results so far.
+    sweep with the results so far. A name that changes nothing gets a warning, which the table repeats.
     """
     require_run(run, "sweep")
     require_one_kernel(run, "sweep")
     combinations = _combinations(space)
-    _require_effective(run, combinations)
+    if "preset" in trial_options(run, combinations[0]) and run.settings.reference is None:
+        raise Error("Other inputs need a reference to judge them. Sweep kb.rerun(run, reference=...).")
+    # These are not errors, since programs written for release 0.1 may sweep such names.
+    caveats = tuple(_caveats(run, combinations))
+    for caveat in caveats:
+        warnings.warn(caveat, stacklevel=2)
     trials: dict[int, Trial] = {}
     with reporting(f"sweeping {run.kernel.name}", progress) as report:
 
@@ -63,37 +70,49 @@ def sweep(
         except KeyboardInterrupt:
             pass
     is_compared = any(comparison.expected is not None for comparison in run.comparisons)
-    return Sweep(
-        tuple(trials[place] for place in sorted(trials)), len(combinations) - len(trials), is_compared
-    )
+    done = tuple(trials[place] for place in sorted(trials))
+    return Sweep(done, len(combinations) - len(done), is_compared, caveats)
 
 
 def trial_options(run: Run, attrs: Mapping[str, Any]) -> dict[str, Any]:
     """The options of `rerun` that give the run behind a trial, whose `attrs` may hold options too."""
     options = {
-        name: value for name, value in attrs.items() if name in RERUN_OPTIONS and name not in run.kernel.attrs
+        name: value
+        for name, value in attrs.items()
+        if name in RERUN_OPTIONS and not _is_define(run.kernel, name)
     }
     rest = {name: value for name, value in attrs.items() if name not in options}
     return options | ({"attrs": rest} if rest else {})
 
 
-def _require_effective(run: Run, combinations: list[dict[str, Any]]) -> None:
-    """Trials that are not of what was asked for would seem to pass."""
-    kernel, first = run.kernel, trial_options(run, combinations[0])
-    names = list(first.get("attrs", ()))
+def _is_define(kernel: Kernel, name: str) -> bool:
+    """The kernel has a value for `name`, or its source has a default behind an #ifndef."""
+    asks = rf"\b(?:ifn?def|defined)[\s(]+{name}\b"
+    return name in kernel.attrs or (kernel.attrs_are_macros and bool(re.search(asks, kernel.source)))
+
+
+def require_effective(run: Run, space: Mapping[str, Iterable[Any]]) -> None:
+    """Refuse a space that `sweep` would only warn of."""
+    require_one_kernel(run, "sweep")
+    for caveat in _caveats(run, _combinations(space)):
+        raise Error(caveat)
+
+
+def _caveats(run: Run, combinations: list[dict[str, Any]]) -> Iterator[str]:
+    """Why trials would seem to pass although they are not of what was asked for."""
+    kernel = run.kernel
+    names = list(trial_options(run, combinations[0]).get("attrs", ()))
     if names and kernel.rebuildable and kernel.rebuildable.edited:
-        raise Error(
-            f"The source of {kernel.name} was edited, and each value of '{names[0]}' would print it afresh, "
+        yield (
+            f"The source of {kernel.name} was edited, and each value of '{names[0]}' prints it afresh, "
             "without the edit. Sweep the run from before the edit."
         )
-    if "preset" in first and run.settings.reference is None:
-        raise Error("Other inputs need a reference to judge them. Sweep kb.rerun(run, reference=...).")
     known = [*kernel.attrs, *RERUN_OPTIONS]
     for name in names if kernel.attrs_are_macros else ():
         if name not in kernel.attrs and not _is_used(run, name, [each[name] for each in combinations]):
             nearest = difflib.get_close_matches(name, known) or difflib.get_close_matches(name.upper(), known)
             cure = f"Did you mean '{nearest[0]}'?" if nearest else f"Sweep one of {', '.join(known)}."
-            raise Error(f"Nothing in {kernel.file} uses '{name}', so every trial would be the same. {cure}")
+            yield f"Nothing in {kernel.file} uses '{name}', so its values change nothing. {cure}"
 
 
 def _is_used(run: Run, macro: str, values: list[Any]) -> bool:

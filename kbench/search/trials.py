@@ -38,6 +38,8 @@ class Sweep:
     untried: int
     """The combinations that an interrupt left over."""
     is_compared: bool
+    caveats: tuple[str, ...] = ()
+    """Why trials may not be of what was asked for."""
 
     def __iter__(self) -> Iterator[Trial]:
         return iter(self.trials)
@@ -94,7 +96,7 @@ class Sweep:
 
     def _conclusion(self) -> str:
         passed = sum(trial.status == "ok" for trial in self.trials)
-        sentences = [f"{passed:,} of {counted(len(self.trials), 'configuration')} passed."]
+        sentences = [f"{passed:,} of {counted(len(self.trials), 'configuration')} passed.", *self.caveats]
         if self.untried:
             sentences.append(f"Interrupted with {self.untried:,} left.")
         if not self.is_compared:

@@ -197,8 +197,11 @@ def test_a_sweep_takes_inputs_backends_and_the_macros_of_libraries():
 
 def test_an_edited_built_kernel_is_not_swept_without_its_edit():
     edited = kb.rerun(built_softmax(), source=built_softmax().kernel.source + "\n")
-    with pytest.raises(kb.Error, match="without the edit"):
-        kb.sweep(edited, {"unroll": [1, 2]})
+    controller = Controller(edited)
+    Experiments(controller).sweep("unroll = 1, 2")
+    assert "without the edit" in state(controller, "status")["error"]["summary"]
+    with pytest.warns(UserWarning, match="without the edit"):
+        assert "without the edit" in str(kb.sweep(edited, {"unroll": [1]}))
 
 
 def test_stop_keeps_the_trials_that_are_done(monkeypatch):

@@ -17,7 +17,7 @@ from kbench.running.compare import compare
 from kbench.running.runs import rerun
 from kbench.search.locating.locate import locate
 from kbench.search.probe import probe
-from kbench.search.sweep import sweep, trial_options
+from kbench.search.sweep import require_effective, sweep, trial_options
 from kbench.search.trials import Trial
 from kbench.ui.inspecting.lookup import numbered
 from kbench.ui.live.changes import Changes
@@ -63,6 +63,7 @@ class Experiments:
             space = read_space(base.run, text)
             # As in the control, a preset changes the inputs as they were given.
             start = replace(base.run, arguments=base.given) if "preset" in space else base.run
+            require_effective(start, space)
             result = sweep(start, space, progress=_interrupting(progress))
             measures = list(dict.fromkeys(name for trial in result for name in _measures(trial)))
             rows = [
