@@ -29,6 +29,8 @@ SPACE_MEANING = "Values to try, with commas between them and semicolons between 
 SWEEP_MEANING = "Check and time every combination."
 PROBE_MEANING = "Look for inputs that fail."
 OPTIONS = (*LAUNCH, *TOLERANCES, "backend", "preset", "blocks")
+YIELDING_OPTIONS = ("cluster", "blocks")
+"""In release 0.1 a control of such a name was a define's. It still is, if the kernel has that define."""
 BLOCKS_MEANING = (
     "The blocks to emulate: 'sample', linear ids such as '0, -1', or coordinates such as '(1, 2)'."
 )
@@ -62,6 +64,10 @@ def label_of(name: str) -> str:
     return "inputs" if name == "preset" else name
 
 
+def _options(run: Run) -> list[str]:
+    return [name for name in OPTIONS if not (name in YIELDING_OPTIONS and name in run.kernel.attrs)]
+
+
 def controls_for(first: Run, entry: Entry) -> list[Control]:
     """`first` is the run whose defines are the defaults."""
     run = entry.run
@@ -75,7 +81,7 @@ def controls_for(first: Run, entry: Entry) -> list[Control]:
         # An op launches its kernels itself, and makes their inputs.
         *(() if isinstance(run.kernel, JoinedKernel) else (*own, preset)),
         Control("backend", BACKEND_MEANING, run.settings.backend, "", get_args(Backend), True),
-        _blocks_control(run.settings.blocks),
+        *([_blocks_control(run.settings.blocks)] if "blocks" in _options(run) else []),
         *(
             Control(name, meaning, _text(getattr(run.settings, name)), "default")
             for name, meaning in TOLERANCES.items()
@@ -121,11 +127,11 @@ def _schedule(given: Mapping[str, Any], attrs: Mapping[str, Any]) -> Iterator[Co
     tiling = "dim" if "dim" in given else "tile"
     by_name = {attribute.name: attribute for attribute in ATTRIBUTES}
     primary = [tiling if name == "tile" else name for name in PRIMARY_ATTRIBUTES]
-    hidden = {"target"}  # The backend decides it.
+    hidden: frozenset[str] = frozenset()
     if any(name.startswith("block_tile") for name in attrs):
         primary = list(PRIMARY_ON_TENSOR_CORES)
     else:
-        hidden |= FOR_TENSOR_CORES - given.keys()
+        hidden = FOR_TENSOR_CORES - given.keys()
     yield from (control(by_name[name], name, True) for name in primary)
     others = [each for each in ATTRIBUTES if each.name not in (*primary, *hidden)]
     yield from (control(each, each.alias or each.name, False) for each in others)
@@ -136,10 +142,12 @@ def _defines_and_launch(first: Run, run: Run) -> Iterator[Control]:
     if run.kernel.brings_launch:  # A built kernel from a saved file has lost its function, and its schedule.
         return
     for position, (name, value) in enumerate(run.kernel.attrs.items()):
-        unique = f"-D{name}" if name in OPTIONS else name
+        unique = f"-D{name}" if name in _options(run) else name
         default = str(first.kernel.attrs.get(name, ""))
         yield Control(unique, f"The define {name}.", str(value), default, primary=position < PRIMARY_DEFINES)
     for name, meaning in LAUNCH.items():
+        if name not in _options(run):
+            continue
         given, resolved = getattr(run.settings, name), _text(getattr(run.job.launches[0], name))
         resolved = resolved.removesuffix(" 1").removesuffix(" 1")
         follows = given is None or callable(given)
@@ -168,14 +176,12 @@ def rerun_options(first: Run, run: Run, typed: Mapping[str, str]) -> dict[str, A
     """The options of `kb.rerun` for what was typed. An emptied define or size goes back to `first`'s."""
     options: dict[str, Any] = {}
     for name, text in typed.items():
-        value = _read_blocks(text) if name == "blocks" else literal(text)
-        if name in LAUNCH and value is None:
-            value = getattr(first.settings, name)
-        if name in OPTIONS:
-            options[name] = value
+        if name in _options(run):
+            value = _read_blocks(text) if name == "blocks" else literal(text)
+            options[name] = getattr(first.settings, name) if name in LAUNCH and value is None else value
         else:
             name = name.removeprefix("-D")
-            is_reset = value is None and not run.kernel.rebuildable
+            is_reset = literal(text) is None and not run.kernel.rebuildable
             given = first.kernel.attrs.get(name) if is_reset else attribute_value(run, text)
             options.setdefault("attrs", {})[name] = given
     return options
@@ -196,7 +202,9 @@ def read_space(run: Run, text: str) -> dict[str, list[Any]]:
         if name == label_of("preset") and name not in run.kernel.attrs:
             name = "preset"
         texts = [value for value in _LISTED_VALUE.findall(values) if value.strip()]
-        space[name] = [literal(each) if name in OPTIONS else attribute_value(run, each) for each in texts]
+        space[name] = [
+            literal(each) if name in _options(run) else attribute_value(run, each) for each in texts
+        ]
     if not space or not all(space.values()):
         raise Error(f"Write what to sweep as '{example_space(run)}', with ';' between attributes.")
     return space
