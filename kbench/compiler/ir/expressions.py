@@ -70,10 +70,10 @@ class Buffer:
     """Until loops are bound to threads, an on-chip buffer has one element per point of these axes."""
     padding: int = 0
     """Extra elements in each row of a shared buffer, to avoid bank conflicts."""
-    flat: bool = False
-    """A shared buffer that is bound with a single axis, so that copying it whole takes no division."""
     owned: bool = False
     """Shared memory in which each element belongs to one thread, so that it needs no barrier."""
+    flat: bool = False
+    """A shared buffer that is bound with a single axis, so that copying it whole takes no division."""
 
     @property
     def size(self) -> int:

@@ -11,28 +11,33 @@ from kbench.compiler.ir.traversal import find
 from kbench.compiler.schedule.scheduling import real_axes
 
 
-def chosen_attributes(lowered: Program, final: Program, asked: Mapping[str, Any]) -> dict[str, Any]:
+class Attributes(dict[str, Any]):
+    """A built kernel's `attrs`.
+
+    Programs written for release 0.1 read `attrs["tile"]` and the like of any launch. For one on the tensor
+    cores such values are `implied`: they can be read, but are not listed, since they could not be given back.
+    """
+
+    def __init__(self, listed: Mapping[str, Any], implied: Mapping[str, Any]) -> None:
+        super().__init__(listed)
+        self.implied = implied
+
+    def __missing__(self, key: str) -> Any:
+        return self.implied[key]
+
+
+def chosen_attributes(lowered: Program, final: Program, asked: Mapping[str, Any]) -> Attributes:
     """Return the attributes that reproduce the schedule. Those that the user gave keep their spelling."""
     options = final.options
     chosen: dict[str, Any] = {}
+    implied: dict[str, Any] = {}
     for number, nest in enumerate(final.nests):
-        by_dim = options.by_launch.get(number, {}).get("dim", {})
-        rank = min(len(nest.axes), 3)
-        own = (
-            _on_cores(nest, nest.cores)
-            if nest.cores
-            else {
-                "tile": tuple(by_dim.get(at, axis.tile) for at, axis in enumerate(real_axes(nest))),
-                "bind_thread": nest.block[:rank],
-                "bind_block": nest.grid[:rank],
-                "unroll": nest.unroll,
-                "vector": nest.binding_order[0].vector,
-                "cache": nest.cache,
-            }
-        )
-        chosen |= {
-            f"{name}@{number}" if number else name: value for name, value in own.items() if value != ()
-        }
+        on_threads = _of_launch(number, _on_threads(nest, options.by_launch.get(number, {}).get("dim", {})))
+        if nest.cores:
+            chosen |= _of_launch(number, _on_cores(nest, nest.cores))
+            implied |= on_threads
+        else:
+            chosen |= on_threads
     sums = [
         each for nest in lowered.nests for each in find(nest.body, Reduce) if each.kind in ("sum", "prod")
     ]
@@ -49,7 +54,24 @@ def chosen_attributes(lowered: Program, final: Program, asked: Mapping[str, Any]
         if is_double:
             del chosen["accumulate"]  # Each sum has its own type, and either choice would change some.
     aliased = spelled_out(asked) - set(asked)
-    return {key: value for key, value in chosen.items() if key not in aliased} | dict(asked)
+    listed = {key: value for key, value in chosen.items() if key not in aliased} | dict(asked)
+    return Attributes(listed, implied)
+
+
+def _of_launch(number: int, attrs: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"{name}@{number}" if number else name: value for name, value in attrs.items() if value != ()}
+
+
+def _on_threads(nest: Nest, by_dim: Mapping[int, int]) -> dict[str, Any]:
+    rank = min(len(nest.axes), 3)
+    return {
+        "tile": tuple(by_dim.get(at, axis.tile) for at, axis in enumerate(real_axes(nest))),
+        "bind_thread": nest.block[:rank],
+        "bind_block": nest.grid[:rank],
+        "unroll": nest.unroll,
+        "vector": nest.binding_order[0].vector,
+        "cache": nest.cache,
+    }
 
 
 def _on_cores(nest: Nest, cores: Cores) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import lru_cache, partial
 from typing import Any
 
-from kbench.compiler.attributes import merged, read_options
+from kbench.compiler.attributes import merged, read_options, spelled_out
 from kbench.compiler.front_end import Argument, read_examples
 from kbench.compiler.ir.program import Program
 from kbench.compiler.passes.follow_strides import follow_strides
@@ -17,7 +17,8 @@ from kbench.compiler.schedule.choices import chosen_attributes
 from kbench.compiler.schedule.limits import ACCESS_BYTES
 from kbench.compiler.tracing.trace import enter
 from kbench.core.device import OpenCLDevice
-from kbench.core.errors import Error
+from kbench.core.errors import Error, ScheduleError
+from kbench.core.findings import Hint
 from kbench.core.kernel import Kernel, Rebuildable, Stage
 from kbench.core.misuse import type_of
 from kbench.frontends.built.direct import Strides, launch
@@ -110,6 +111,34 @@ def build(
 
 
 def _build(
+    function: Callable[..., Any],
+    arguments: tuple[Argument, ...],
+    asked: Mapping[str, Any],
+    passes: tuple[Pass, ...],
+) -> BuiltKernel:
+    """Build as asked, but forgive a copy of the default `kernel.attrs` in which something was changed.
+
+    Programs written for release 0.1 change a tile or the target in such a copy. The defaults may now use
+    tensor cores or clusters, which rule those changes out. Then only the changes count.
+    """
+    try:
+        return _build_as_asked(function, arguments, asked, passes)
+    except ScheduleError:
+        if "pragma_enable_tensor_core" not in asked and "cluster" not in map(str, asked.values()):
+            raise
+        default = _build_as_asked(function, arguments, {}, passes).attrs
+        changes = {key: value for key, value in asked.items() if str(value) != str(default.get(key))}
+        if not default.keys() <= spelled_out(asked):
+            raise
+    kernel = _build_as_asked(function, arguments, changes, passes)
+    hint = Hint(
+        f"attrs is a copy of the default schedule, which does not go with your {', '.join(changes)}. "
+        "So the rest of the schedule was chosen anew."
+    )
+    return replace(kernel, hints=(*kernel.hints, hint))
+
+
+def _build_as_asked(
     function: Callable[..., Any],
     arguments: tuple[Argument, ...],
     asked: Mapping[str, Any],
