@@ -10,15 +10,15 @@ from typing import Any
 from kbench.core.arguments import Arguments
 from kbench.core.device import Target
 from kbench.core.errors import Error
-from kbench.core.kernel import Compiled, Kernel, Language, PortableKernel, Stage
-from kbench.core.module import CUDA
+from kbench.core.kernel import Compiled, GpuBuild, Kernel, Language, PortableKernel, Stage
+from kbench.core.module import CUDA, Module
 from kbench.core.ptx import Ptx
 from kbench.frontends.loaded import checked_name, merged
 from kbench.frontends.modules import finished_module
 from kbench.frontends.source import read_source
 from kbench.ptx.file_table import file_table
 from kbench.ptx.inline_asm import with_statement_lines
-from kbench.ptx.listing import ptx_stage, source_origins
+from kbench.ptx.listing import for_assembler, ptx_stage, source_origins
 from kbench.ptx.naming import find_entry, plain_name
 from kbench.ptx.parser import parse
 from kbench.ptx.signatures import read_signature
@@ -49,7 +49,11 @@ class PtxKernel(Kernel):
         return _load(*read_source(source, self.file), self.requested, self.saved_sources)
 
     def compile(self, arguments: Arguments, target: Target) -> Compiled:
-        return Compiled(self, finished_module(self, CUDA, self.ptx, tuple(arguments.symbols), target))
+        ptx = self.ptx if target.architecture is None else for_assembler(self.ptx)
+        return Compiled(self, finished_module(self, CUDA, ptx, tuple(arguments.symbols), target))
+
+    def build_for_gpu(self, module: Module) -> GpuBuild:
+        return GpuBuild(for_assembler(self.ptx))
 
     def portable(self, arguments: Arguments, target: Target) -> PortableKernel:
         return PortableKernel(**self.common_fields(), debug_ptx=self.ptx)

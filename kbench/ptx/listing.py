@@ -1,6 +1,7 @@
 """Prepares PTX for display, with each line linked to the user's source line."""
 
 import re
+from dataclasses import replace
 
 from kbench.core.findings import Origin
 from kbench.core.kernel import Stage
@@ -9,6 +10,9 @@ from kbench.ptx.file_table import file_table
 
 _DEBUG_SECTION = re.compile(r"\.section\s+\.debug_\w+\s*\{[^{}]*\}")
 _LOCATION = re.compile(r"\s*\.loc\s+(\d+)\s+(\d+)\s+(\d+)(?:.*inlined_at\s+(\d+)\s+(\d+)\s+(\d+))?")
+_NEEDS_DEBUG_SECTIONS = re.compile(
+    r"^([ \t]*\.target\b.*),[ \t]*debug\b|,[ \t]*function_name\b.*", re.MULTILINE
+)
 
 
 def ptx_stage(ptx: Ptx, seconds: float) -> Stage:
@@ -30,6 +34,14 @@ def ptx_stage(ptx: Ptx, seconds: float) -> Stage:
             current = None
         origins.append(current if line.strip() and ".file" not in line else None)
     return Stage("ptx", text, seconds, "ptx", tuple(origins))
+
+
+def for_assembler(ptx: Ptx) -> Ptx:
+    """People load the text of a stage again. The assembler refuses its references to the missing sections."""
+    if _DEBUG_SECTION.search(ptx.text):
+        return ptx
+    text = _NEEDS_DEBUG_SECTIONS.sub(r"\1", ptx.text)
+    return ptx if text == ptx.text else replace(ptx, text=text)
 
 
 def source_origins(text: str, file: str) -> tuple[Origin, ...]:
