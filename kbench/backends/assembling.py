@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from kbench.backends.assembler import Assembly, assemble, check_statements, with_target_suffix
+from kbench.core.arithmetic import rounded_up
 from kbench.core.errors import CompileError, Error, UnsupportedError
 from kbench.core.findings import Origin
 from kbench.core.job import Job, Launch
@@ -35,7 +36,7 @@ def require_assembled(job: Job) -> tuple[str, ...]:
 
 def most_threads(registers: int) -> int:
     """The largest block whose registers fit in a multiprocessor."""
-    per_warp = 32 * -(-max(registers, 1) // _REGISTER_GRANULE) * _REGISTER_GRANULE
+    per_warp = 32 * rounded_up(max(registers, 1), _REGISTER_GRANULE)
     return 32 * _PARTITIONS * (_REGISTERS_PER_PARTITION // per_warp)
 
 

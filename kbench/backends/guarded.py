@@ -18,6 +18,7 @@ from kbench.backends.workload import (
     stretch,
     upload,
 )
+from kbench.core.arithmetic import ceil_div
 from kbench.core.comparison import is_floating
 from kbench.core.findings import Finding
 from kbench.core.job import Copy, View
@@ -137,7 +138,7 @@ class _Zone:
     def _pattern(self, variant: int, offset: int, size: int = 0) -> Bytes:
         """Poison as it lies from `offset` on: at least `size` bytes, or else a guard zone's length."""
         word = np.resize(np.roll(self._poison(variant), -offset), 8).view(np.uint64)
-        return np.full(-(-(size or self._guard) // 8), word).view(np.uint8)
+        return np.full(ceil_div(size or self._guard, 8), word).view(np.uint8)
 
     def fill(self, variant: int) -> None:
         size, pattern = self._buffer.size, self._pattern(variant, 0)

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kbench.backends.binding.datatypes import VOID, scalar_type
+from kbench.backends.binding.datatypes import scalar_type
 from kbench.core.errors import UnsupportedError
 from kbench.core.findings import Dim3
 from kbench.core.module import Parameter
-from kbench.core.types import Type
+from kbench.core.types import VOID, Type
 
 SCALARS = {
     "char": "i1",

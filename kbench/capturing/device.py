@@ -24,15 +24,13 @@ from kbench.capturing.streams import Streams
 from kbench.capturing.unset_values import Placed, carry_unset, report_reduced
 from kbench.core import heap
 from kbench.core.errors import Error, UnsupportedError
-from kbench.core.findings import Finding, Hint, Origin
+from kbench.core.findings import STOPPING_KINDS, Finding, Hint, Origin
 from kbench.core.module import Module
 from kbench.core.program import Operation, Program
 from kbench.core.progress import reporting
 from kbench.core.run import Run
 from kbench.ptx.signatures import read_variable
 from kbench.replay.effects import first_contents
-
-_FATAL = ("hang", "crash", "assert")
 
 
 class BadAccess(Error):
@@ -202,7 +200,7 @@ class Device:
             self._record(bound, outcome.run, recording)
         if outcome.run.printed:
             print(outcome.run.printed, end="", file=sys.stdout, flush=True)
-        fatal = next((finding for finding in outcome.run.findings if finding.kind in _FATAL), None)
+        fatal = next((finding for finding in outcome.run.findings if finding.kind in STOPPING_KINDS), None)
         if fatal or not outcome.has_finished:
             what = called(name, bound.call.origin)
             why = f"{what} did not finish: {fatal or 'it had faults at thousands of places.'}"

@@ -1,6 +1,11 @@
 """The GPU that a program is told of when there is none: an H100."""
 
+from kbench.core.device import BLOCKS_PER_MULTIPROCESSOR as BLOCKS_PER_MULTIPROCESSOR
 from kbench.core.device import MULTIPROCESSORS as MULTIPROCESSORS
+from kbench.core.device import REGISTERS_PER_MULTIPROCESSOR as REGISTERS_PER_MULTIPROCESSOR
+from kbench.core.device import SHARED_PER_MULTIPROCESSOR as SHARED_PER_MULTIPROCESSOR
+from kbench.core.device import THREADS_PER_MULTIPROCESSOR as THREADS_PER_MULTIPROCESSOR
+from kbench.core.device import WARP_SIZE as WARP_SIZE
 from kbench.core.device import Limits
 
 NAME = "kbench emulator"
@@ -11,15 +16,10 @@ LIBRARY_CAPABILITY = (8, 0)
 LIMITS = Limits()
 MULTIPROCESSOR_GROUPS = (18, 18, 16, 16, 16, 16, 16, 16)
 """How many each GPC has. It varies from one H100 to the next."""
-WARP_SIZE = 32
 MEMORY = 80 << 30
 L2_CACHE = 50 << 20
 CONSTANT_MEMORY = 64 << 10
 SHARED_WITHOUT_OPT_IN = 48 << 10
-SHARED_PER_MULTIPROCESSOR = 228 << 10
-THREADS_PER_MULTIPROCESSOR = 2048
-BLOCKS_PER_MULTIPROCESSOR = 32
-REGISTERS_PER_MULTIPROCESSOR = 65536
 REGISTERS_PER_THREAD = 32
 """Only the assembler knows a kernel's true number, and this one never limits the occupancy."""
 CLOCK_KILOHERTZ = 1_980_000

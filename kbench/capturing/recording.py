@@ -42,14 +42,14 @@ class Recording:
         upstream = self._first_fault_among(allocations)
         findings, same_fault_as = [], None
         for finding in run.findings:
-            if first := self._firsts.get(_place(finding)):
+            if first := self._firsts.get(kind_and_line(finding)):
                 self._recurrences[first] += 1
                 same_fault_as = first.launch
             elif upstream is not None and finding.kind in _FOLLOW_FROM_BAD_VALUES:
                 same_fault_as = upstream
             else:
                 findings.append(_of_launch(finding, launch))
-        self._firsts |= {_place(finding): finding for finding in reversed(findings) if finding.line}
+        self._firsts |= {kind_and_line(finding): finding for finding in reversed(findings) if finding.line}
         captured = Captured(
             number, tuple(each.number for each in allocations), self.program, same_fault_as, is_trial=is_trial
         )
@@ -92,10 +92,10 @@ class Recording:
 
     def report(self, finding: Finding) -> None:
         """Add a finding that no single launch shows. It joins the run of its launch, if it names one."""
-        if first := self._firsts.get(_place(finding)):
+        if first := self._firsts.get(kind_and_line(finding)):
             self._recurrences[first] += 1
             return
-        self._firsts |= {_place(finding): finding} if finding.line else {}
+        self._firsts |= {kind_and_line(finding): finding} if finding.line else {}
         self._add_finding(finding)
         if run := self.program.run_of(finding.launch):
             self._keeper.update(replace(run, findings=(*run.findings, finding)))
@@ -163,5 +163,5 @@ def _of_launch(finding: Finding, launch: Launch) -> Finding:
     return replace(finding.continued(source), launch=launch.number)
 
 
-def _place(finding: Finding) -> tuple[Kind, str | None, int | None]:
+def kind_and_line(finding: Finding) -> tuple[Kind, str | None, int | None]:
     return finding.kind, finding.file, finding.line

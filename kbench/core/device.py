@@ -4,8 +4,17 @@ from dataclasses import dataclass
 
 from kbench.core.findings import Dim3
 
+WARP_SIZE = 32
+SECTOR_BYTES = 32
+"""The unit in which global memory is read and written."""
+
+# These are an H100's. The emulator and the GPU that a program is told of have the same, and built kernels are
+# scheduled for them. On a smaller GPU, that costs a few more waves of blocks.
 MULTIPROCESSORS = 132
-"""Those of an H100. The emulator has as many, and built kernels are scheduled for them."""
+THREADS_PER_MULTIPROCESSOR = 2048
+BLOCKS_PER_MULTIPROCESSOR = 32
+REGISTERS_PER_MULTIPROCESSOR = 65536
+SHARED_PER_MULTIPROCESSOR = 228 << 10
 
 
 @dataclass(frozen=True, slots=True)

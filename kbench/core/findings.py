@@ -20,6 +20,8 @@ Kind: TypeAlias = Literal[
     "nonfinite",
     "mismatch",
 ]
+STOPPING_KINDS: tuple[Kind, ...] = ("hang", "crash", "assert")
+"""After one of these, a launch does not run to its end."""
 
 # A wrong element is blamed on a finding by that finding's position, or else gets one of these.
 INDEPENDENT = -1

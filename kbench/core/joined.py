@@ -48,3 +48,8 @@ class JoinedKernel(Kernel):
 def require_one_kernel(run: Run, function: str) -> None:
     if isinstance(run.kernel, JoinedKernel):
         run.kernel.refuse(f"kb.{function}")
+
+
+def parts_of(run: Run) -> tuple[Run, ...]:
+    """A run for each launch."""
+    return run.kernel.runs if isinstance(run.kernel, JoinedKernel) else (run,)

@@ -68,12 +68,15 @@ def extents(dim: Dim3) -> str:
     return "x".join(map(str, dim)).removesuffix("x1").removesuffix("x1")
 
 
+def is_sampled(run: Result) -> bool:
+    return any(comparison.ran is not None for comparison in run.comparisons)
+
+
 def verdict(run: Result) -> str:
     kinds = ", ".join(dict.fromkeys(finding.kind for finding in run.findings))
     if not kinds and run.same_fault_as is not None:
         kinds = f"as launch {run.same_fault_as} did"
-    is_sample = any(comparison.ran is not None for comparison in run.comparisons)
-    passed = "ok in the blocks that ran" if is_sample else "ok"
+    passed = "ok in the blocks that ran" if is_sampled(run) else "ok"
     return printable(f"{run.kernel.name} on {run.device}: {f'FAILED ({kinds})' if kinds else passed}")
 
 

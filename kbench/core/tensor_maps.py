@@ -10,6 +10,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
+from kbench.core.arithmetic import ceil_div
+
 SIZE = 128
 ALIGNMENT = 64
 MOST_DIMENSIONS = 5
@@ -44,7 +46,7 @@ NO_MAP = "128 bytes that are no tensor map"
 _LAYOUT = struct.Struct("<Q6I4Q5I5I5I2H")
 _FIRST_FLOAT_TYPE = 6
 _LARGEST_BOX = 228 << 10
-_SWIZZLE_BYTES = (None, 32, 64, 128)
+SWIZZLES = (None, 32, 64, 128)
 
 
 class Field(IntEnum):
@@ -93,7 +95,7 @@ class TensorMap:
         for name, value, count in (
             ("tensorDataType", self.element_type, len(ELEMENT_TYPES)),
             ("interleave", self.interleave, 3),
-            ("swizzle", self.swizzle, len(_SWIZZLE_BYTES)),
+            ("swizzle", self.swizzle, len(SWIZZLES)),
             ("l2Promotion", self.l2_promotion, 4),
             ("oobFill", self.fills_with_nan, 2),
         ):
@@ -115,13 +117,15 @@ class TensorMap:
             return f"globalAddress must be aligned to {alignment} bytes"
         if bad := [stride for stride in self.strides if stride % alignment]:
             return f"globalStrides has {bad[0]:,}, and must be multiples of {alignment} bytes"
-        row, span = self.box[0] * ELEMENT_TYPES[self.element_type][1], _SWIZZLE_BYTES[self.swizzle]
+        row, span = self.box[0] * ELEMENT_TYPES[self.element_type][1], SWIZZLES[self.swizzle]
         if row % 16:
             return f"a row of the box has {row} bytes, and must have a multiple of 16"
         if not self.interleave and span and row > span:
             return f"a row of the box has {row} bytes, and the swizzle allows {span}"
         steps = (1,) if self.corners else self.element_strides[1:]
-        size = row * math.prod(-(-length // step) for length, step in zip(self.box[1:], steps, strict=True))
+        size = row * math.prod(
+            ceil_div(length, step) for length, step in zip(self.box[1:], steps, strict=True)
+        )
         if size > _LARGEST_BOX:
             return f"the box has {size:,} bytes, and may have at most {_LARGEST_BOX:,}"
         if self.fills_with_nan and self.element_type < _FIRST_FLOAT_TYPE:

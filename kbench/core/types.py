@@ -18,3 +18,8 @@ class Type:
     """All the extents of an array, so `element` is never itself an array. An unsized extent is 0."""
     members: list[tuple[str, int, "Type"]] = field(default_factory=list, repr=False)
     """The name, byte offset and type of each data member, inherited ones included."""
+
+
+VOID = Type("void", "void", 0)
+KIND_CODES = {"bool": "b", "signed": "i", "unsigned": "u", "float": "f"}
+"""NumPy's letter for each kind of number."""

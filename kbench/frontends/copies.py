@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from kbench.core.arithmetic import ceil_div
 from kbench.core.findings import Origin
 from kbench.core.job import Launch, Value, View
 from kbench.core.module import CUDA, Module
@@ -65,7 +66,7 @@ def copy_launch(operation: str, origin: Origin, target: View, source: View) -> L
     return Launch(
         _module(operation, origin, line_text(origin), code),
         "copy",
-        (-(-count // _THREADS), 1, 1),
+        (ceil_div(count, _THREADS), 1, 1),
         (_THREADS, 1, 1),
         0,
         tuple(Value(bytes(8), {0: view}) for view in (target, source)),

@@ -5,11 +5,10 @@ import re
 from dataclasses import replace
 from typing import Literal
 
+from kbench.core.types import VOID
 from kbench.ptx.dwarf import Attribute, Cursor, Entry, Tag
 from kbench.ptx.naming import plain_name
 from kbench.ptx.symbols import Type
-
-VOID = Type("void", "void", 0)
 
 _ENCODINGS: dict[int, Literal["bool", "float", "signed"]] = {2: "bool", 4: "float", 5: "signed", 6: "signed"}
 _POINTERS: dict[int, str] = {Tag.POINTER: "*", Tag.REFERENCE: "&", Tag.RVALUE_REFERENCE: "&&"}

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kbench.core.device import SECTOR_BYTES
 from kbench.core.faults import Space
 from kbench.core.findings import Origin
 from kbench.core.memory import reserved
@@ -29,7 +30,6 @@ from kbench.replay.observers import (
 )
 from kbench.replay.variables import text_at
 
-_SECTOR_BYTES = 32
 _VECTOR_BYTES = 16
 BANKS = 32
 BANK_BYTES = 4
@@ -97,12 +97,12 @@ def _count_access(m: Machine, op: Op, lanes: int, state: CountingState, counts: 
         fill_bytes(address_of(state.is_taken), 0, _SET_SLOTS)
         sectors = 0
         for lane in set_bits(in_global):
-            sectors += _is_new(state, m.addresses[lane] // _SECTOR_BYTES)
+            sectors += _is_new(state, m.addresses[lane] // SECTOR_BYTES)
         counts.sectors += sectors
         # A debug build reads a `float4` member by member, which wastes nothing once it is optimised.
         vector = m.addresses[lowest_bit(in_global)] // _VECTOR_BYTES
         is_member = vector == state.last_vector and address_of(counts) != state.last_counts
-        packed = (count_bits(in_global) * size + _SECTOR_BYTES - 1) // _SECTOR_BYTES
+        packed = (count_bits(in_global) * size + SECTOR_BYTES - 1) // SECTOR_BYTES
         counts.fewest_sectors += sectors if is_member else packed
         state.last_vector = vector
         state.last_counts = address_of(counts)

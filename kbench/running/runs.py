@@ -19,7 +19,7 @@ from kbench.core.arguments import Arguments
 from kbench.core.errors import Error
 from kbench.core.findings import Finding, Origin
 from kbench.core.job import Job, Progress
-from kbench.core.joined import JoinedKernel
+from kbench.core.joined import JoinedKernel, parts_of
 from kbench.core.kernel import Kernel
 from kbench.core.misuse import require, type_of
 from kbench.core.progress import reporting
@@ -189,8 +189,7 @@ def rerun(
 
 def _check_headers(run: Run, headers: Mapping[str, str] | None) -> None:
     require("headers", headers, Mapping | None, "a dict from the names of headers to their texts")
-    runs = run.kernel.runs if isinstance(run.kernel, JoinedKernel) else (run,)
-    known = dict.fromkeys(name for each in runs for name in each.kernel.headers)
+    known = dict.fromkeys(name for each in parts_of(run) for name in each.kernel.headers)
     for name, text in (headers or {}).items():
         require(f"headers[{name!r}]", text, str, "its new text")
         if name not in known:

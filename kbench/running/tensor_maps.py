@@ -7,10 +7,10 @@ from typing import Any, Literal
 import numpy as np
 
 from kbench.backends.binding.snapshot import layout_of
-from kbench.backends.binding.tensor_maps import SWIZZLES, element_type_of
+from kbench.backends.binding.tensor_maps import element_type_of
 from kbench.core.arguments import Mapped
 from kbench.core.errors import Error
-from kbench.core.tensor_maps import ELEMENT_TYPES, TYPE_NAMES, TensorMap
+from kbench.core.tensor_maps import ELEMENT_TYPES, SWIZZLES, TYPE_NAMES, TensorMap
 
 
 def tensor_map(

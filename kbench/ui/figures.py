@@ -16,6 +16,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from numpy.typing import NDArray
 
 from kbench.core.comparison import Status
+from kbench.core.device import WARP_SIZE
 from kbench.core.errors import Error
 from kbench.core.summary import verdict
 from kbench.ui.inspecting.arrays import ShownArray
@@ -29,7 +30,6 @@ from kbench.ui.protocol.requests import Region
 
 SIZE = (8.0, 3.2)
 CELLS = (64, 160)
-WARP = 32
 MOST_TOLD_APART = 128
 LABELS = {
     "ratio": "error / tolerance",
@@ -97,7 +97,7 @@ def _plane(inspector: Inspector, output: int) -> _Plane:
     array = inspector.arrays[output]
     long = [axis for axis, extent in enumerate(array.shape) if extent > 1] or [len(array.shape) - 1]
     row, length = (long[-2] if len(long) > 1 else None), array.shape[long[-1]]
-    fold = length if length <= WARP else max(WARP, 2 ** ceil(log2(sqrt(2 * length))))
+    fold = length if length <= WARP_SIZE else max(WARP_SIZE, 2 ** ceil(log2(sqrt(2 * length))))
     size = (ceil(length / fold), fold) if row is None else (array.shape[row], length)
     step = ceil(size[0] / CELLS[0]), ceil(size[1] / CELLS[1])
     count = ceil(size[0] / step[0]), ceil(size[1] / step[1])
@@ -154,7 +154,7 @@ def heatmap(inspector: Inspector, output: int, field: str | None) -> Figure:
 def thread_map(inspector: Inspector, output: int, by: str) -> Figure:
     plane = _plane(inspector, output)
     writers = writer_columns(inspector.writers(output).at(plane.index))
-    groups = {**writers, "warp": writers["thread"] // WARP, "lane": writers["thread"] % WARP}
+    groups = {**writers, "warp": writers["thread"] // WARP_SIZE, "lane": writers["thread"] % WARP_SIZE}
     if by not in (choices := ("block", "warp", "lane", "line")):
         raise Error(f"The thread map is coloured by one of {', '.join(choices)}, not by {by!r}.")
     palette, not_run = palettes()["light"], plane.status == Status.NOT_RUN
@@ -162,7 +162,7 @@ def thread_map(inspector: Inspector, output: int, by: str) -> Figure:
     present, ranks = np.unique(groups[by][written], return_inverse=True)
     colours = np.tile(to_rgba(palette.unwritten), (written.size, 1))
     if by == "lane":
-        shades = ScalarMappable(Normalize(0, WARP - 1), "viridis").to_rgba(present)
+        shades = ScalarMappable(Normalize(0, WARP_SIZE - 1), "viridis").to_rgba(present)
     elif present.size > MOST_TOLD_APART:
         shades = ScalarMappable(Normalize(present[0], present[-1]), "viridis").to_rgba(present)
     else:

@@ -1,13 +1,13 @@
 """The numbers that a kernel was given, and the parameters that it never reads."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from kbench.core.findings import Origin
-from kbench.core.joined import JoinedKernel
+from kbench.core.joined import parts_of
 from kbench.core.run import Run
 
 _COMMENTS = {"triton": r'#[^\n]*|""".*?"""', "cuda": r"//[^\n]*|/\*.*?\*/"}
@@ -20,11 +20,6 @@ class Unread:
     """Where it is declared."""
     value: int | float | None
     """None for an array or a struct."""
-
-
-def parts_of(run: Run) -> Sequence[Run]:
-    """A run for each launch."""
-    return run.kernel.runs if isinstance(run.kernel, JoinedKernel) else (run,)
 
 
 def scalars_of(run: Run) -> dict[str, int | float]:

@@ -15,6 +15,7 @@ from kbench.core.job import Command, Job, Launch, Value, View
 from kbench.core.joined import JoinedKernel
 from kbench.core.run import Run
 from kbench.core.sources import Source
+from kbench.core.summary import is_sampled
 from kbench.frontends.copies import copy_launch
 
 
@@ -101,7 +102,7 @@ class _Builder:
             parameters=tuple(map(value, launch.parameters)),
             views=tuple(map(moved, job.views)),
             symbols={name: value(given) for name, given in job.symbols.items()},
-            blocks=job.blocks if any(part.ran is not None for part in run.comparisons) else None,
+            blocks=job.blocks if is_sampled(run) else None,
         )
         self._follow(event, launch, *map(moved, job.outputs))
 

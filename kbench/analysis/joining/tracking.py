@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
+from kbench.core.arithmetic import rounded_up
 from kbench.core.job import Allocate, Command, Copy, View
 from kbench.core.memory import Buffer, Bytes, Rows, reserved
 from kbench.core.sources import Source
@@ -108,7 +109,7 @@ class Tracked:
         if not differs.any():
             return None
         start = int(differs.argmax()) // _WORD * _WORD
-        stop = min(-(-(differs.size - int(differs[::-1].argmax())) // _WORD) * _WORD, differs.size)
+        stop = min(rounded_up(differs.size - int(differs[::-1].argmax()), _WORD), differs.size)
         return View("", self.number, start, np.dtype(np.uint8), (stop - start,), (1,))
 
     def _copy(self, view: View, contents: Bytes) -> Copy:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kbench.analysis.patterns.chance import is_telling
+from kbench.core.arithmetic import ceil_div
 from kbench.core.job import Job
 
 COMMON_TILES = (1024, 512, 256, 128, 64, 32, 16, 8, 4, 2)
@@ -66,7 +67,9 @@ def _along(
         is_likely(extent % tile) or (first == last == extent - 1 and extent > 100)
     ):
         yield f"the last partial tile of {tile} ({span} of {extent})"
-    elif hit.size > 2 and (step := int(np.gcd.reduce(np.diff(hit)))) > 1 and is_likely(-(-extent // step)):
+    elif (
+        hit.size > 2 and (step := int(np.gcd.reduce(np.diff(hit)))) > 1 and is_likely(ceil_div(extent, step))
+    ):
         yield f"the {noun}s whose index % {step} is {first % step}"
     elif is_likely(last - first + 1) and (last - first + 1 == hit.size or 2 * (last - first) < extent):
         yield f"{span} of {extent}"

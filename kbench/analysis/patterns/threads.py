@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kbench.analysis.patterns.chance import is_telling
+from kbench.core.device import WARP_SIZE
 from kbench.replay.writers import Writers
-
-WARP = 32
 
 
 def thread_pattern(wrong: NDArray[np.bool_], writers: Writers) -> str | None:
@@ -26,8 +25,8 @@ def _shared_traits(wrong: NDArray[np.bool_], writers: Writers) -> Iterator[str]:
     traits = (
         ("at line {}", writers.line),
         ("in block {}", writers.block),
-        ("by warp {}", writers.thread // WARP),
-        ("by lane {}", writers.thread % WARP),
+        ("by warp {}", writers.thread // WARP_SIZE),
+        ("by lane {}", writers.thread % WARP_SIZE),
     )
     for phrase, ids in traits:
         theirs = ids[wrong]
@@ -43,7 +42,7 @@ def _shared_traits(wrong: NDArray[np.bool_], writers: Writers) -> Iterator[str]:
 def _all_but_the_first(wrong: NDArray[np.bool_], writers: Writers) -> str | None:
     """The mark of a result that only the first block, warp or lane has, and the others use as well."""
     count = int(np.count_nonzero(wrong))
-    units = {"block": writers.block, "warp": writers.thread // WARP, "lane": writers.thread % WARP}
+    units = {"block": writers.block, "warp": writers.thread // WARP_SIZE, "lane": writers.thread % WARP_SIZE}
     for unit, ids in units.items():
         later = int(np.count_nonzero(ids))
         if ids[wrong].all() and count >= 0.9 * later and is_telling(count, later, wrong.size):

@@ -7,10 +7,9 @@ from numpy.typing import NDArray
 
 from kbench.core.comparison import Comparison, Floats, is_floating
 from kbench.oracles.precision import FLOAT32, roundoff
-from kbench.oracles.tolerance import ROUNDINGS
+from kbench.oracles.tolerance import DEVIATIONS, ROUNDINGS
 from kbench.replay.history.rounding.redoing import Redone
 
-DEVIATIONS = 6
 _RESPONSES = 40
 """The response is the mean of a few random probes, and can come out far too small by chance."""
 _FLOAT64 = 2.0**-53

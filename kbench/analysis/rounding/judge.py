@@ -11,7 +11,7 @@ from kbench.analysis.rounding.doubts import Reason, with_guess
 from kbench.analysis.rounding.examining import Examination, Examiner
 from kbench.core.comparison import Comparison, Status, is_floating, widened
 from kbench.core.errors import UnsupportedError
-from kbench.core.findings import Hint
+from kbench.core.findings import STOPPING_KINDS, Hint
 from kbench.core.job import Progress
 from kbench.core.progress import with_deadline
 from kbench.core.run import Run
@@ -23,7 +23,6 @@ DEVICE_REPLAY_SECONDS = 20.0
 """What is quick on a device may take hours to replay."""
 
 _DIFFERING_SHARE = 0.25
-_STOPPING = ("hang", "crash", "assert")
 
 
 def with_rounding_judged(run: Run, outputs: list[int], progress: Progress) -> tuple[Run, dict[int, Reason]]:
@@ -43,7 +42,7 @@ def with_rounding_judged(run: Run, outputs: list[int], progress: Progress) -> tu
 
 def _examined(run: Run, output: int, progress: Progress) -> Examination | str:
     """A string says why the steps were not redone."""
-    if any(finding.kind in _STOPPING for finding in run.findings):
+    if any(finding.kind in STOPPING_KINDS for finding in run.findings):
         return "the kernel did not finish"
     try:
         provenance, working = provenance_of(run, progress), precision_of(run.job).accumulate

@@ -7,7 +7,7 @@ import numpy as np
 
 from kbench.core.arguments import as_dtype
 from kbench.core.comparison import is_floating
-from kbench.core.types import Type
+from kbench.core.types import KIND_CODES, Type
 
 # The narrow floats are structs around an integer, so only their names tell them apart.
 NARROW_FLOATS = {
@@ -26,9 +26,6 @@ ALIASES = {
     "Float8_e4m3fn": "__nv_fp8_e4m3",
     "Float8_e5m2": "__nv_fp8_e5m2",
 }
-KIND_CODES = {"bool": "b", "signed": "i", "unsigned": "u", "float": "f"}
-
-VOID = Type("void", "void", 0)
 
 
 def scalar_dtype(type: Type) -> np.dtype[Any] | None:

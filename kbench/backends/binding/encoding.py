@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from kbench.backends.binding.datatypes import VOID, leaves, scalar_dtype, wanted_dtype
+from kbench.backends.binding.datatypes import leaves, scalar_dtype, wanted_dtype
 from kbench.backends.binding.guessing import described, guess_type
 from kbench.backends.binding.tensor_maps import TENSOR_MAP, is_tensor_map
 from kbench.core import tensor_maps
@@ -17,7 +17,7 @@ from kbench.core.job import Value, View
 from kbench.core.memory import Buffer
 from kbench.core.module import Parameter
 from kbench.core.summary import counted
-from kbench.core.types import Type
+from kbench.core.types import VOID, Type
 
 _ACCESSOR_MEMBERS = ["data_", "sizes_", "strides_"]
 """Those of PyTorch's PackedTensorAccessor, all of which an array fills."""

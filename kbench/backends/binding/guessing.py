@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from kbench.backends.binding.datatypes import VOID, leaves, scalar_type
+from kbench.backends.binding.datatypes import leaves, scalar_type
 from kbench.backends.binding.tensor_maps import TENSOR_MAP
 from kbench.core.arguments import Argument, Array, Local, Mapped
 from kbench.core.errors import Error
 from kbench.core.module import Parameter
 from kbench.core.summary import counted
-from kbench.core.types import Type
+from kbench.core.types import VOID, Type
 
 
 def described(argument: Argument) -> str:

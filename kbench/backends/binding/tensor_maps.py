@@ -6,11 +6,10 @@ import ml_dtypes  # noqa: F401  (gives NumPy the name "bfloat16")
 import numpy as np
 
 from kbench.core.errors import Error
-from kbench.core.tensor_maps import SIZE, TYPE_NAMES, TensorMap
+from kbench.core.tensor_maps import SIZE, SWIZZLES, TYPE_NAMES, TensorMap
 from kbench.core.types import Type
 
 TENSOR_MAP = Type("struct", "CUtensorMap", SIZE)
-SWIZZLES = (None, 32, 64, 128)
 
 
 def element_type_of(dtype: np.dtype[Any]) -> str:

@@ -13,6 +13,7 @@ from kbench.analysis.findings.spoiling import Culprits
 from kbench.analysis.joining.building import Held
 from kbench.analysis.joining.events import Event, flow
 from kbench.analysis.replays import provenance_of
+from kbench.capturing.recording import kind_and_line
 from kbench.core.comparison import Comparison, Status
 from kbench.core.findings import INDEPENDENT, Finding
 from kbench.core.job import Progress
@@ -78,9 +79,11 @@ class Folding:
             survey = provenance_of(run, progress) if run.settings.backend == "emulator" else None
             if not isinstance(survey, Survey):
                 return None
-            places = {_place(finding): number for number, finding in reversed(list(enumerate(self.findings)))}
+            places = {
+                kind_and_line(finding): number for number, finding in reversed(list(enumerate(self.findings)))
+            }
             own = findings_from(reported_faults(survey))
-            return damage_of(survey, progress), [places.get(_place(finding)) for finding in own]
+            return damage_of(survey, progress), [places.get(kind_and_line(finding)) for finding in own]
 
         def culprits(output: int, flat: NDArray[np.intp]) -> NDArray[np.int16]:
             found = np.full(len(flat), INDEPENDENT, np.int16)
@@ -107,7 +110,3 @@ class Folding:
 
 def _may_spoil(finding: Finding, comparison: Comparison) -> bool:
     return finding.kind != "nonfinite" or bool(comparison.counts[Status.NAN] + comparison.counts[Status.INF])
-
-
-def _place(finding: Finding) -> tuple[str, str | None, int | None]:
-    return finding.kind, finding.file, finding.line

@@ -4,8 +4,9 @@ import math
 
 from kbench.compiler.cores.layout import Layout, share
 from kbench.compiler.cores.products import Operand, Product
-from kbench.compiler.ir.program import ceil_div, points
-from kbench.compiler.schedule.limits import MULTIPROCESSORS
+from kbench.compiler.ir.program import points
+from kbench.core.arithmetic import ceil_div
+from kbench.core.device import MULTIPROCESSORS, SECTOR_BYTES
 
 _HOPPER_TILES = (
     *((128, 256, 128), (256, 128, 128), (128, 192, 128), (128, 128, 128), (64, 256, 128)),
@@ -23,7 +24,6 @@ _MEMORY_BYTES_PER_NS = 3000
 _COMPUTED_BYTES, _COMPUTED_NS = 16 << 10, 900
 """Threads that compute an operand wait for memory once for each so many bytes."""
 _STORED_RESULTS_PER_NS = 20
-_SECTOR_BYTES = 32
 _STEP_NS = 60
 _TILE_NS = 300
 _LAUNCH_NS = 1500
@@ -95,4 +95,4 @@ def _waste(operand: Operand, layout: Layout) -> float:
     outer, window = layout.axes[operand.outer], operand.window
     if 2 * outer.extent <= outer.tile:
         return 2
-    return 1.25 if window and window.strides[0] * operand.value.dtype.itemsize % _SECTOR_BYTES else 1
+    return 1.25 if window and window.strides[0] * operand.value.dtype.itemsize % SECTOR_BYTES else 1

@@ -7,15 +7,16 @@ from functools import cached_property
 from kbench.compiler.cores.products import Operand, Product
 from kbench.compiler.dtypes import FLOAT32
 from kbench.compiler.ir.expressions import ZERO, Buffer, Expr, Var, call
-from kbench.compiler.ir.program import Axis, Cores, ceil_div, points
+from kbench.compiler.ir.program import Axis, Cores, points
 from kbench.compiler.ir.tiles import Tile
 from kbench.compiler.names import Names
-from kbench.compiler.schedule.limits import ACCESS_BYTES, WARP
+from kbench.compiler.schedule.limits import ACCESS_BYTES
+from kbench.core.arithmetic import ceil_div, rounded_up
+from kbench.core.device import REGISTERS_PER_MULTIPROCESSOR, WARP_SIZE
 
 WARPGROUP = 128
 STEP_BYTES = 32
 """How much of the summed axis one instruction takes."""
-REGISTERS = 65536
 SHARED_BYTES = {"sm_80": 163 * 1024, "sm_90": 227 * 1024}
 PIECE_ROWS, PIECE_COLUMNS, PIECE_PADDING = 8, 64, 8
 """The part of a fragment that a warp passes through shared memory at a time."""
@@ -45,7 +46,7 @@ def producer_registers(computes: bool) -> int:
 
 
 def register_limit(threads: int, resident: int) -> int:
-    return min(REGISTERS // (ceil_div(threads, WARPGROUP) * WARPGROUP * resident) // 8 * 8, 248)
+    return min(REGISTERS_PER_MULTIPROCESSOR // (rounded_up(threads, WARPGROUP) * resident) // 8 * 8, 248)
 
 
 def consumer_registers(threads: int, resident: int, computes: bool) -> int:
@@ -73,7 +74,7 @@ class Layout:
     def threads(self) -> int:
         """On sm_90 one more warpgroup fetches the operands."""
         teams = self.product.rows.warps * self.product.columns.warps
-        return (teams + 1) * WARPGROUP if self.cores.is_hopper else teams * WARP
+        return (teams + 1) * WARPGROUP if self.cores.is_hopper else teams * WARP_SIZE
 
     @property
     def tile_count(self) -> int:

@@ -10,10 +10,11 @@ from kbench.compiler.cores.layout import SHARED_BYTES, STEP_BYTES, Layout, share
 from kbench.compiler.cores.masks import read_score
 from kbench.compiler.cores.products import Product, read_product
 from kbench.compiler.ir.indices import simplified, stride
-from kbench.compiler.ir.program import Axis, Cores, Nest, ceil_div
+from kbench.compiler.ir.program import Axis, Cores, Nest
 from kbench.compiler.ir.traversal import writes
-from kbench.compiler.schedule.limits import MULTIPROCESSORS
 from kbench.compiler.schedule.merging import merged
+from kbench.core.arithmetic import ceil_div, rounded_up
+from kbench.core.device import MULTIPROCESSORS
 
 MAX_SIDE = 256
 """Of a box that the copy engine moves, and of a `wgmma`."""
@@ -65,10 +66,6 @@ def schedule_on_cores(nest: Nest, number: int, options: Options) -> Nest | None:
     )
 
 
-def _rounded(size: int, unit: int) -> int:
-    return ceil_div(size, unit) * unit
-
-
 def _units(product: Product, cores: Cores) -> tuple[int, int, int]:
     """What a warp's rows, its columns and the summed tile must be multiples of."""
     depth = STEP_BYTES // product.operands[0].value.dtype.itemsize
@@ -112,9 +109,13 @@ class _Chooser:
                 min(size, 1 << (axis.extent - 1).bit_length()) for size, axis in zip(sizes, axes, strict=True)
             ]
             if product.softmax:
-                needed[1] = least[1] if "warp_tile" in self.asked else _rounded(sizes[1], 16)
+                needed[1] = least[1] if "warp_tile" in self.asked else rounded_up(sizes[1], 16)
             tiles.append(
-                (_rounded(needed[0], least[0]), _rounded(needed[1], least[1]), _rounded(needed[2], units[2]))
+                (
+                    rounded_up(needed[0], least[0]),
+                    rounded_up(needed[1], least[1]),
+                    rounded_up(needed[2], units[2]),
+                )
             )
         return list(dict.fromkeys(tiles))
 

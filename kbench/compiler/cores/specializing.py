@@ -19,7 +19,7 @@ from kbench.compiler.ir.program import Cores, Nest
 from kbench.compiler.ir.statements import Assign, Barrier, Body, Declare, For, If, Let, Statement
 from kbench.compiler.ir.tiles import Fetch, Finish, Instruction, Multiply, Staged
 from kbench.compiler.ir.traversal import find, with_bodies
-from kbench.compiler.schedule.limits import WARP
+from kbench.core.device import WARP_SIZE
 from kbench.core.findings import Origin
 
 
@@ -107,7 +107,7 @@ class _Roles:
             Instruction("fence_for_engines", origin=origin),
             Barrier(origin=origin),
             If(
-                call("greater_equal", WARP_NUMBER, self._consumers // WARP),
+                call("greater_equal", WARP_NUMBER, self._consumers // WARP_SIZE),
                 (*gives, *producing),
                 (*takes, *counts, *self._consumer(work)),
                 origin=origin,
@@ -127,7 +127,7 @@ class _Roles:
     def _initialised(self, ring: _Ring) -> For:
         arrivals = {
             "full": bool(ring.copies) + WARPGROUP * bool(ring.computed),
-            "empty": self._consumers // WARP,
+            "empty": self._consumers // WARP_SIZE,
         }
         inits = (
             ring.do("init_barrier", ring.barriers(kind)[ring.stage], Const(n)) for kind, n in arrivals.items()

@@ -8,11 +8,8 @@ from typing import Literal
 from kbench.compiler.attributes import Options
 from kbench.compiler.ir.expressions import Buffer, Expr, Var
 from kbench.compiler.ir.statements import Body, Each, Statement
+from kbench.core.arithmetic import ceil_div
 from kbench.core.findings import Dim3, Hint, Origin
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,7 +19,7 @@ from kbench.compiler.ir.expressions import (
     unflatten,
 )
 from kbench.compiler.ir.indices import bounds
-from kbench.compiler.ir.program import Axis, Nest, Program, axis_vars, ceil_div
+from kbench.compiler.ir.program import Axis, Nest, Program, axis_vars
 from kbench.compiler.ir.statements import (
     Assign,
     Body,
@@ -49,6 +49,7 @@ from kbench.compiler.schedule.coordinates import (
     thread_coordinates,
     thread_rank,
 )
+from kbench.core.arithmetic import ceil_div
 from kbench.core.findings import Origin
 
 NARROW_LIMIT = 2**31 - 2**24

@@ -16,11 +16,12 @@ from kbench.compiler.ir.expressions import (
     substitute,
     where,
 )
-from kbench.compiler.ir.program import Cores, Nest, Program, ceil_div
+from kbench.compiler.ir.program import Cores, Nest, Program
 from kbench.compiler.ir.statements import Assign, Body, Copy, Declare, For, If, Let, Statement
 from kbench.compiler.ir.tiles import Fetch, Instruction, MapOf, Window
 from kbench.compiler.ir.traversal import rewrite_statements
 from kbench.compiler.schedule.limits import ACCESS_BYTES
+from kbench.core.arithmetic import ceil_div
 from kbench.core.tensor_maps import TYPE_NAMES, TensorMap
 
 _SWIZZLES = (16, 32, 64, 128)

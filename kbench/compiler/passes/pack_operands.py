@@ -9,10 +9,10 @@ from kbench.compiler.dtypes import DType
 from kbench.compiler.graph.nodes import VIEWS, Graph, Node
 from kbench.compiler.ir.expressions import Expr, Var, cast
 from kbench.compiler.ir.indices import Bounds, simplified
-from kbench.compiler.ir.program import ceil_div
 from kbench.compiler.lowering.buffers import Buffers
 from kbench.compiler.lowering.elements import Elements, Index, Memory
 from kbench.compiler.schedule.limits import ACCESS_BYTES
+from kbench.core.arithmetic import ceil_div
 
 MAX_USES = 256
 """If an element takes part in more multiplications than this, several blocks would each compute it."""

@@ -9,7 +9,7 @@ from kbench.compiler.ir.program import Cores, Nest, Program
 from kbench.compiler.ir.statements import Barrier, Body, For, If, Let, Statement
 from kbench.compiler.ir.tiles import Fetch, Instruction, Staged
 from kbench.compiler.ir.traversal import find, rewrite_statements, with_bodies, with_expressions
-from kbench.compiler.schedule.limits import WARP
+from kbench.core.device import WARP_SIZE
 
 
 def pipeline_stages(program: Program) -> Program:
@@ -23,10 +23,10 @@ def pipeline_stages(program: Program) -> Program:
 
 def _pipelined(nest: Nest, cores: Cores) -> Body:
     thread, origin = THREAD_INDEX[0], nest.origin
-    warp = call("same_in_warp", thread // WARP) if cores.is_hopper else thread // WARP
+    warp = call("same_in_warp", thread // WARP_SIZE) if cores.is_hopper else thread // WARP_SIZE
     body = specialized(nest, cores) if cores.is_hopper else _in_turn(nest.body)
     return with_plain_indices(
-        (Let(WARP_NUMBER, warp, origin=origin), Let(LANE, thread % WARP, origin=origin), *body), {}
+        (Let(WARP_NUMBER, warp, origin=origin), Let(LANE, thread % WARP_SIZE, origin=origin), *body), {}
     )
 
 

@@ -24,7 +24,8 @@ from kbench.compiler.ir.statements import (
 from kbench.compiler.ir.traversal import rewrite_statements, walk
 from kbench.compiler.names import Names
 from kbench.compiler.schedule.coordinates import cluster_coordinates, thread_rank
-from kbench.compiler.schedule.limits import WARP, limits_of
+from kbench.compiler.schedule.limits import limits_of
+from kbench.core.device import WARP_SIZE
 
 MAX_SERIAL_PARTS = 8
 
@@ -118,8 +119,10 @@ class _Combiner:
         self._combine, self._origin = combine, combine.origin
         threads = math.prod(nest.block)
         neighbours = takewhile(lambda axis: axis.inner or axis.threads == 1, nest.binding_order)
-        whole_warps = shuffles and threads % WARP == 0
-        self._lanes = math.gcd(math.prod(axis.threads for axis in neighbours), WARP) if whole_warps else 1
+        whole_warps = shuffles and threads % WARP_SIZE == 0
+        self._lanes = (
+            math.gcd(math.prod(axis.threads for axis in neighbours), WARP_SIZE) if whole_warps else 1
+        )
         """How many adjacent lanes of a warp work on the same row."""
         sharing = math.prod(axis.threads for axis in nest.inner)
         self._parts = sharing // self._lanes
@@ -156,8 +159,8 @@ class _Combiner:
             part = Var("part.number")
             body = _merge(self._combine, self._shared(part))
             return (*first, For(part, Const(1), Const(self._parts), 1, body, "unrolled", origin=origin))
-        if self._lanes == WARP:
-            lane = self._rank % WARP
+        if self._lanes == WARP_SIZE:
+            lane = self._rank % WARP_SIZE
             blank = self._assign(targets, REDUCERS[self._combine.kind].identity(targets))
             load = If(
                 call("less", lane, self._parts),

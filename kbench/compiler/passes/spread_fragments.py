@@ -38,7 +38,7 @@ from kbench.compiler.ir.traversal import (
     rewrite_statements,
     writes,
 )
-from kbench.compiler.schedule.limits import WARP
+from kbench.core.device import WARP_SIZE
 from kbench.core.findings import Origin
 
 _MERGES = {"sum": "add", "max": "fmax"}
@@ -111,10 +111,10 @@ def _through_shared(each: Each, fragments: Fragments) -> Body:
     results = list(dict.fromkeys(load for load in accesses(each.body) if load.buffer.axes))
     buffer = piece_buffer(rows, columns, fragments.cores, len(results))
     width = buffer.shape[-1] - PIECE_PADDING
-    per_lane = width * PIECE_ROWS // WARP
+    per_lane = width * PIECE_ROWS // WARP_SIZE
     vector = math.gcd(per_lane, columns.extent, 4)
     piece, turn, lane = Var("piece."), Var("turn."), Var("vector.lane")
-    position = (turn * WARP + LANE) * vector
+    position = (turn * WARP_SIZE + LANE) * vector
     row, column = position // width, position % width
 
     puts: list[Statement] = []

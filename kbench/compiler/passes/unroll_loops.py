@@ -2,10 +2,11 @@ from dataclasses import replace
 
 from kbench.compiler.ir.expressions import TRUE, ZERO, Const, Var, call, variables
 from kbench.compiler.ir.guards import unguarded
-from kbench.compiler.ir.program import Nest, Program, ceil_div
+from kbench.compiler.ir.program import Nest, Program
 from kbench.compiler.ir.statements import Body, For, If, Let, Statement
 from kbench.compiler.ir.traversal import accesses, bodies, rewrite_statements, substituted
 from kbench.compiler.schedule.limits import MAX_REGISTER_ELEMENTS
+from kbench.core.arithmetic import ceil_div
 
 MAX_UNROLLED = 4096
 """The most statements to generate. More would take minutes to compile and overflow the instruction cache."""

@@ -15,7 +15,8 @@ from kbench.compiler.printers.cuda import CudaPrinter
 from kbench.compiler.printers.extensions import within_extensions
 from kbench.compiler.printers.opencl import OpenCLPrinter
 from kbench.compiler.printers.twin import TwinPrinter
-from kbench.compiler.schedule.limits import ACCESS_BYTES, WARP, limits_of
+from kbench.compiler.schedule.limits import ACCESS_BYTES, limits_of
+from kbench.core.device import WARP_SIZE
 from kbench.core.kernel import Plan, Slot
 
 PRINTERS: dict[str, type[CPrinter]] = {"cuda": CudaPrinter, "opencl": OpenCLPrinter}
@@ -44,6 +45,6 @@ def _check_shared_memory(program: Program) -> None:
         shared = {each.buffer for each in find(nest.body, Declare) if each.buffer.space == "shared"}
         size = sum(math.ceil(size_of(each) / ACCESS_BYTES) * ACCESS_BYTES for each in shared)
         if size > limit and not nest.cores:
-            name, value = ("cache", "none") if nest.cache == "shared" else ("bind_thread", (WARP,))
+            name, value = ("cache", "none") if nest.cache == "shared" else ("bind_thread", (WARP_SIZE,))
             cause = f"launch {number} needs {size} bytes of shared memory, and a block has {limit}"
             raise impossible(nest.origin, cause, {options.key(name, number): value})

@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 from kbench.compiler.attributes import Options
-from kbench.compiler.ir.program import Axis, Nest, ceil_div, points
-from kbench.compiler.schedule.limits import MULTIPROCESSORS, limits_of
+from kbench.compiler.ir.program import Axis, Nest, points
+from kbench.compiler.schedule.limits import limits_of
 from kbench.compiler.schedule.reuse import BURST_BYTES, ON_CHIP_BYTES, global_accesses, value_bytes
+from kbench.core.arithmetic import ceil_div
+from kbench.core.device import MULTIPROCESSORS
 
 MAX_CLUSTER = 8
 """The most blocks in a cluster that every GPU with clusters can run."""

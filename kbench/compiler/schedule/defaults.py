@@ -9,11 +9,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from kbench.compiler.ir.expressions import Var
-from kbench.compiler.ir.program import Axis, Nest, ceil_div, points
+from kbench.compiler.ir.program import Axis, Nest, points
 from kbench.compiler.ir.statements import Reduce
 from kbench.compiler.ir.traversal import find
 from kbench.compiler.schedule import clusters
-from kbench.compiler.schedule.limits import MULTIPROCESSORS, WARP, Limits
+from kbench.compiler.schedule.limits import Limits
 from kbench.compiler.schedule.reuse import (
     ON_CHIP_BYTES,
     global_accesses,
@@ -23,6 +23,8 @@ from kbench.compiler.schedule.reuse import (
     stageable,
     value_bytes,
 )
+from kbench.core.arithmetic import ceil_div
+from kbench.core.device import MULTIPROCESSORS, WARP_SIZE
 
 BLOCK = 256
 FULL_GPU = MULTIPROCESSORS * 2048
@@ -42,9 +44,9 @@ def choose_threads(nest: Nest, tiles: Mapping[Var, int], limits: Limits, thread_
     inner = [axis for axis in order if axis.inner]
     if is_product(nest):
         threads.spread(outer[1:2], 16)
-        threads.spread(outer[:1], min(BLOCK // threads.total, 2 * WARP))
+        threads.spread(outer[:1], min(BLOCK // threads.total, 2 * WARP_SIZE))
     elif not inner and (staged := stageable(nest)):
-        threads.spread([x], min(WARP, 64 // x.vector))
+        threads.spread([x], min(WARP_SIZE, 64 // x.vector))
         threads.spread([staged[0].contiguous_axis(outer) or x], BLOCK // threads.total)
     elif not inner or not thread_reduction:
         if len(outer) > 1:
@@ -59,7 +61,7 @@ def choose_threads(nest: Nest, tiles: Mapping[Var, int], limits: Limits, thread_
         along_x = sharing
         if len(inner) > 1 and threads.work([x]) > sharing and not _stays_on_chip(nest):
             # Steps along x are the ones that get unrolled, so there must be enough to fill the fast path.
-            along_x = min(sharing, max(_power_of_two(threads.work([x]) // 8), WARP))
+            along_x = min(sharing, max(_power_of_two(threads.work([x]) // 8), WARP_SIZE))
         threads.spread([x], along_x)
         threads.spread(inner[1:], sharing // threads.total)
         # Put enough rows in a block to stay within the grid's size limit, or each block would need a loop.
@@ -104,7 +106,7 @@ class _Threads:
 def _least_wasteful(vectors: int) -> int:
     """The widest row of threads that leaves few of them idle in the last tile."""
     widths = (BLOCK, BLOCK // 2, BLOCK // 4)
-    return next((width for width in widths if -vectors % width <= vectors // 16), WARP)
+    return next((width for width in widths if -vectors % width <= vectors // 16), WARP_SIZE)
 
 
 def _threads_along_row(nest: Nest, vectors: int) -> int:
@@ -112,9 +114,9 @@ def _threads_along_row(nest: Nest, vectors: int) -> int:
     # Give each thread enough loads to hide latency and amortise the shuffles. An uncached row needs no
     # registers.
     steps = 16 if vector == 1 else 4 if _stays_on_chip(nest) and vector > 2 else 8
-    side_by_side = min(max(WARP // vector, 4), 16, _power_of_two(vectors) // 2)
+    side_by_side = min(max(WARP_SIZE // vector, 4), 16, _power_of_two(vectors) // 2)
     threads = max(_power_of_two(ceil_div(vectors, steps)), side_by_side)
-    if _stays_on_chip(nest) and vector > 4 and WARP < threads < BLOCK and vectors == steps * threads:
+    if _stays_on_chip(nest) and vector > 4 and WARP_SIZE < threads < BLOCK and vectors == steps * threads:
         threads *= 2  # Narrow values are widened in registers, so take fewer if no thread then idles.
     # With few rows the GPU is mostly idle, so use more threads to cut latency.
     while points(nest.outer) * threads < FULL_GPU // 4 and threads * 4 < vectors * vector:
@@ -128,7 +130,7 @@ def _threads_down_column(nest: Nest, columns: int, length: int) -> int:
     wanted = min(ceil_div(FULL_GPU, columns), ceil_div(length, 8))
     # An auxiliary launch is never split further, so it takes the largest block.
     block = 1024 if nest.auxiliary else BLOCK
-    return min(_power_of_two(wanted), block // min(_power_of_two(columns), WARP))
+    return min(_power_of_two(wanted), block // min(_power_of_two(columns), WARP_SIZE))
 
 
 def _stays_on_chip(nest: Nest) -> bool:

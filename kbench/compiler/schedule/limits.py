@@ -5,13 +5,10 @@ from dataclasses import dataclass, replace
 from kbench.compiler.attributes import Options
 from kbench.core.findings import Dim3
 
-WARP = 32
 ACCESS_BYTES = 16
 """The widest load or store."""
 MAX_REGISTER_ELEMENTS = 256
 """A thread's array with more elements spills to local memory, even with constant indices."""
-MULTIPROCESSORS = 132
-"""The defaults aim to fill a large GPU. On a smaller one they cost a few more waves of blocks."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,12 +8,14 @@ from typing import Any
 from kbench.compiler.attributes import FOR_THREADS, Options, Request, impossible
 from kbench.compiler.cores.scheduling import schedule_on_cores
 from kbench.compiler.ir.expressions import Var
-from kbench.compiler.ir.program import Axis, Nest, ceil_div
+from kbench.compiler.ir.program import Axis, Nest
 from kbench.compiler.schedule import clusters, defaults, short_rows
-from kbench.compiler.schedule.limits import MAX_REGISTER_ELEMENTS, WARP, Limits, limits_of
+from kbench.compiler.schedule.limits import MAX_REGISTER_ELEMENTS, Limits, limits_of
 from kbench.compiler.schedule.merging import merged
 from kbench.compiler.schedule.reuse import is_product, stageable
 from kbench.compiler.schedule.vectors import default_vector, with_vector
+from kbench.core.arithmetic import ceil_div
+from kbench.core.device import WARP_SIZE
 from kbench.core.errors import ScheduleError
 
 MAX_ROWS_PER_THREAD = 4096
@@ -66,7 +68,7 @@ class _Scheduler:
         if clusters.prefers_cluster(self.nest, self.options):
             self.request = Request(cache="cluster")
         elif short_rows.prefers_staging(self.nest, self.options):
-            self.request = Request(cache="shared", bind_thread=(1, short_rows.ROWS), unroll=WARP)
+            self.request = Request(cache="shared", bind_thread=(1, short_rows.ROWS), unroll=WARP_SIZE)
         request = self.request
         tiles = self._asked_tiles()
         self._settle_vector(tiles)

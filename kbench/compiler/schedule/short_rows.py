@@ -5,8 +5,9 @@ from kbench.compiler.ir.indices import linear
 from kbench.compiler.ir.program import Nest
 from kbench.compiler.ir.statements import AtomicAdd
 from kbench.compiler.ir.traversal import find, reads, writes
-from kbench.compiler.schedule.limits import ACCESS_BYTES, MULTIPROCESSORS, WARP, limits_of
+from kbench.compiler.schedule.limits import ACCESS_BYTES, limits_of
 from kbench.compiler.schedule.reuse import Access, global_accesses, is_direct, is_straight
+from kbench.core.device import MULTIPROCESSORS, WARP_SIZE
 
 ROWS = 128
 """How many a block takes."""
@@ -48,7 +49,7 @@ def prefers_staging(nest: Nest, options: Options) -> bool:
 
 
 def _can_stage(nest: Nest, rows: int, options: Options) -> bool:
-    if [axis.role for axis in nest.axes] != ["parallel", "swept"] or nest.axes[1].extent >= WARP:
+    if [axis.role for axis in nest.axes] != ["parallel", "swept"] or nest.axes[1].extent >= WARP_SIZE:
         return False
     row_bytes = sum(nest.axes[1].extent * max(a.load.dtype.itemsize, 4) for a in dense_accesses(nest))
     fits = 0 < rows * row_bytes <= limits_of(options).shared_bytes * 0.8

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kbench.core.arithmetic import ceil_div
 from kbench.core.memory import reserved
 from kbench.core.threads import thread_count
 from kbench.emulator.checkers.ordering import FIRST_TOKEN
@@ -85,8 +86,8 @@ class Fork:
         # A chunk that waits to be senior at its first block could not run the others meanwhile.
         is_ordered = crew.may_exchange or np.any(loaded.program.ops["kind"] == Kind.PRINT)
         clusters = (machine.block_count - machine.next_block) // machine.cluster_size
-        each = -(-clusters // (_MOST_CHUNKS if is_ordered else _CHUNKS_PER_THREAD * threads))
-        crew.chunk_size, crew.chunk_count = each * machine.cluster_size, 1 + -(-clusters // each)
+        each = ceil_div(clusters, _MOST_CHUNKS if is_ordered else _CHUNKS_PER_THREAD * threads)
+        crew.chunk_size, crew.chunk_count = each * machine.cluster_size, 1 + ceil_div(clusters, each)
         crew.chunks, crew.next_chunk[0] = self._keeper.zeros(crew.chunk_count, dtype_of(Chunk)), 1
         crew.first_time, crew.first_agent = machine.now, machine.agent_count
         crew.stride = (FIRST_TOKEN - machine.now) // (2 * launches_left * crew.chunk_count)

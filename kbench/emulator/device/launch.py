@@ -6,7 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kbench.core.device import MULTIPROCESSORS
+from kbench.core.arithmetic import ceil_div
+from kbench.core.device import (
+    BLOCKS_PER_MULTIPROCESSOR,
+    MULTIPROCESSORS,
+    SHARED_PER_MULTIPROCESSOR,
+    THREADS_PER_MULTIPROCESSOR,
+)
 from kbench.core.errors import UnsupportedError
 from kbench.core.faults import Space
 from kbench.core.grids import clusters_of
@@ -24,9 +30,6 @@ from kbench.emulator.state.structs import Machine
 from kbench.ptx.heap import HEAP
 
 SLOT_BYTES = 32 * 4
-_THREADS_PER_MULTIPROCESSOR = 2048
-_BLOCKS_PER_MULTIPROCESSOR = 32
-_SHARED_PER_MULTIPROCESSOR = 228 << 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +69,7 @@ class LoadedLaunch:
         """For the global regions that it might reach by two routes, each op's `aliasing.Route`."""
         self.block_count = launch.block_count if blocks is None else len(blocks)
         self.threads = launch.thread_count
-        self.warps = -(-self.threads // 32)
+        self.warps = ceil_div(self.threads, 32)
         self.shared_size = program.layout.static_shared + padded(launch.shared)
         self.exchange_site = 0
         """Once it has ended, `Machine.exchange_site`."""
@@ -87,8 +90,8 @@ class LoadedLaunch:
 
     @property
     def _resident_limit(self) -> int:
-        each = min(_BLOCKS_PER_MULTIPROCESSOR, _THREADS_PER_MULTIPROCESSOR // (32 * self.warps))
-        each = min(each, _SHARED_PER_MULTIPROCESSOR // (self.shared_size + 1) or 1)
+        each = min(BLOCKS_PER_MULTIPROCESSOR, THREADS_PER_MULTIPROCESSOR // (32 * self.warps))
+        each = min(each, SHARED_PER_MULTIPROCESSOR // (self.shared_size + 1) or 1)
         block_bytes = self.warps * (self.program.layout.local_size + self.program.register_slots * SLOT_BYTES)
         size = self.launch.cluster_size
         return (min(MULTIPROCESSORS * each, MAX_BLOCK_BYTES // block_bytes) // size or 1) * size

@@ -1,5 +1,6 @@
 """What is too large to emulate, and how much work counts as a hang."""
 
+from kbench.core.arithmetic import ceil_div
 from kbench.core.errors import UnsupportedError
 from kbench.core.job import Job, Launch
 from kbench.core.threads import thread_count
@@ -28,7 +29,7 @@ def default_budget(job: Job) -> int:
 def require_within_limits(job: Job, launch: Launch, kernel: LoweredKernel, blocks: int) -> None:
     """`blocks` is how many of the launch's blocks are to run."""
     refusal = f"{launch.module.name} is too large to emulate"
-    threads, warps = blocks * launch.thread_count, -(-launch.thread_count // 32)
+    threads, warps = blocks * launch.thread_count, ceil_div(launch.thread_count, 32)
     if launch.block_count > MAX_GRID:
         raise UnsupportedError(
             f"{refusal}: its grid has {launch.block_count:,} blocks, and the limit is {MAX_GRID:,}. "

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from kbench.core.arithmetic import ceil_div
 from kbench.core.memory import Bytes, reserved
 from kbench.core.ptx import KERNELS_CACHED
 from kbench.emulator.device.arenas import Keeper, SharedMemory, aligned_zeros, apart, dtype_of
@@ -49,7 +50,7 @@ class Residents:
         for rank, granule in enumerate(granules or [4] * loaded.launch.cluster_size):
             self.shared.append(SharedMemory(loaded.shared_size, granule, loaded.memory.has_atomics))
             block = Block(rank=rank, cluster=cluster, shared=self.shared[-1].address, warps=self._warps())
-            zone = max(-(-loaded.shared_size // 32), ZONE_ALIGNMENT)
+            zone = max(ceil_div(loaded.shared_size, 32), ZONE_ALIGNMENT)
             entries = pin(np.empty(LOGGED_READS, dtype_of(LoggedRead)))
             block.reads = pin(apart(ReadLog(entries, (zone - 1).bit_length())))
             if loaded.program.has_agents:

@@ -3,22 +3,19 @@
 import operator
 
 from kbench.emulator.isa.floats import FLOATS, HALVES, Operands, extreme
-from kbench.emulator.isa.opcode import UNTYPED, Opcode
+from kbench.emulator.isa.opcode import UNTYPED, WIDE_INTEGERS, Opcode
 from kbench.emulator.isa.semantics import Compute, Flow, Semantics
 from kbench.emulator.isa.words import maximum, minimum
 from kbench.emulator.native.values import select
-
-_WORDS = ("s32", "u32", "s64", "u64")
-
 
 _OPERATIONS: dict[str, tuple[tuple[str, ...], Compute, Flow]] = {
     "and": (UNTYPED, operator.and_, Flow.BITS),
     "or": (UNTYPED, operator.or_, Flow.BITS),
     "xor": (UNTYPED, operator.xor, Flow.BITS),
     "exch": (UNTYPED, lambda old, new: new, Flow.BITS),
-    "add": (_WORDS, operator.add, Flow.ALL),
-    "min": (_WORDS, minimum, Flow.ALL),
-    "max": (_WORDS, maximum, Flow.ALL),
+    "add": (WIDE_INTEGERS, operator.add, Flow.ALL),
+    "min": (WIDE_INTEGERS, minimum, Flow.ALL),
+    "max": (WIDE_INTEGERS, maximum, Flow.ALL),
     "inc": (("u32",), lambda old, limit: select(old >= limit, 0, old + 1), Flow.ALL),
     "dec": (("u32",), lambda old, limit: select((old == 0) | (old > limit), limit, old - 1), Flow.ALL),
 }

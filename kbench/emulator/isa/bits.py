@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from functools import reduce
 
-from kbench.emulator.isa.opcode import INTEGERS, UNTYPED, Opcode, require
+from kbench.emulator.isa.opcode import INTEGERS, MOVABLE, UNTYPED, WIDE_INTEGERS, Opcode, require
 from kbench.emulator.isa.semantics import Compute, Flow, Semantics
 from kbench.emulator.isa.words import (
     join,
@@ -19,9 +19,6 @@ from kbench.emulator.isa.words import (
 )
 from kbench.emulator.native.values import PRED, S8, S32, U8, U32, U64, Scalar, Value, intrinsic, select
 
-_WORDS = ("s32", "u32", "s64", "u64")
-_MOVABLE = ("f32", "f64", *UNTYPED, *INTEGERS)
-
 # Each mode of prmt is a table of four selectors, indexed by the two lowest bits of the third source.
 _PERMUTATIONS = {
     "f4e": (0x3210, 0x4321, 0x5432, 0x6543),
@@ -35,11 +32,11 @@ _PERMUTATIONS = {
 
 def _move(opcode: Opcode) -> Semantics:
     if vector := opcode.maybe("v2", "v4"):
-        words = (opcode.type(*_MOVABLE),) * int(vector[1])
+        words = (opcode.type(*MOVABLE),) * int(vector[1])
         return Semantics(words, words, lambda *elements: elements, Flow.BITS)
     count = max(opcode.results, opcode.sources)
     if count == 1:
-        word = opcode.type("pred", *_MOVABLE)
+        word = opcode.type("pred", *MOVABLE)
         return Semantics((word,), (word,), lambda a: a, Flow.COPY)
     word = opcode.type(*UNTYPED)
     require(count in (2, 4) and word.bits >= 8 * count)
@@ -133,7 +130,7 @@ def _position(operand: Value, word: Scalar) -> Value:
 
 
 def _extract_field(opcode: Opcode) -> Semantics:
-    word = opcode.type(*_WORDS)
+    word = opcode.type(*WIDE_INTEGERS)
 
     def compute(a: Value, start: Value, length: Value) -> Value:
         return _extend(shift_right(a, _position(start, word)), _position(length, word))
@@ -183,7 +180,7 @@ def _count(opcode: Opcode) -> Semantics:
 
 
 def _find_highest(opcode: Opcode) -> Semantics:
-    as_shift, word = opcode.flag("shiftamt"), opcode.type(*_WORDS)
+    as_shift, word = opcode.flag("shiftamt"), opcode.type(*WIDE_INTEGERS)
 
     def compute(a: Value) -> Value:
         significant = raw(select(a < 0, ~a, a))

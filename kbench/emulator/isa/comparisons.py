@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from kbench.emulator.isa.floats import FLOATS, HALVES, Operands
 from kbench.emulator.isa.formats import FORMATS, encode, is_nan
-from kbench.emulator.isa.opcode import INTEGERS, UNTYPED, Opcode, require, scalar
+from kbench.emulator.isa.opcode import INTEGERS, MOVABLE, UNTYPED, Opcode, require, scalar
 from kbench.emulator.isa.semantics import Flow, Semantics
 from kbench.emulator.isa.words import join, split, unsigned
 from kbench.emulator.native.values import F32, PRED, U16, U32, Scalar, Value, select
@@ -29,7 +29,6 @@ _FLOATING: dict[str, Relation] = {
     "nan": lambda a, b: is_nan(a) | is_nan(b),
 }
 _COMBINATIONS: dict[str, Relation] = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
-_VALUES = ("f32", "f64", *UNTYPED, *INTEGERS)
 
 
 def _comparison(opcode: Opcode) -> tuple[tuple[Scalar, ...], Callable[..., list[Value]], bool]:
@@ -84,12 +83,12 @@ def _set(opcode: Opcode) -> Semantics:
 
 
 def _select(opcode: Opcode) -> Semantics:
-    word = opcode.type(*_VALUES)
+    word = opcode.type(*MOVABLE)
     return Semantics((word,), (word, word, PRED), lambda a, b, c: select(c, a, b), Flow.BITS, (2,))
 
 
 def _select_by_sign(opcode: Opcode) -> Semantics:
-    word = opcode.type(*_VALUES)
+    word = opcode.type(*MOVABLE)
     if opcode.flag("s32"):
         return Semantics(
             (word,), (word, word, scalar("s32")), lambda a, b, c: select(c >= 0, a, b), Flow.BITS, (2,)

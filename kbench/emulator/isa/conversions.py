@@ -28,7 +28,7 @@ from kbench.emulator.native.values import F32, F64, S32, U32, Scalar, Value, int
 _INTEGERS = ("s8", "u8", *INTEGERS)
 _PAIRS = ("f16x2", "bf16x2", "e4m3x2", "e5m2x2")
 _TYPES = (*_INTEGERS, *_PAIRS, "f16", "bf16", "tf32", "f32", "f64")
-_TO_WHOLE = {"rni": "rint", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
+TO_WHOLE = {"rni": "rint", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
 
 
 def _convert(opcode: Opcode) -> Semantics:
@@ -83,7 +83,7 @@ def _reader(source: Format, flushes: bool) -> Callable[[Value], Value]:
 
 
 def _to_integer(opcode: Opcode, target: Scalar, source: Format) -> Semantics:
-    to_whole, read = _TO_WHOLE[opcode.take(*_TO_WHOLE)], _reader(source, opcode.flag("ftz"))
+    to_whole, read = TO_WHOLE[opcode.take(*TO_WHOLE)], _reader(source, opcode.flag("ftz"))
     opcode.flag("sat")  # The result saturates with or without it.
     lowest, highest = limits(target)
     for_nan = 1 << target.bits - 1 if source is DOUBLE or target.bits == 64 else 0
@@ -100,7 +100,7 @@ def _between_floats(opcode: Opcode, target: Format, source: Format) -> Semantics
     rounding = opcode.maybe(*ROUNDINGS) or "rn"
     if target is SINGLE and source in (SINGLE, BFLOAT) and not opcode.modifiers:
         return Semantics((F32,), (source.scalar,), lambda a: decode(a, source))
-    to_whole = _TO_WHOLE.get(opcode.maybe(*_TO_WHOLE))
+    to_whole = TO_WHOLE.get(opcode.maybe(*TO_WHOLE))
     # Contrary to the ISA, a GPU ignores `ftz` when it converts to f16.
     flushes, clamp = opcode.flag("ftz") and target is not HALF, clamp_mode(opcode)
     finite, read = target.bits == 16 and opcode.flag("satfinite"), _reader(source, flushes)

@@ -4,11 +4,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from kbench.core.device import WARP_SIZE
 from kbench.emulator.isa.opcode import Opcode, require
 from kbench.emulator.isa.words import join, split, unsigned
 from kbench.emulator.native.values import PRED, Scalar, Value, select
-
-WARP_SIZE = 32
 
 Element = tuple[int, ...]
 """A row and a column. If the warp holds several matrices, the matrix's number follows."""

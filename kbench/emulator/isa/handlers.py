@@ -13,7 +13,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from kbench.emulator.isa.fragments import WARP_SIZE
+from kbench.core.device import WARP_SIZE
 from kbench.emulator.isa.semantics import Semantics
 from kbench.emulator.native.linker import is_compiled, link
 from kbench.emulator.native.values import BUILDER, F64, PRED, S64, U32, U64, Scalar, Value, constant, select

@@ -3,12 +3,11 @@
 import operator
 from collections.abc import Callable
 
-from kbench.emulator.isa.opcode import INTEGERS, SIGNED, Opcode, require
+from kbench.emulator.isa.opcode import INTEGERS, SIGNED, WIDE_INTEGERS, Opcode, require
 from kbench.emulator.isa.semantics import Flow, Semantics
 from kbench.emulator.isa.words import absolute, doubled, join, maximum, minimum, raw, saturate, split
 from kbench.emulator.native.values import F64, PRED, S16, S32, S64, U16, U32, Scalar, Value, select
 
-_WORDS = ("s32", "u32", "s64", "u64")
 _PACKED = {"s16x2": S16, "u16x2": U16}
 
 
@@ -58,7 +57,7 @@ def _chained(
 
 def _chained_sum(opcode: Opcode) -> Semantics:
     terms = (lambda a, b: (a, b)) if opcode.name.startswith("add") else (lambda a, b: (a, ~b))
-    return _chained(opcode, opcode.type(*_WORDS), 2, terms)
+    return _chained(opcode, opcode.type(*WIDE_INTEGERS), 2, terms)
 
 
 def _product(part: str, a: Value, b: Value) -> Value:

@@ -2,10 +2,10 @@
 
 import operator
 
+from kbench.core.device import WARP_SIZE
 from kbench.emulator.isa import sums
 from kbench.emulator.isa.fragments import (
     ELEMENT_BITS,
-    WARP_SIZE,
     Fragment,
     Gatherer,
     elements_of,

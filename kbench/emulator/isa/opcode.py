@@ -14,6 +14,8 @@ SIGNED = ("s16", "s32", "s64")
 UNSIGNED = ("u16", "u32", "u64")
 INTEGERS = (*SIGNED, *UNSIGNED)
 UNTYPED = ("b16", "b32", "b64")
+WIDE_INTEGERS = ("s32", "u32", "s64", "u64")
+MOVABLE = ("f32", "f64", *UNTYPED, *INTEGERS)
 
 
 class MismatchError(Exception):

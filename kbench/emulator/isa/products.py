@@ -6,8 +6,9 @@ shuffles, and keeps the code short, however wide the matrices are.
 
 from collections.abc import Sequence
 
+from kbench.core.device import WARP_SIZE
 from kbench.emulator.isa.control import Table, counting
-from kbench.emulator.isa.fragments import WARP_SIZE, Fragment, Gatherer, Slot, elements_of, registers_of
+from kbench.emulator.isa.fragments import Fragment, Gatherer, Slot, elements_of, registers_of
 from kbench.emulator.isa.semantics import Flow, Semantics
 from kbench.emulator.isa.sums import Factor, Summation, of_undefined_bits
 from kbench.emulator.isa.words import unsigned

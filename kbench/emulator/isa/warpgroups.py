@@ -8,15 +8,9 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from kbench.core.device import WARP_SIZE
 from kbench.emulator.isa.formats import FORMATS
-from kbench.emulator.isa.fragments import (
-    ELEMENT_BITS,
-    WARP_SIZE,
-    Fragment,
-    filled_fragment,
-    mma_fragment,
-    take_shape,
-)
+from kbench.emulator.isa.fragments import ELEMENT_BITS, Fragment, filled_fragment, mma_fragment, take_shape
 from kbench.emulator.isa.matrices import summation_of, take_warp_wide
 from kbench.emulator.isa.opcode import MismatchError, Opcode, require
 from kbench.emulator.isa.products import product

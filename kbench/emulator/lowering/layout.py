@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from kbench.core.arithmetic import rounded_up
 from kbench.core.errors import UnsupportedError
 from kbench.core.faults import Space
 from kbench.emulator.state.code import REGIONS_PER_SPACE, SHARED_REGIONS, WINDOW_SHIFT, region_address
@@ -46,8 +47,7 @@ class Extent:
 
 
 def padded(size: int, alignment: int = _PADDING) -> int:
-    unit = max(alignment, _PADDING)
-    return -(-size // unit) * unit
+    return rounded_up(size, max(alignment, _PADDING))
 
 
 class Layout:

@@ -15,7 +15,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from kbench.emulator.isa.fragments import WARP_SIZE
+from kbench.core.device import WARP_SIZE
 from kbench.emulator.lowering.steps import Reg, Routine, Step
 from kbench.emulator.lowering.thread_values import ThreadValues
 from kbench.emulator.state.code import Flag, Kind, Mode

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from kbench.core.arithmetic import rounded_up
 from kbench.core.device import MULTIPROCESSORS
 from kbench.core.findings import Dim3
 from kbench.emulator.lowering.steps import Reg
@@ -27,7 +28,7 @@ def special_values(
     The emulator answers questions about the device as an H100 would.
     """
     x, y, z = block
-    thread = np.arange(-(-x * y * z // 32) * 32).reshape(-1, 32)
+    thread = np.arange(rounded_up(x * y * z, 32)).reshape(-1, 32)
     own_bit = 1 << thread % 32
     values: dict[str, NDArray[np.int64] | int] = {
         "%tid.x": thread % x,

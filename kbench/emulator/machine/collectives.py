@@ -6,7 +6,7 @@ from kbench.core.faults import Absence, FaultKind
 from kbench.emulator.checkers.ordering import meet_lanes, sync_lanes
 from kbench.emulator.checkers.undefined import consumed, make_origin, propagate, require_defined
 from kbench.emulator.machine.observing import CONVERGED, observer_of
-from kbench.emulator.machine.paths import site_of, split
+from kbench.emulator.machine.paths import op_of, path_of, site_of, split
 from kbench.emulator.machine.shuffles import is_plain, shuffle_plainly, shuffle_source
 from kbench.emulator.native.functions import inlined, native, out_of_line
 from kbench.emulator.native.pointers import address_of
@@ -29,16 +29,6 @@ from kbench.emulator.state.structs import Machine, Path, PathState, Warp
 _BITS = 32
 _ORIGIN = 64
 _PATH_BYTES = ctypes.sizeof(Path)
-
-
-@inlined
-def _path_of(m: Machine, lane: int) -> Path:
-    return m.warp.paths[m.lane_paths[lane]]
-
-
-@inlined
-def _op_of(m: Machine, lane: int) -> Op:
-    return m.ops[_path_of(m, lane).pc]
 
 
 @native
@@ -92,7 +82,7 @@ def run_collectives(m: Machine, warp: Warp, forced: bool) -> bool:
             continue
         _check_members(m, members, missing)
         if observer_of(m):
-            call_address(m.observer, m, _op_of(m, first), members, CONVERGED)
+            call_address(m.observer, m, op_of(m, first), members, CONVERGED)
         _perform(m, warp, members, False)
         for index in range(warp.path_count):
             path = warp.paths[index]
@@ -110,15 +100,15 @@ def _needs_same_instruction(op: Op) -> bool:
 @native
 def _members(m: Machine, first: int, waiting: int) -> int:
     """The waiting lanes that have the same instruction and mask as `first`."""
-    op = _op_of(m, first)
+    op = op_of(m, first)
     members = 0
     for lane in set_bits(waiting):
         if m.lane_masks[lane] == m.lane_masks[first]:
             alike = m.lane_paths[lane] == m.lane_paths[first]
             if not alike and _needs_same_instruction(op):
-                alike = site_of(m, _path_of(m, lane)) == site_of(m, _path_of(m, first))
+                alike = site_of(m, path_of(m, lane)) == site_of(m, path_of(m, first))
             elif not alike:
-                alike = _op_of(m, lane).kind == op.kind and _op_of(m, lane).mode == op.mode
+                alike = op_of(m, lane).kind == op.kind and op_of(m, lane).mode == op.mode
             members |= alike << lane
     return members
 
@@ -126,8 +116,8 @@ def _members(m: Machine, first: int, waiting: int) -> int:
 @inlined
 def _check_members(m: Machine, members: int, missing: int) -> None:
     first = lowest_bit(members)
-    site = site_of(m, _path_of(m, first))
-    if _needs_same_instruction(_op_of(m, first)):
+    site = site_of(m, path_of(m, first))
+    if _needs_same_instruction(op_of(m, first)):
         if members != ALL_LANES:
             report(m, FaultKind.PARTIAL_WARP, site, NO_REGION, thread_of(m, first), ALL_LANES & ~members)
     elif missing:
@@ -152,7 +142,7 @@ def _report_exits(m: Machine, first: int, site: int) -> None:
 
 @native
 def _perform(m: Machine, warp: Warp, members: int, is_one_path: bool) -> None:
-    op = _op_of(m, lowest_bit(members))
+    op = op_of(m, lowest_bit(members))
     named = members | (m.lane_masks[lowest_bit(members)] & warp.threads & ~warp.live)
     if op.kind == Kind.SYNC_WARP:
         sync_lanes(m, warp, named)
@@ -161,7 +151,7 @@ def _perform(m: Machine, warp: Warp, members: int, is_one_path: bool) -> None:
     m.fuel -= 256 if op.kind == Kind.WARP_COMPUTE else 16
     if op.kind == Kind.WARP_COMPUTE:
         if warp.undefined_count:
-            propagate(m, op, members, site_of(m, _path_of(m, lowest_bit(members))))
+            propagate(m, op, members, site_of(m, path_of(m, lowest_bit(members))))
         if members == ALL_LANES:
             call_address(op.handler, warp.registers, address_of(op.operands), members)
         else:
@@ -197,18 +187,18 @@ def _compute_without_absent(m: Machine, op: Op, members: int) -> None:
 @inlined
 def _gather(m: Machine, warp: Warp, members: int) -> None:
     for lane in set_bits(members):
-        op = _op_of(m, lane)
+        op = op_of(m, lane)
         source = op.operands[op.results]
         m.lane_values[lane] = read(warp.registers, source, lane)
         m.lane_values[_BITS + lane] = undefined_bits(warp, source, lane)
         if m.lane_values[_BITS + lane]:
-            m.lane_values[_ORIGIN + lane] = consumed(m, source, lane, site_of(m, _path_of(m, lane)))
+            m.lane_values[_ORIGIN + lane] = consumed(m, source, lane, site_of(m, path_of(m, lane)))
 
 
 @inlined
 def _set_result(m: Machine, lane: int, value: int, bits: int, origin: int, flag: bool) -> None:
     warp = m.warp
-    op = _op_of(m, lane)
+    op = op_of(m, lane)
     write(warp.registers, op.operands[0], lane, value)
     if bits or warp.undefined_count:
         set_undefined(warp, op.operands[0], lane, bits, origin)
@@ -221,18 +211,18 @@ def _set_result(m: Machine, lane: int, value: int, bits: int, origin: int, flag:
 @inlined
 def _shuffle(m: Machine, warp: Warp, members: int) -> None:
     for lane in set_bits(members):
-        op = _op_of(m, lane)
+        op = op_of(m, lane)
         source = shuffle_source(m, op, lane)
         in_range = source >= 0
         source = source if in_range else lane
         selector = op.operands[op.results + 1]
         if (undefined_lanes(warp, selector) >> lane) & 1:
-            _set_result(m, lane, -1, -1, consumed(m, selector, lane, site_of(m, _path_of(m, lane))), in_range)
+            _set_result(m, lane, -1, -1, consumed(m, selector, lane, site_of(m, path_of(m, lane))), in_range)
         elif (members >> source) & 1:
             bits = m.lane_values[_BITS + source]
             _set_result(m, lane, m.lane_values[source], bits, m.lane_values[_ORIGIN + source], in_range)
         else:
-            slot = fault_slot(m, FaultKind.ABSENT_LANE, site_of(m, _path_of(m, lane)), NO_REGION, 0)
+            slot = fault_slot(m, FaultKind.ABSENT_LANE, site_of(m, path_of(m, lane)), NO_REGION, 0)
             why = Absence.NOT_NAMED if (warp.live >> source) & 1 else Absence.EXITED
             why = why if (warp.threads >> source) & 1 else Absence.NO_SUCH_THREAD
             _set_result(m, lane, -1, -1, make_origin(slot, thread_of(m, lane), source + 32 * why), in_range)

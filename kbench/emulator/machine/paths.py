@@ -12,6 +12,16 @@ NO_PATH = -1
 
 
 @inlined
+def path_of(m: Machine, lane: int) -> Path:
+    return m.warp.paths[m.lane_paths[lane]]
+
+
+@inlined
+def op_of(m: Machine, lane: int) -> Op:
+    return m.ops[path_of(m, lane).pc]
+
+
+@inlined
 def site_of(m: Machine, path: Path) -> int:
     return m.contexts[path.context].site_offset + path.pc
 

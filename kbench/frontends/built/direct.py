@@ -15,8 +15,8 @@ import numpy as np
 
 from kbench.compiler.dtypes import BFLOAT16, DType
 from kbench.compiler.front_end import describe
-from kbench.compiler.ir.program import ceil_div
 from kbench.compiler.schedule.limits import ACCESS_BYTES
+from kbench.core.arithmetic import ceil_div
 from kbench.core.driver_maps import drivers_bytes
 from kbench.core.errors import Error, UnsupportedError
 from kbench.core.job import ALLOCATION_ALIGNMENT

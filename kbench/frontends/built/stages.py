@@ -19,7 +19,8 @@ from kbench.compiler.passes.spread_fragments import spread_fragments
 from kbench.compiler.passes.tile_loops import tile_loops
 from kbench.compiler.printers.printing import print_program
 from kbench.compiler.schedule.defaults import choose_blocks
-from kbench.compiler.schedule.limits import WARP, Limits, limits_of
+from kbench.compiler.schedule.limits import Limits, limits_of
+from kbench.core.device import WARP_SIZE
 from kbench.frontends.built.printed import PrintedKernel
 
 
@@ -73,7 +74,7 @@ def _plainly_scheduled(nest: Nest, limits: Limits) -> Nest:
     side_by_side = () if find(nest.body, Declare) else nest.outer[-1:]
 
     def plain(axis: Axis) -> Axis:
-        threads = min(axis.extent, WARP) if axis in side_by_side else 1
+        threads = min(axis.extent, WARP_SIZE) if axis in side_by_side else 1
         return Axis(axis.var, axis.extent, axis.role, axis.extent if axis.inner else threads, threads)
 
     spread = choose_blocks(replace(nest, cores=None).with_axes(plain), limits, may_split=False)

@@ -14,6 +14,7 @@ from kbench.core.arguments import Argument, Packed
 from kbench.core.errors import CompileError, Error
 from kbench.core.module import Parameter, Signature
 from kbench.core.ptx import Ptx
+from kbench.core.types import KIND_CODES
 from kbench.frontends.cuda.compilation import compile_program
 from kbench.frontends.cuda.declarations import Declaration, declarations_of
 from kbench.frontends.cuda.options import compiler_options
@@ -23,7 +24,6 @@ from kbench.ptx.parser import parse
 from kbench.ptx.syntax import Variable
 
 _VARIABLE = "kbench_default_{}"
-_NUMBER_CODES = {"bool": "b", "signed": "i", "unsigned": "u", "float": "f"}
 _PARAMETER_TYPE = (
     "template <class> struct kbench_parameter; "
     "template <class T> struct kbench_parameter<void(T)> { using type = T; }; "
@@ -78,8 +78,8 @@ def _compiled(program: Sources, variables: tuple[str, ...]) -> list[Variable]:
 def _argument(parameter: Parameter, variable: Variable) -> Argument:
     data = (variable.initial or b"").ljust(variable.size, b"\0")
     kind = parameter.type.kind if parameter.type else "struct"
-    if kind in _NUMBER_CODES and len(data) <= 8:
-        number: float = np.frombuffer(data, f"{_NUMBER_CODES[kind]}{len(data)}").item()
+    if kind in KIND_CODES and len(data) <= 8:
+        number: float = np.frombuffer(data, f"{KIND_CODES[kind]}{len(data)}").item()
         return number
     return None if kind == "pointer" and not any(data) else Packed(data)
 

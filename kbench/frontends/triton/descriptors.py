@@ -8,11 +8,10 @@ from typing import Any
 
 from kbench.core.arguments import Mapped
 from kbench.core.errors import Error
-from kbench.core.tensor_maps import ELEMENT_TYPES, TensorMap
+from kbench.core.tensor_maps import ELEMENT_TYPES, SWIZZLES, TensorMap
 from kbench.frontends.triton.architectures import HOPPER
 from kbench.frontends.triton.driver import targeting
 
-_SWIZZLE_BYTES = (0, 32, 64, 128)
 _L2_PROMOTION = 2
 """The 128 bytes that Triton asks of the driver."""
 
@@ -86,7 +85,7 @@ def descriptor_fields(base: Any, map: TensorMap, is_gluon: bool) -> dict[str, An
     if is_gluon:
         from triton.experimental.gluon.language import NVMMASharedLayout
 
-        fields["layout"] = NVMMASharedLayout(_SWIZZLE_BYTES[map.swizzle], 8 * size, len(map.box))
+        fields["layout"] = NVMMASharedLayout(SWIZZLES[map.swizzle] or 0, 8 * size, len(map.box))
     return fields
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kbench.core.arithmetic import ceil_div
 from kbench.core.faults import HANGS, FaultKind, Space
 from kbench.core.findings import INDEPENDENT, SOME_CAUSE
 from kbench.core.job import Progress
@@ -109,7 +110,7 @@ class _Elements:
             return np.zeros_like(among)
         has_atomics = any(fault.at.access == "atomic" for fault in dropped)
         missed: Mask = among & ((self._writers.thread < 0) | (self._are_sums & has_atomics))
-        most = sum(fault.count * -(-fault.at.size // self._view.dtype.itemsize) for fault in dropped)
+        most = sum(fault.count * ceil_div(fault.at.size, self._view.dtype.itemsize) for fault in dropped)
         return missed & (np.count_nonzero(missed) <= most)
 
     def tainted(self, tainted: Tainted) -> Mask:

@@ -13,6 +13,7 @@ from kbench.emulator.checkers.undefined import ORIGIN_SLOT_SHIFT, consumed
 from kbench.emulator.machine.cells import peek, poke
 from kbench.emulator.machine.memory import access_size
 from kbench.emulator.machine.observing import CONVERGED
+from kbench.emulator.machine.paths import op_of
 from kbench.emulator.machine.shuffles import shuffle_source
 from kbench.emulator.native.functions import inlined, native
 from kbench.emulator.native.pointers import Array, Byte, Struct, Word, address_of, at
@@ -252,18 +253,13 @@ def _exchange(m: Machine, t: Taint, op: Op, lanes: int, steered: int) -> None:
     registers = _registers(m, t)
     given = lanes if t.blocks[m.resident_turn].is_out_of_step else steered & lanes
     for lane in set_bits(lanes):
-        given |= _tainted_sources(registers, _op_of(m, lane), 0) & (1 << lane)
+        given |= _tainted_sources(registers, op_of(m, lane), 0) & (1 << lane)
     for lane in set_bits(lanes):
         givers = lanes
         if op.kind == Kind.SHUFFLE:
-            source = shuffle_source(m, _op_of(m, lane), lane)
+            source = shuffle_source(m, op_of(m, lane), lane)
             givers = (1 << lane) | (0 if source < 0 else 1 << source)
-        _set_results(registers, _op_of(m, lane), 1 << lane, -(given & givers != 0))
-
-
-@inlined
-def _op_of(m: Machine, lane: int) -> Op:
-    return m.ops[m.warp.paths[m.lane_paths[lane]].pc]
+        _set_results(registers, op_of(m, lane), 1 << lane, -(given & givers != 0))
 
 
 @native

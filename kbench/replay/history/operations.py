@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import IntEnum, auto
 from functools import cache
 
+from kbench.emulator.isa.conversions import TO_WHOLE
 from kbench.emulator.lowering.steps import Reg, Routine
 from kbench.replay.history.rounding.rules import FUNCTIONS, NEGATE, RELATIONS, RELU, SATURATE
 
@@ -45,7 +46,6 @@ _FLOATING = {
     "ex2": "exp2",
     "lg2": "log2",
 }
-_TO_WHOLE = {"rni": "rint", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
 _SPELLINGS = {
     "add": "{} + {}",
     "sub": "{} - {}",
@@ -91,7 +91,7 @@ def instruction(opcode: str) -> Operation:
     if name in ("setp", "set"):
         return _comparison(name, words)
     if name == "cvt":
-        whole = next((_TO_WHOLE[word] for word in words if word in _TO_WHOLE), None)
+        whole = next((TO_WHOLE[word] for word in words if word in TO_WHOLE), None)
         name, rule = whole or name, whole or "same"
     elif not floats:
         return Operation(name, "" if {"hi", "cc", "sat", "popc"} & {*words} else _ARITHMETIC.get(name, ""))

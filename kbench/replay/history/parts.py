@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from kbench.emulator.isa.fragments import WARP_SIZE, Fragment
+from kbench.core.device import WARP_SIZE
+from kbench.emulator.isa.fragments import Fragment
 from kbench.emulator.isa.semantics import Flow, Semantics
 from kbench.emulator.lowering.steps import Reg, Routine, Step, literal_in
 from kbench.emulator.native import values

@@ -11,7 +11,7 @@ from kbench.emulator.state.code import Flag, Kind
 from kbench.replay.history.operations import library_function
 
 _CALCULATES = (Kind.COMPUTE, Kind.WARP_COMPUTE)
-_ACCESSES = (Kind.LOAD, Kind.STORE, Kind.ATOMIC)
+ACCESSES = (Kind.LOAD, Kind.STORE, Kind.ATOMIC)
 
 
 def is_comparison(step: Step) -> bool:
@@ -49,7 +49,7 @@ class Relevance:
                 if step.kind in _CALCULATES:
                     connect(step.results, step.sources)
                     steering += step.results if is_comparison(step) else ()
-                elif step.kind in _ACCESSES:
+                elif step.kind in ACCESSES:
                     loaded += step.results
                     steering += step.sources[:1]
                     kept += step.sources[1:]

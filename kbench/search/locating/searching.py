@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 import cloudpickle
 
 from kbench.core.errors import Error
-from kbench.core.joined import JoinedKernel
+from kbench.core.joined import parts_of
 from kbench.core.located import Clue
 from kbench.core.run import Run
 from kbench.core.threads import on_one_thread
@@ -29,14 +29,10 @@ Results = Generator[tuple[Edit, Effect | None], None, None]
 def editors_of(run: Run) -> list[Editor]:
     """One for each kernel of the run that can be edited."""
     found: dict[tuple[str, str], Editor | None] = {}
-    for each in _parts(run):
+    for each in parts_of(run):
         if (key := (each.kernel.file, each.kernel.name)) not in found:
             found[key] = each.kernel.editor(each.job.launches[0], each.arguments)
     return list(filter(None, found.values()))
-
-
-def _parts(run: Run) -> Sequence[Run]:
-    return run.kernel.runs if isinstance(run.kernel, JoinedKernel) else (run,)
 
 
 class Search:
@@ -53,7 +49,7 @@ class Search:
         is_compared = any(each.expected is not None for each in run.comparisons)
         # With nothing to compare, any edit that does less would pass.
         self._edits = [each for each in self.editor.edits(has_faults(run)) if is_compared or each.is_cure]
-        earlier = {each.kernel.name: each.kernel.source for each in _parts(good)} if good else {}
+        earlier = {each.kernel.name: each.kernel.source for each in parts_of(good)} if good else {}
         source = self.editor.kernel.source
         self._reversions = list(reversions(source, earlier.get(self.editor.kernel.name, source)))
         self.queue = Queue(self.editor, self._edits, clues)

@@ -103,10 +103,6 @@ def _badness(part: Comparison, status: NDArray[np.uint8]) -> NDArray[np.float32]
     return badness
 
 
-def is_sampled(run: Run) -> bool:
-    return any(comparison.ran is not None for comparison in run.comparisons)
-
-
 def differs_from_expected(run: Run) -> bool:
     return any(each.expected is not None and each.wrong_count for each in run.comparisons)
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kbench.core.arithmetic import ceil_div
 from kbench.core.comparison import is_floating, members
 from kbench.core.errors import Error
 from kbench.ui.inspecting.arrays import Coordinates, ShownArray
@@ -71,7 +72,7 @@ def _pool_sampled(array: ShownArray, region: Region) -> Coordinates:
     ran, length = array.ran_worst_first, array.shape[column]
     y, x = np.divmod(ran[column], fold) if row is None else (ran[row], ran[column])
     y, x = y - region.start[0], x - region.start[1]
-    plane = (-(-length // fold), fold) if row is None else (array.shape[row], length)
+    plane = (ceil_div(length, fold), fold) if row is None else (array.shape[row], length)
     height, width = np.clip(np.subtract(plane, region.start), 0, np.multiply(region.count, region.step))
     shown = (y >= 0) & (y < height) & (x >= 0) & (x < width)
     for axis, at in enumerate(region.at):

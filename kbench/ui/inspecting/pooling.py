@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kbench.core.arithmetic import ceil_div
+
 
 def worst_in_boxes(badness: NDArray[np.float32], box: Sequence[int]) -> tuple[NDArray[np.intp], ...]:
     """For each axis, the coordinates of every box's largest element. `badness` holds no NaN.
@@ -45,7 +47,7 @@ def first_in_boxes(
 
     The work depends on the numbers of elements and boxes, and not on the size of the array.
     """
-    counts = [-(-extent // size) for extent, size in zip(shape, box, strict=True)]
+    counts = [ceil_div(extent, size) for extent, size in zip(shape, box, strict=True)]
     boxes = np.ravel_multi_index([at // size for at, size in zip(elements, box, strict=True)], counts)
     first = np.full(prod(counts), boxes.size)
     np.minimum.at(first, boxes, np.arange(boxes.size))
@@ -59,7 +61,7 @@ def first_in_boxes(
 def box_for(shape: Sequence[int], cells: int) -> tuple[int, ...]:
     """The box that leaves at most `cells` boxes, found by doubling it along the axis with most boxes."""
     box = [1] * len(shape)
-    while prod(counts := [-(-extent // size) for extent, size in zip(shape, box, strict=True)]) > max(
+    while prod(counts := [ceil_div(extent, size) for extent, size in zip(shape, box, strict=True)]) > max(
         cells, 1
     ):
         box[counts.index(max(counts))] *= 2

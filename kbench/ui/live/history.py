@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from kbench.core.arguments import Arguments
 from kbench.core.errors import Error
 from kbench.core.run import Run
-from kbench.ui.inspecting.arrays import differs_from_expected, is_sampled
+from kbench.core.summary import is_sampled
+from kbench.ui.inspecting.arrays import differs_from_expected
 from kbench.ui.inspecting.inspector import Inspector
 from kbench.ui.inspecting.kernels import shown_kernels
 from kbench.ui.live.recipes import Recipe

@@ -8,6 +8,8 @@ from itertools import islice
 import numpy as np
 from msgspec import UNSET
 
+from kbench.core.arithmetic import ceil_div
+from kbench.core.device import WARP_SIZE
 from kbench.core.findings import Origin
 from kbench.core.summary import counted
 from kbench.ui.inspecting.arrays import ShownArray
@@ -18,7 +20,6 @@ from kbench.ui.protocol.answers import Answer, BlockThreads, Like, Story, Thread
 from kbench.ui.protocol.wire import request_key
 from kbench.ui.snapshots.recording import Recording
 
-WARP = 32
 EXPLAINED = 8
 FEW_WRONG = 64
 """Where no more elements of an output than this are wrong, each gets its own explanation."""
@@ -75,7 +76,7 @@ class _Replays:
                         self._ask(question)
             self._count_stores()
             for launch, block, thread in threads:
-                self._ask(requests.Accesses(launch, block, warp=thread // WARP))
+                self._ask(requests.Accesses(launch, block, warp=thread // WARP_SIZE))
                 self._ask(requests.Accesses(launch, block))
             for number in outputs:
                 for index in _worst_elements(arrays[number]):
@@ -127,7 +128,7 @@ class _Replays:
                     yield requests.Seek(*ids, line, array=asked.array, index=asked.index)
 
     def _page_through(self, ids: tuple[int, int, int], length: int, opening: int) -> None:
-        pages = sorted(range(-(-length // PAGE)), key=lambda page: abs(page - opening // PAGE))
+        pages = sorted(range(ceil_div(length, PAGE)), key=lambda page: abs(page - opening // PAGE))
         for page in pages[:TRACE_PAGES]:
             self._cut_traces |= self._ask(requests.Trace(*ids, page=page)) is None
 

@@ -11,12 +11,10 @@ from kbench.replay.history.logs.control import Way, control_of
 from kbench.replay.history.logs.log import Log, Operand
 from kbench.replay.history.logs.logger import THREAD_BITS
 from kbench.replay.history.parts import scalars_in
-from kbench.replay.history.relevance import is_field
+from kbench.replay.history.relevance import ACCESSES, is_field
 from kbench.replay.naming import spot
 from kbench.replay.numbers import Scalar
 from kbench.replay.variables import mentions, text_at
-
-ACCESSES = (Kind.LOAD, Kind.STORE, Kind.ATOMIC)
 
 
 class Form(Enum):

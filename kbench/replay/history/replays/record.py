@@ -20,10 +20,10 @@ from kbench.replay.history.nodes import Estimate, Node, Operand
 from kbench.replay.history.replays.collecting import LEAST_GROWTH, SAMPLES_PER_SITE, collect
 from kbench.replay.history.replays.copies import copied_rows, copies_between
 from kbench.replay.history.replays.recorder import finish, record
-from kbench.replay.history.replays.slicing import Slice, Span, address_of_function, begin_launch
+from kbench.replay.history.replays.slicing import Slice, Span, begin_launch
 from kbench.replay.history.replays.state import WARP_NOTES, BlockNotes, Recorder, Watched
 from kbench.replay.numbers import Format, scalar_of_area
-from kbench.replay.observers import compiled
+from kbench.replay.observers import compiled, native_address
 from kbench.replay.variables import own_locals
 
 _MOST_NODES = 1 << 29
@@ -59,7 +59,7 @@ class Record:
             graph=ctypes.addressof(graph),
             plan=found.plan.address,
             whole_from=found.whole_from,
-            collect=address_of_function(collect),
+            collect=native_address(collect),
             updates=self._updates.ctypes.data,
             unfilled=1,
         )

@@ -21,7 +21,7 @@ from kbench.replay.history.replays.journal import StoredJournal
 from kbench.replay.history.replays.liveness import INGREDIENT, STEERS, LiveBlock, LiveWarp, Slicer, Window
 from kbench.replay.history.replays.slicer import slice_back_to
 from kbench.replay.history.replays.tracer import Tracer, trace, trace_swaps
-from kbench.replay.observers import compiled
+from kbench.replay.observers import compiled, native_address
 
 _ROOM_FOR_SLOTS = 1 << 34
 _EVENTS_AT_ONCE = 1 << 16
@@ -45,16 +45,12 @@ class Slots:
     def timeline(self, state: Any, on_event: Callable[..., Any], on_results: Callable[..., Any]) -> Timeline:
         timeline = Timeline(slots=self._table.ctypes.data, free=self._room.ctypes.data)
         timeline.on_event, timeline.on_results = (
-            address_of_function(on_event),
-            address_of_function(on_results),
+            native_address(on_event),
+            native_address(on_results),
         )
         timeline.state = ctypes.addressof(state)
         state.timeline = ctypes.addressof(timeline)
         return timeline
-
-
-def address_of_function(function: Callable[..., Any]) -> int:
-    return ctypes.cast(compiled(function), ctypes.c_void_p).value or 0  # type: ignore[arg-type]
 
 
 def begin_launch(timeline: Timeline, loaded: LoadedLaunch, machine: Machine, keeper: Keeper) -> None:
