@@ -26,13 +26,13 @@ def replayable(run: Run) -> Job:
 
 def provenance_of(run: Run, progress: Progress) -> Provenance:
     """A run on the emulator comes with it. Any other gets it on first need, and then keeps it."""
-    if provenance_without_emulating(run, progress) is None:
+    if provenance_without_emulating(run) is None:
         run.provenance.value = take_survey(replayable(run), progress)
     provenance: Provenance = run.provenance.value
     return provenance
 
 
-def provenance_without_emulating(run: Run, progress: Progress) -> Provenance | None:
+def provenance_without_emulating(run: Run) -> Provenance | None:
     """None if only a pass of the emulator over the whole job could tell."""
     if run.provenance.value is None:
         run.provenance.value = (

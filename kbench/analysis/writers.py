@@ -42,7 +42,7 @@ def stamps_to_save(run: Run) -> Mapping[int, Stamps]:
 
     found = {}
     with suppress(Error), reporting(f"mapping {run.kernel.name}", None) as report:
-        if isinstance(provenance := provenance_without_emulating(run, report), DeviceProvenance):
+        if isinstance(provenance := provenance_without_emulating(run), DeviceProvenance):
             for output in range(len(run.comparisons)):
                 if stamps := provenance.stamps_of(output, report):
                     found[output] = stamps

@@ -39,8 +39,6 @@ class Bound:
     """Its outputs are the arrays that the launch may write."""
     allocations: tuple[Allocation, ...]
     """One for each buffer of the job."""
-    variables: Mapping[str, Allocation]
-    """The module's variables that have been set or written, by their names in the PTX."""
     arrays: Mapping[Tensor, View]
 
     @property
@@ -110,7 +108,7 @@ def bind_call(
         for view in views
         if view.buffer in written and view not in scratch and not job.buffers[view.buffer].freed_at
     )
-    return Bound(call, replace(job, outputs=outputs), tuple(binder.numbers), dict(variables), binder.arrays)
+    return Bound(call, replace(job, outputs=outputs), tuple(binder.numbers), binder.arrays)
 
 
 class _Binder:

@@ -83,9 +83,8 @@ class _Reader:
         )
 
     def _read_function(self, entry: Entry) -> None:
-        plain = entry.attributes.get(Attribute.NAME, "")
-        lowered = entry.attributes.get(Attribute.LINKAGE_NAME, plain)
-        function = FunctionNames(readable_name(plain))
+        lowered = entry.attributes.get(Attribute.LINKAGE_NAME, entry.attributes.get(Attribute.NAME, ""))
+        function = FunctionNames()
         is_concrete = lowered in self._module.functions and Attribute.LOW_PC in entry.attributes
         for child, block in _declared_in(entry):
             if child.attributes.get(Attribute.NAME, "").startswith(WITNESS_PREFIX):

@@ -33,7 +33,6 @@ class Name:
 
 @dataclass(slots=True)
 class FunctionNames:
-    name: str
     parameters: list[Name] = field(default_factory=list)
     variables: list[Name] = field(default_factory=list)
     """Locals of every scope, and those of functions inlined into this one."""

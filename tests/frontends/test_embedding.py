@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import kbench as kb
-from kbench.frontends.cuda.loading import load_cuda
 from kbench.frontends.embedding.finding import find_embedding
+from tests.frontends.compiling import embedded_kernel
 
 # Each program hands one source to `use`. The line of C++ that says `wanted` must be found on the line of
 # Python that says so, and no line may be found where its text is not.
@@ -143,7 +143,7 @@ def test_findings_and_errors_name_the_python_line_also_after_saving_and_editing(
         y[threadIdx.x + 1] = 1;
     }"""
     line = line_with("y[threadIdx.x + 1]", Path(__file__).read_text())
-    kernel = load_cuda(source, None, None, (), find_embedding(source, "overrun"))
+    kernel = embedded_kernel(source, "overrun")
     run = kb.run(kernel, kb.out(2, "f4"), grid=1, block=2)
     kb.save(run, tmp_path / "run.kbench")
     for each in (run, kb.rerun(kb.load(tmp_path / "run.kbench")), kb.rerun(run, source="\n" + source)):

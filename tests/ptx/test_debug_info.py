@@ -47,7 +47,6 @@ def names(ptx, entry):
 
 
 def test_parameters_have_their_cpp_types(names):
-    assert names.name == "k<7>"
     assert [(p.name, p.type.name, p.type.kind, p.type.size) for p in names.parameters] == [
         ("t", "Tensor<float,2>", "struct", 40),
         ("h", "const __half*", "pointer", 8),

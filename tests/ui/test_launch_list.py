@@ -9,8 +9,6 @@ import pytest
 
 import kbench as kb
 from kbench.core.program import Program
-from kbench.frontends.cuda.loading import load_cuda
-from kbench.frontends.embedding.finding import find_embedding
 from kbench.ui.inspecting import launch_list
 from kbench.ui.inspecting.folding import find_folds
 from kbench.ui.inspecting.inspector import Inspector
@@ -21,6 +19,7 @@ from kbench.ui.protocol import requests
 from kbench.ui.protocol.launch_list import Fold
 from kbench.ui.snapshots import snapshot
 from tests.capturing.host import empty, upload
+from tests.frontends.compiling import embedded_kernel
 from tests.ui.programs import SCALE, SMOOTH, X, checked_op, failed_test, kernel, pipeline, timing_loop, values
 
 
@@ -157,7 +156,7 @@ def test_source_in_a_string_is_shown_at_the_lines_that_its_findings_name():
     __global__ void stray(float* y) {
         y[threadIdx.x + 1] = 1;
     }"""
-    embedded = load_cuda(source, None, None, (), find_embedding(source, "stray"))
+    embedded = embedded_kernel(source, "stray")
     run = kb.run(embedded, kb.out(1, "float32"), grid=1, block=1)
     line = Inspector(run).answer(requests.Document("source")).lines[2]
     assert line.number == run.findings[0].line > 100 and line.places[0] == f"{line.number}:{__file__}"

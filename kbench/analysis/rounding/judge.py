@@ -33,7 +33,7 @@ def with_rounding_judged(run: Run, outputs: list[int], progress: Progress) -> tu
         comparison, found = run.comparisons[output], _examined(run, output, report)
         if isinstance(found, Examination):
             run = _with_examination(run, output, found)
-            if found.is_wrong.any() and (reason := _reason(comparison, found)):
+            if found.is_wrong.any() and (reason := _reason(found)):
                 reasons[output] = reason
         elif is_floating(comparison.output.dtype) and comparison.counts[Status.MISMATCH]:
             run = with_guess(run, output, found)
@@ -81,7 +81,7 @@ def are_tipped(run: Run, output: int, indices: list[tuple[int, ...]]) -> bool:
     return bool((redone.is_tipped | redone.is_diverted).all())
 
 
-def _reason(comparison: Comparison, found: Examination) -> Reason | None:
+def _reason(found: Examination) -> Reason | None:
     wrong, redone = found.is_wrong, found.redone
     for chosen, what in (
         (

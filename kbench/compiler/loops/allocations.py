@@ -11,7 +11,7 @@ import numpy as np
 from kbench.compiler.dtypes import SUPPORTED
 from kbench.compiler.loops.ranges import grouped, ndrange
 from kbench.compiler.loops.scope import Array, Scope
-from kbench.compiler.loops.source import Block, located, refusal, set_parallel
+from kbench.compiler.loops.source import Block, located, mark_parallel, refusal
 from kbench.compiler.loops.trees import assign, load
 
 FIXED_CURE = "Take it from an array's shape, or bind the argument with functools.partial"
@@ -69,7 +69,7 @@ def allocation(
         if contents != 1:
             element = ast.Subscript(like, ast.Name(index, ast.Load()), ast.Load())
             loop.body[0].value = element if contents is ... else contents
-        set_parallel(loop, True)
+        mark_parallel(loop)
         statements.append(located(loop, call))
     return load(name, call), statements
 

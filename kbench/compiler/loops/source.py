@@ -141,5 +141,5 @@ def is_parallel(statement: ast.AST) -> bool:
     return bool(statement.__dict__.get("parallel"))
 
 
-def set_parallel(loop: ast.For, parallel: bool) -> None:
-    loop.__dict__["parallel"] = parallel
+def mark_parallel(loop: ast.For) -> None:
+    loop.__dict__["parallel"] = True

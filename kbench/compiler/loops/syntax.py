@@ -3,7 +3,7 @@
 import ast
 from dataclasses import dataclass, field
 
-from kbench.compiler.loops.source import Block, is_parallel, refusal, set_parallel
+from kbench.compiler.loops.source import Block, is_parallel, mark_parallel, refusal
 from kbench.compiler.loops.trees import loads, stores, summed, walk
 
 SERIAL_CURE = "To run a loop serially, put it inside `for _ in range(1):`"
@@ -46,7 +46,7 @@ def _mark_parallel(body: Block) -> None:
         if isinstance(statement, ast.If):
             _mark_parallel(statement.body + statement.orelse)
         elif isinstance(statement, ast.For) and not isinstance(statement.iter, ast.Tuple | ast.List):
-            set_parallel(statement, True)
+            mark_parallel(statement)
             for leaving in exits(statement.body, ast.Break) + exits(statement.body, ast.Return):
                 cause = "a parallel loop cannot be left early, as its iterations run at the same time"
                 raise refusal(leaving, cause, f"Skip one iteration with `continue`. {SERIAL_CURE}")

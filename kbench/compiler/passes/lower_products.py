@@ -51,7 +51,7 @@ def _pinned(registers: Buffer, user: Statement) -> Statement:
 class _Product:
     def __init__(self, product: Multiply, fragments: Fragments) -> None:
         self._product, self._fragments, self._origin = product, fragments, product.origin
-        self._rows, self._columns = product.result.axes
+        _, self._columns = product.result.axes
         right = product.right
         (self._summed,) = set(right.axes) - {self._columns}
         self._depth = STEP_BYTES // right.dtype.itemsize

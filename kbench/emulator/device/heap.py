@@ -33,7 +33,6 @@ class Allocation(NamedTuple):
     size: int
     made_at: Origin | None
     freed_at: Origin | None
-    is_freed: bool
 
 
 def _tables(memory: Memory) -> Bytes:
@@ -111,4 +110,4 @@ def allocation_near(entries: NDArray[Any], ptx: Ptx, offset: int) -> Allocation 
     start, size, made_at, freed_at = entries[
         np.maximum(starts - offset, offset - starts - entries["size"]).argmin()
     ].item()
-    return Allocation(start, size, origin(made_at), origin(freed_at), bool(freed_at))
+    return Allocation(start, size, origin(made_at), origin(freed_at))

@@ -119,22 +119,11 @@ def from_cuda(
     `name` picks the kernel, as in "softmax<float, 4>", and may be left out where there is only one.
     `defines` become macros, and the kernel's attrs. `options` are those of NVRTC or nvcc.
     """
-    return load_cuda(source, name, defines, options)
-
-
-def load_cuda(
-    source: str | os.PathLike[str],
-    name: str | None,
-    defines: Mapping[str, Any] | None,
-    options: Sequence[str],
-    embedding: Embedding | None = None,
-) -> CudaKernel:
-    """With an `embedding`, findings and errors name the lines where `source` stands in the user's files."""
-    text, file = read_source(source, embedding.name if embedding else "kernel.cu")
+    text, file = read_source(source, "kernel.cu")
     requested, attrs, listed = checked_name(name), merged({}, defines), tuple(listed_options(options))
     folder = working_folder()
     program = gather_program(text, file, folder, with_defines(listed, attrs))
-    return load_program(program, requested, attrs, listed, folder, embedding)
+    return load_program(program, requested, attrs, listed, folder, None)
 
 
 def load_program(
@@ -145,6 +134,7 @@ def load_program(
     folder: Path | None,
     embedding: Embedding | None,
 ) -> CudaKernel:
+    """With an `embedding`, findings and errors name the lines where the source stands in the user's files."""
     started = time.perf_counter()
     text, file = program.files[0].text, program.files[0].name
     with errors_placed(embedding):

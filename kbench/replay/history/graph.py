@@ -98,15 +98,13 @@ def refer(references: Array[Word], node: int, size: int) -> None:
 
 
 @inlined
-def gather_reference(g: Graph, reference: int, bits: int, size: int, form: int) -> Operand:
+def gather_reference(g: Graph, reference: int, bits: int, size: int, form: int) -> None:
     operand = g.gathered[g.gathered_count]
     g.gathered_count += 1
     operand.bits = bits
     operand.reference = reference
     operand.size = size
     operand.format = form
-    operand.place = 0
-    return operand
 
 
 @inlined
@@ -179,7 +177,7 @@ def _mixed(g: Graph, references: Array[Word], bits: int, size: int) -> int:
         length = _run_length(shifted(references, byte), size - byte)
         if references[byte] >= 8:
             part = bytes_of(bits, byte, length)
-            gather_reference(g, references[byte], part, length, Format.UNSIGNED).place = byte
+            gather_reference(g, references[byte], part, length, Format.UNSIGNED)
         byte += length
     return 8 * add_node(g, Role.MIXED, bits, size, Format.UNSIGNED, first)
 

@@ -191,7 +191,7 @@ class History:
         return found
 
     def operand_value(self, operand: int) -> Number:
-        bits, _, size, form, _ = self.operands[operand].item()
+        bits, _, size, form = self.operands[operand].item()
         return decoded(bits, size, form)
 
     @cached_property

@@ -72,8 +72,6 @@ class Operand(Struct):
     size: Byte
     format: Byte
     """ADDRESS if it only chose where to load or store."""
-    place: Byte
-    """Its first byte within a MIXED node."""
 
 
 class Suspect(Struct):

@@ -7,22 +7,21 @@ from kbench.analysis.replays import provenance_without_emulating
 from kbench.analysis.writers import FEW_BLOCKS
 from kbench.backends.device_provenance import WHOLE_PASS_REFUSAL
 from kbench.core.errors import Error
-from kbench.core.job import Progress
 from kbench.core.run import Run
 from kbench.ui.protocol import requests
 
 
 @contextmanager
-def if_affordable(run: Run, question: requests.Question, progress: Progress) -> Iterator[None]:
+def if_affordable(run: Run, question: requests.Question) -> Iterator[None]:
     """The views ask their questions unprompted, so one that may take hours is refused."""
-    token = WHOLE_PASS_REFUSAL.set(_refusal(run, question, progress))
+    token = WHOLE_PASS_REFUSAL.set(_refusal(run, question))
     try:
         yield
     finally:
         WHOLE_PASS_REFUSAL.reset(token)
 
 
-def _refusal(run: Run, question: requests.Question, progress: Progress) -> str | None:
+def _refusal(run: Run, question: requests.Question) -> str | None:
     """Raises if the question certainly needs the whole grid. Otherwise returns what to say if it does."""
     blocks = sum(launch.block_count for launch in run.job.launches)
     if (
@@ -36,6 +35,6 @@ def _refusal(run: Run, question: requests.Question, progress: Progress) -> str |
     if isinstance(question, requests.Efficiency | requests.Bisect):
         raise Error(f"{cause} {cure}.")
     refusal = f"{cause} {cure}, or call kb.writers(run) first."
-    if provenance_without_emulating(run, progress) is None:
+    if provenance_without_emulating(run) is None:
         raise Error(refusal)
     return refusal

@@ -88,7 +88,7 @@ class Inspector:
         return numbered(self._output_writers, output, "output")
 
     def answer(self, question: requests.Question) -> answers.Answer:
-        with if_affordable(self.run, question, self._progress):
+        with if_affordable(self.run, question):
             return self._answer(question)
 
     def _answer(self, question: requests.Question) -> answers.Answer:

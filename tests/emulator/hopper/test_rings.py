@@ -72,7 +72,7 @@ __global__ void helps(const float* x, float* y, int copier, bool meets) {
 }"""
 X = np.arange(256, dtype=np.float32)
 NAMES = SOURCE.partition("{")[2].partition("}")[0].replace(",", " ").split()
-FULL, READ, RELEASE = "wait(&full[s]", "= stages[s][lane]", "signal(&empty[fault"
+FULL, READ = "wait(&full[s]", "= stages[s][lane]"
 EMPTY, EXPECT, COPY = "wait(&empty[fault", "expect(&full", "if (copies) asm"
 
 

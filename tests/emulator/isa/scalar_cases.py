@@ -6,7 +6,6 @@ from tests.emulator.isa.cases import Case, braced, registers, spellings
 
 INTEGER = "{s16,u16,s32,u32,s64,u64}"
 WORD = "{s32,u32,s64,u64}"
-BITS = "{b16,b32,b64}"
 SIGN = "{s32,u32}"
 FLOAT = "{f32,f64,f16,f16x2,bf16,bf16x2}"
 ROUND = "{,.rn,.rz,.rm,.rp}"
