@@ -172,7 +172,7 @@ def _mismatch(run: Run, output: int, wrong: Mask, progress: Progress) -> Finding
         return Finding("mismatch", message, count=count)
     number, line = run.job.number_of(int(who.launch)), int(who.line)
     launch, file = run.job.launches[int(who.launch)], who.files.get(line)
-    if launch.number is not None:
+    if launch.number is not None and len(run.job.launches) > 1:
         behind = run.provenance.value.blocks_behind([(output, worst)])
         message = _with(message, writer_in_words(run.job, run.job.outputs[output], int(who.launch), behind))
     message = _with(message, _overflow(run, who, progress))
