@@ -3,6 +3,7 @@ import re
 import runpy
 from pathlib import Path
 
+import nbformat
 import pytest
 
 import kbench as kb
@@ -56,3 +57,9 @@ def test_the_readme_lists_every_page():
 def test_every_public_name_exists_and_is_documented(name):
     assert getattr(kb, name) is not None
     assert re.search(rf"kb\.{name}\b", text_of(ROOT / "docs/reference/api.md"))
+
+
+def test_the_first_steps_show_the_program_that_the_tour_runs():
+    cells = nbformat.read(ROOT / "notebooks/01_tour.ipynb", 4).cells
+    (program,) = (cell.source.partition("\n")[2] for cell in cells if cell.source.startswith("%%writefile"))
+    assert f"```py\n{program}\n```" in text_of(ROOT / "docs/start/first-steps.md")

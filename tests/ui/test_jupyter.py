@@ -28,7 +28,14 @@ def test_the_tour_in_jupyterlab(visit, lab):
     _, address = lab
     page = visit.open(address("lab/workspaces/tour/tree/01_tour.ipynb"))
     run_all_cells(page)
-    built, faulty = (page.locator(".kbench-workbench").nth(number) for number in range(2))
+    built, faulty = (
+        page.locator(".jp-CodeCell", has_text=f"{name} = kb.Workbench").locator(".kbench-workbench")
+        for name in ("bench", "hunt")
+    )
+    page.wait_for_function(
+        "jupyterapp.shell.currentWidget.content.widgets.findLast(cell => cell.model.type === 'code')"
+        ".model.executionCount"
+    )
     built.scroll_into_view_if_needed()
     wait_for_run(built, 1)
     source = built.get_by_role("group", name="Source", exact=True)

@@ -11,8 +11,13 @@ from nbclient import NotebookClient
 from tests.backends.devices import why_missing
 
 FOLDER = Path(__file__).parents[2] / "notebooks"
+HAS_TRITON = find_spec("torch") and find_spec("triton")
 SHOWN = {
-    "01_tour": ["FAILED (uninitialized)", "total[3]", "True", "FAILED (nonfinite)", "softmax.kbench"],
+    "01_tour": [
+        *(["dequantize.py:12: An edit of this line", "+ col // GROUP"] if HAS_TRITON else ["need Triton"]),
+        *["FAILED (uninitialized)", "total[3]", "True", "FAILED (nonfinite)", "softmax.kbench"],
+        "softmax on emulator: ok",
+    ],
     "02_your_own_kernel": [
         "FAILED (race)",
         "reads x[40, 0]" if find_spec("triton") else "needs Triton",
@@ -48,7 +53,7 @@ def test_it_has_no_outputs_and_its_links_lead_somewhere(path):
 
 
 def test_it_runs(path, tmp_path, monkeypatch):
-    if "three_launches" in path.stem and not (find_spec("torch") and find_spec("triton")):
+    if "three_launches" in path.stem and not HAS_TRITON:
         pytest.skip("It needs PyTorch and Triton.")
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     monkeypatch.setenv("TRITON_DEFAULT_FP_FUSION", "1")  # Triton 3.9 warns of a coming change otherwise.
