@@ -84,6 +84,18 @@ def test_a_narrow_accumulator_is_named():
     assert "more than the types" in " ".join(explanation.story)
 
 
+@pytest.mark.parametrize("mean", [0, 100])
+def test_a_result_that_is_0_by_its_formula_passes_with_a_hint(mean):
+    body = """float m = 0, s = 0;
+    for (int k = 0; k < n; k++) m += x[i * n + k];
+    for (int k = 0; k < n; k++) s += x[i * n + k] - m / n;
+    y[i] = s;"""
+    run = run_rows(body, (normal(8, 300) + mean).astype(f32), 8, lambda x: (x.T - x.mean(-1)).sum(0))
+    assert run.ok and any("nothing but rounding" in hint.message for hint in run.hints)
+    assert not kb.rerun(run, source=run.kernel.source.replace("m / n", "m / (n - 1)")).ok
+    assert not kb.rerun(run, expected=np.full(8, 1e-2)).ok
+
+
 def test_probabilities_in_half_are_blamed_under_a_tight_tolerance():
     _, _, run = next(trials("attention", "float", seed=0))
     tight = kb.rerun(run, rtol=1e-6, atol=1e-6)

@@ -57,6 +57,8 @@ class Allowances:
     """They give that value, or one that a reference which rounds as the kernel does might have."""
     sums_narrowly: NDArray[np.bool_]
     cancels: NDArray[np.bool_]
+    vanishes: NDArray[np.bool_]
+    """Its steps cancel to 0, as a sum of centred values does, so all that is left of it is rounding."""
 
 
 @np.errstate(all="ignore")
@@ -77,6 +79,7 @@ def allowances(redone: Redone, expected: Floats, scale: Floats, standard: Standa
         agrees=gap <= of_rounding_reference + bounds.excess,
         sums_narrowly=bounds.sums_narrowly & ~bounds.cancels,
         cancels=bounds.cancels,
+        vanishes=bounds.residue > 0,
     )
 
 
@@ -91,6 +94,8 @@ class _Bounds:
     """Narrow rounding that the types of the arrays do not warrant."""
     response: Floats
     """Moving each input and each inexact constant by a roundoff."""
+    residue: Floats
+    """Where the steps cancel to 0, what float64 may leave of that, in the reference too. Elsewhere 0."""
     sums_narrowly: NDArray[np.bool_]
     cancels: NDArray[np.bool_]
 
@@ -112,6 +117,12 @@ def _bounds(r: Redone, size: Floats, scale: Floats, standard: Standard) -> _Boun
     is_long_sum = (r.roundings > _UNSTABLE) & (response > 0) & (size > response)
     cancels = (r.cancelled > total * 0.7) | (is_unstable & is_long_sum)
 
+    # Values that are 0 by their formula have no digits to lose. They show in that float64 leaves as little
+    # of them, and of their neighbours, as its precision would of the kernel's error.
+    residue = ROUNDINGS * _FLOAT64 / FLOAT32 * np.maximum(actual, np.median(actual))
+    vanishes = cancels & (np.maximum(np.abs(r.exact), scale) < residue)
+    cancels &= ~vanishes
+
     # The estimate takes all errors for independent. In a recurrence they are not, and it grows too fast.
     usual = np.maximum(actual, np.median(actual / scale) * scale) + standard.working * size
     deviations = DEVIATIONS * np.where(total > _OVERESTIMATE * usual, 8 * usual / total, 1.0)
@@ -120,6 +131,7 @@ def _bounds(r: Redone, size: Floats, scale: Floats, standard: Standard) -> _Boun
         narrow=np.minimum(deviations * narrow, r.narrow_bound),
         excess=deviations * excess,
         response=response,
+        residue=np.where(vanishes, residue, 0.0),
         sums_narrowly=excess > total / 4,
         cancels=cancels & (np.mean(cancels) >= _LEAST_CANCELLING_SHARE),
     )
@@ -136,6 +148,7 @@ def _unknowable(r: Redone, bounds: _Bounds, size: Floats, scale: Floats, standar
         + ROUNDINGS * standard.working * size
         + ROUNDINGS * _FLOAT64 * scale  # A reference can cancel too, as `1 + tanh(x)` does.
         + _RESPONSES * bounds.response
+        + 2 * bounds.residue
         + DEVIATIONS * np.minimum(r.kept, MOST_KEPT) * scale
         + 2 * standard.reference * (scale if standard.reference > FLOAT32 else size)
     )
@@ -149,7 +162,7 @@ def _warranted(r: Redone, bounds: _Bounds, size: Floats, standard: Standard) -> 
     drift = np.minimum(np.abs(r.recorded - r.exact), 2 * (bounds.wide + bounds.narrow) + room)
     of_storing = np.minimum(bounds.narrow, DEVIATIONS * r.narrow) * (standard.output > FLOAT32)
     return np.select(
-        [bounds.cancels, bounds.sums_narrowly],
-        [0.0, bounds.wide + of_storing],
+        [bounds.cancels, bounds.sums_narrowly, bounds.residue > 0],
+        [0.0, bounds.wide + of_storing, np.abs(r.recorded - r.exact) + bounds.wide],
         np.maximum(bounds.wide + bounds.narrow, drift + bounds.wide / 2),
     )

@@ -57,7 +57,7 @@ def _with_examination(run: Run, output: int, found: Examination) -> Run:
     comparisons, comparison = list(run.comparisons), run.comparisons[output]
     if found.suspects.size:
         comparisons[output] = comparison.with_rounding(found.suspects, found.allowed)
-    hints = [] if found.is_wrong.any() else [_hidden_formula(comparison, found), _tipped(comparison, found)]
+    hints = [] if found.is_wrong.any() else [each(comparison, found) for each in _HINTS]
     gap = (
         f"the steps of {counted(found.unproved, 'element')} of {comparison.name}, which pass because larger "
         "errors proved to be rounding."
@@ -112,6 +112,16 @@ def _tipped(comparison: Comparison, found: Examination) -> Hint | None:
     )
 
 
+def _vanished(comparison: Comparison, found: Examination) -> Hint | None:
+    if not (positions := found.redone_at[found.found.vanishes]).size:
+        return None
+    return Hint(
+        f"{element(comparison.name, comparison.index_of(int(positions[0])))} and others like it hold nothing "
+        "but rounding: the kernel's steps cancel to 0, and so does the reference. If they should not be 0 "
+        "for every input, test with other data."
+    )
+
+
 def _hidden_formula(comparison: Comparison, found: Examination) -> Hint | None:
     """A formula that differs from the reference's by less than the rounding that the types allow."""
     redone, part = found.redone, comparison.checked
@@ -154,3 +164,6 @@ def _rounds_alike(part: Comparison, found: Examination) -> bool:
     return bool(
         (is_narrow and np.array_equal(stored, expected)) or (rounds_on_the_way and np.mean(matches) > 0.9)
     )
+
+
+_HINTS = (_hidden_formula, _tipped, _vanished)
