@@ -12,11 +12,11 @@ from kbench.analysis.replays import launch_number, provenance_of
 from kbench.core.errors import Error
 from kbench.core.grids import linear_id, position
 from kbench.core.job import Progress
+from kbench.core.portions import region_in_words
 from kbench.core.progress import reporting
 from kbench.core.run import Run, require_run
 from kbench.core.terminal import printable
 from kbench.replay.footprints import Footprints, Stray
-from kbench.replay.numbers import region_in_words
 from kbench.replay.shared_use import SharedUse
 
 

@@ -12,7 +12,7 @@ from kbench.analysis.replays import blocks_that_ran
 from kbench.core.errors import Error
 from kbench.core.job import Progress
 from kbench.core.run import Run
-from kbench.core.summary import element
+from kbench.core.wording import element
 
 MOST_TRIED = 200
 LARGEST_GROUP = 32

@@ -11,7 +11,7 @@ from kbench.core.comparison import Comparison, members
 from kbench.core.errors import Error
 from kbench.core.job import View
 from kbench.core.run import Run
-from kbench.core.summary import element
+from kbench.core.wording import element
 from kbench.replay.survey import Survey
 
 

@@ -31,9 +31,9 @@ from kbench.core.job import Progress
 from kbench.core.progress import reporting
 from kbench.core.run import Run, require_run
 from kbench.core.sources import Source, source_of_element
-from kbench.core.summary import element as element_name
-from kbench.core.summary import number, told_apart
 from kbench.core.terminal import printable
+from kbench.core.wording import element as element_name
+from kbench.core.wording import number, told_apart
 from kbench.replay.history.replays.recording import record_history
 from kbench.replay.history.statements import Statements
 from kbench.replay.survey import Survey

@@ -17,11 +17,11 @@ from kbench.analysis.patterns.values import value_pattern
 from kbench.analysis.rounding.doubts import Reason
 from kbench.analysis.writers import writers_at
 from kbench.core.comparison import Comparison, Status, is_floating, members
-from kbench.core.findings import INDEPENDENT, SOME_CAUSE, Finding, Hint
+from kbench.core.findings import COMPARISON_KINDS, INDEPENDENT, SOME_CAUSE, Finding, Hint
 from kbench.core.grids import coordinates
 from kbench.core.job import Progress, View
 from kbench.core.run import Run
-from kbench.core.summary import counted, element, number, told_apart
+from kbench.core.wording import counted, element, number, told_apart
 from kbench.oracles.tolerance import looseness
 from kbench.replay.writers import Writers
 
@@ -66,8 +66,7 @@ def judge(
         position = max(culprit, 0)
         findings[position] = findings[position].continued(f"{who} spoils {' and '.join(shares)}.")
     # What nothing wrote may be what another output's NaN or wrong value was made from.
-    order = ["unwritten", "nonfinite", "mismatch"]
-    own = sorted(findings[len(run.findings) :], key=lambda finding: order.index(finding.kind))
+    own = sorted(findings[len(run.findings) :], key=lambda finding: COMPARISON_KINDS.index(finding.kind))
     return replace(run, findings=(*findings[: len(run.findings)], *own), hints=(*hints, *run.hints))
 
 

@@ -11,7 +11,7 @@ from kbench.core.findings import Dim3
 from kbench.core.grids import coordinates
 from kbench.core.job import Progress
 from kbench.core.run import Run
-from kbench.core.summary import element
+from kbench.core.wording import element
 
 _FARTHEST = 1 << 20
 """How many elements away, in C order, a neighbour is looked for."""

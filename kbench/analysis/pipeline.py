@@ -10,7 +10,7 @@ from kbench.core.grids import linear_id
 from kbench.core.job import Progress
 from kbench.core.progress import reporting
 from kbench.core.run import Run
-from kbench.core.summary import counted
+from kbench.core.wording import counted
 from kbench.replay.handshakes import Deed, Handshake, Handshakes
 from kbench.replay.naming import member_spot
 

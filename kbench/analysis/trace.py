@@ -14,8 +14,8 @@ from kbench.core.grids import linear_id
 from kbench.core.job import Progress
 from kbench.core.progress import reporting
 from kbench.core.run import Run, require_run
-from kbench.core.summary import counted
 from kbench.core.terminal import printable
+from kbench.core.wording import counted
 from kbench.replay.following import Follower
 from kbench.replay.frames import Frames, Shown
 from kbench.replay.numbers import brief

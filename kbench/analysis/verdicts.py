@@ -15,7 +15,7 @@ from kbench.core.comparison import Comparison, Status, is_floating, widened
 from kbench.core.faults import HANGS, FaultKind
 from kbench.core.findings import Finding, Origin
 from kbench.core.job import Progress, View
-from kbench.core.summary import number, told_apart
+from kbench.core.wording import number, told_apart
 from kbench.oracles.precision import precision_of
 from kbench.replay.faults import Fault
 from kbench.replay.history.faults import faults_on

@@ -12,7 +12,7 @@ from kbench.core.job import Progress
 from kbench.core.progress import reporting
 from kbench.core.run import Run, require_run
 from kbench.core.stamps import Stamps
-from kbench.core.summary import counted
+from kbench.core.wording import counted
 from kbench.replay.writers import Writers
 
 FEW_BLOCKS = 16

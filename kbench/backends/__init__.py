@@ -1,1 +1,1 @@
-"""Runs a kernel on a backend and compares the result with its reference."""
+"""Binds arguments into a job, and runs it on the emulator or, in a worker process, on a device."""

@@ -4,7 +4,7 @@ import math
 
 from kbench.core.findings import Dim3
 from kbench.core.module import Signature
-from kbench.core.summary import extents
+from kbench.core.wording import extents
 
 NO_CLUSTER = (1, 1, 1)
 MOST_PORTABLE, MOST_WITH_OPT_IN = 8, 16

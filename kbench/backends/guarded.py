@@ -24,7 +24,7 @@ from kbench.core.findings import Finding
 from kbench.core.job import Copy, View
 from kbench.core.memory import Buffer, Bytes
 from kbench.core.spots import in_view, nearest_view
-from kbench.core.summary import counted
+from kbench.core.wording import counted
 
 LEAST_GUARD = 1 << 16
 MOST_GUARD = 1 << 22

@@ -13,7 +13,7 @@ from kbench.core.findings import Finding, Hint, Kind
 from kbench.core.job import Launch
 from kbench.core.program import Operation, Program
 from kbench.core.run import Captured, Run
-from kbench.core.summary import counted
+from kbench.core.wording import counted
 
 _MOST_HINTS = 100
 _FOLLOW_FROM_BAD_VALUES: tuple[Kind, ...] = ("uninitialized", "unwritten", "nonfinite", "mismatch")

@@ -15,7 +15,7 @@ from kbench.capturing.device import device
 from kbench.cli.capture_flags import options_from
 from kbench.core.errors import Error
 from kbench.core.program import Program
-from kbench.core.summary import counted
+from kbench.core.wording import counted
 
 _LONGEST_NAME = 120
 _MOST_UNCHECKED_SHOWN = 20

@@ -20,6 +20,8 @@ Kind: TypeAlias = Literal[
     "nonfinite",
     "mismatch",
 ]
+COMPARISON_KINDS: tuple[Kind, ...] = ("unwritten", "nonfinite", "mismatch")
+"""Those that come of looking at the outputs, in the order in which they are listed."""
 STOPPING_KINDS: tuple[Kind, ...] = ("hang", "crash", "assert")
 """After one of these, a launch does not run to its end."""
 

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kbench.core.findings import Origin
-from kbench.core.summary import counted
 from kbench.core.terminal import printable
+from kbench.core.wording import counted
 
 _WIDTH = 110
 

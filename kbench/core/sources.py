@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from kbench.core.findings import Origin
 from kbench.core.view import View
+from kbench.core.wording import enumerated
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,8 +38,7 @@ class Source:
 
 def listed(launches: Sequence[int]) -> str:
     """Such as `launches 0, 2 and 3`."""
-    *others, last = launches
-    return f"launches {', '.join(map(str, others))} and {last}" if others else f"launch {last}"
+    return f"{'launches' if launches[1:] else 'launch'} {enumerated(launches)}"
 
 
 def source_at(sources: Sequence[Source], buffer: int, offset: int, position: float) -> Source | None:
@@ -49,5 +49,4 @@ def source_at(sources: Sequence[Source], buffer: int, offset: int, position: flo
 
 def source_of_element(sources: Sequence[Source], view: View, index: tuple[int, ...]) -> Source | None:
     """The last of `sources` to write an element. Unless that `is_final`, a launch may have done so since."""
-    offset = view.offset + sum(place * stride for place, stride in zip(index, view.strides, strict=True))
-    return source_at(sources, view.buffer, offset, math.inf)
+    return source_at(sources, view.buffer, view.offset_of(index), math.inf)

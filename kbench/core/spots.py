@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from kbench.core.summary import counted
 from kbench.core.view import View
+from kbench.core.wording import counted
 
 
 @dataclass(frozen=True, slots=True)

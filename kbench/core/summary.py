@@ -1,17 +1,18 @@
 """A run as plain text, for a terminal or a CI log."""
 
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Protocol
 
 import numpy as np
 
-from kbench.core.comparison import Comparison, Status, is_floating, members
-from kbench.core.findings import Dim3, Finding, Hint
+from kbench.core.comparison import Comparison, Status, is_floating
+from kbench.core.findings import Finding, Hint
 from kbench.core.job import Job
 from kbench.core.kernel import Kernel
 from kbench.core.pieces import CHUNK, for_each_share, regions
 from kbench.core.terminal import printable
+from kbench.core.wording import counted, element, extents, number, told_apart
 
 PRINTED_LINES = 10
 STATUS_WORDS = {Status.MISMATCH: "wrong", Status.NAN: "NaN", Status.INF: "Inf", Status.UNWRITTEN: "unwritten"}
@@ -40,32 +41,6 @@ class Result(Protocol):
     def seconds(self) -> float | None: ...
     @property
     def same_fault_as(self) -> int | None: ...
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def element(name: str, index: tuple[int, ...]) -> str:
-    return f"{name}[{', '.join(map(str, index))}]" if index else name
-
-
-def number(value: Any) -> str:
-    if np.asarray(value).dtype.names:
-        return f"({', '.join(map(number, members(np.asarray(value))))})"
-    plain = np.asarray(value).item()
-    return f"{plain:.8g}" if isinstance(plain, float | complex) else str(plain)
-
-
-def told_apart(one: Any, other: Any, spell: Callable[[Any], str] = number) -> tuple[str, str]:
-    """Two numbers, with all their digits where `spell` would make different ones look alike."""
-    if spell(one) != spell(other) or np.asarray(one).dtype.names or one == other:
-        return spell(one), spell(other)
-    return str(np.asarray(one).item()), str(np.asarray(other).item())
-
-
-def extents(dim: Dim3) -> str:
-    return "x".join(map(str, dim)).removesuffix("x1").removesuffix("x1")
 
 
 def is_sampled(run: Result) -> bool:

@@ -52,6 +52,10 @@ class View:
             axes.append((stride, extent))
         return tuple(axes[:0:-1]), axes[0][1]
 
+    def offset_of(self, index: tuple[int, ...]) -> int:
+        """Where in the buffer an element begins."""
+        return self.offset + sum(place * stride for place, stride in zip(index, self.strides, strict=True))
+
     def holds(self, offsets: Any) -> NDArray[np.bool_]:
         """Which bytes of the buffer belong to one of its elements."""
         axes, row_size = self.rows

@@ -1,1 +1,1 @@
-"""Loads other people's kernels, and compiles CUDA to PTX."""
+"""Makes a module of each kind of source: CUDA, PTX, CuPy, Triton, Numba, OpenCL and built kernels."""

@@ -14,7 +14,7 @@ from kbench.core.comparison import is_floating, widened
 from kbench.core.errors import Error
 from kbench.core.job import Job, View
 from kbench.core.misuse import type_of
-from kbench.core.summary import counted
+from kbench.core.wording import counted
 from kbench.oracles.gradients.estimate import Estimate
 from kbench.oracles.precision import FLOAT32, precision_of
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from kbench.core.graphs import closure
 from kbench.emulator.device.sites import Sites
 from kbench.emulator.lowering.lowered import routine_at
 from kbench.emulator.lowering.result_uses import Slicer
@@ -53,9 +54,4 @@ class Pair(NamedTuple):
         return len(outcomes) > 1
 
     def _reachable(self, start: int, *stops: int) -> set[int]:
-        seen, pending = set(), [start]
-        while pending:
-            if (index := pending.pop()) not in seen:
-                seen.add(index)
-                pending += [] if index in stops else self.routine.successors(index)
-        return seen
+        return closure([start], lambda index: () if index in stops else self.routine.successors(index))

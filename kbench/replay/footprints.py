@@ -11,7 +11,7 @@ from kbench.core.faults import Space
 from kbench.core.findings import Origin
 from kbench.core.job import View
 from kbench.core.memory import PAGE_SHIFT, reserved
-from kbench.core.summary import counted
+from kbench.core.wording import counted
 from kbench.emulator.device.launch import LoadedLaunch
 from kbench.emulator.device.sites import Sites
 from kbench.emulator.machine.memory import access_size

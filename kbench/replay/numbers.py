@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kbench.core.job import View
-from kbench.core.summary import element
+from kbench.core.wording import element
 from kbench.emulator.device.launch import Area, LoadedLaunch
 from kbench.emulator.device.outputs import pages_of, pieces
 from kbench.ptx.symbols import Type
@@ -156,16 +156,6 @@ def touched_elements(
         if pages is None or pages[pages_of(span)].any()
     ]
     return np.concatenate([np.zeros(0, np.intp), *found])
-
-
-def region_in_words(name: str, shape: tuple[int, ...], flat: NDArray[np.intp]) -> str:
-    """Such as `x[3, 0:64]` or, where the elements do not fill their box, `7 elements of x[3, 0:64]`."""
-    if not shape:
-        return name
-    bounds = [range(axis.min(), axis.max() + 1) for axis in np.unravel_index(flat, shape)]
-    box = ", ".join(f"{axis.start}:{axis.stop}" if axis[1:] else str(axis.start) for axis in bounds)
-    share = "" if len(flat) == math.prod(map(len, bounds)) else f"{len(flat):,} elements of "
-    return f"{share}{name}[{box}]"
 
 
 def brief(value: Number | complex) -> str:

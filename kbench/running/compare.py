@@ -8,14 +8,12 @@ import numpy as np
 from kbench.analysis.judging import judge
 from kbench.core.comparison import Comparison, Tolerance
 from kbench.core.errors import Error
-from kbench.core.findings import Finding
+from kbench.core.findings import COMPARISON_KINDS, Finding
 from kbench.core.run import Run, require_run
 from kbench.oracles.precision import precision_of
 from kbench.oracles.reference import fit_to_outputs
 from kbench.oracles.tolerance import guessed_tolerance, overridden
 from kbench.running.runs import NOT_COMPARED, check_settings
-
-_OF_THE_COMPARISON = ("unwritten", "nonfinite", "mismatch")
 
 
 def compare(run: Run, other: Run, *, rtol: float | None = None, atol: float | None = None) -> Run:
@@ -76,7 +74,7 @@ def _together(first: Tolerance, second: Tolerance) -> Tolerance:
 def _faults(run: Run, *also: str) -> list[Finding]:
     """The findings that hold whatever the expected values are."""
     return [
-        finding for finding in run.findings if finding.kind not in _OF_THE_COMPARISON or finding.kind in also
+        finding for finding in run.findings if finding.kind not in COMPARISON_KINDS or finding.kind in also
     ]
 
 

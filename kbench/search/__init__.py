@@ -1,1 +1,1 @@
-"""The calls that try many runs: probe, sweep and bisect."""
+"""The calls that try many runs: probe, sweep, bisect and locate."""

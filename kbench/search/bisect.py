@@ -16,8 +16,8 @@ from kbench.core.joined import require_one_kernel
 from kbench.core.kernel import Kernel, Rebuildable, Stage
 from kbench.core.progress import reporting
 from kbench.core.run import Run, require_run
-from kbench.core.summary import counted, element, number
 from kbench.core.terminal import printable
+from kbench.core.wording import counted, element, number
 from kbench.oracles.reference import expected_values
 from kbench.running.runs import perform
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
-from kbench.core.summary import counted
 from kbench.core.terminal import printable
+from kbench.core.wording import counted
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

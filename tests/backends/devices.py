@@ -10,6 +10,7 @@ from kbench.backends.cuda import CUDA_WORKER
 from kbench.backends.opencl import OPENCL_WORKER
 
 WORKERS = {"cuda": CUDA_WORKER, "opencl": OPENCL_WORKER}
+BACKENDS = ["emulator", pytest.param("cuda", marks=pytest.mark.gpu)]
 DEVICES = [pytest.param("cuda", marks=pytest.mark.gpu), pytest.param("opencl", marks=pytest.mark.opencl)]
 
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 import kbench as kb
 from kbench.core.driver_maps import drivers_bytes, from_drivers_bytes
 from kbench.core.tensor_maps import ELEMENT_TYPES, TensorMap
+from tests.backends.devices import BACKENDS
 
-BACKENDS = ["emulator", pytest.param("cuda", marks=pytest.mark.gpu)]
 X = np.random.default_rng(0).standard_normal((6, 16), np.float32)[:, :12]
 
 DOUBLE = r"""#include <cuda.h>

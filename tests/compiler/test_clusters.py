@@ -4,11 +4,9 @@ import numpy as np
 import pytest
 
 import kbench as kb
-from tests.backends.devices import require
+from tests.backends.devices import BACKENDS, require
 from tests.compiler.functions import checked, layernorm, normal, softmax
 from tests.compiler.random_kernels import cure_of
-
-BACKENDS = ["emulator", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 def run_in_clusters(function, *inputs, backend, **attrs):

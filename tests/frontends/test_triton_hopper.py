@@ -3,6 +3,7 @@ import pytest
 
 import kbench as kb
 from kbench.cli.results import result_of
+from tests.backends.devices import BACKENDS
 
 triton = pytest.importorskip("triton")
 torch = pytest.importorskip("torch")
@@ -10,7 +11,6 @@ tl = triton.language
 
 from triton.tools.tensor_descriptor import TensorDescriptor  # noqa: E402
 
-BACKENDS = ["emulator", pytest.param("cuda", marks=pytest.mark.gpu)]
 X = np.arange(20 * 40, dtype=np.float32).reshape(20, 40)
 BOX = (16, 32)
 

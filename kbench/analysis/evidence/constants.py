@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from kbench.analysis.evidence.case import Case
 from kbench.core.located import Clue
-from kbench.core.summary import counted
+from kbench.core.wording import counted
 from kbench.replay.history.nodes import Role, Trait
 from kbench.replay.numbers import FIRST_FLOAT, brief
 

@@ -13,8 +13,8 @@ from kbench.analysis.evidence.needs import Mask, Needs
 from kbench.core.comparison import is_floating
 from kbench.core.job import View
 from kbench.core.located import InputUse
-from kbench.core.summary import element
-from kbench.replay.numbers import region_in_words
+from kbench.core.portions import region_in_words
+from kbench.core.wording import element
 
 _NOTICEABLE = 1e-4
 """A change of the kernel's value, relative to its error, that is more than terms which cancel could make."""

@@ -14,8 +14,9 @@ from kbench.analysis.evidence.parameters import Unread
 from kbench.analysis.replays import replayable
 from kbench.core.job import Progress, View
 from kbench.core.located import Clue
+from kbench.core.portions import region_in_words
 from kbench.core.run import Run
-from kbench.replay.numbers import region_in_words, touched_elements
+from kbench.replay.numbers import touched_elements
 from kbench.replay.touches import Access, Touch, find_touches
 
 

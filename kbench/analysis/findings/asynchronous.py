@@ -14,7 +14,7 @@ from kbench.analysis.findings.phrases import (
     verb,
 )
 from kbench.core.faults import FaultKind, MissingOrder
-from kbench.core.summary import counted
+from kbench.core.wording import counted
 from kbench.replay.faults import Fault
 
 _SYNC_CLUSTER = "cluster.sync()"

@@ -12,7 +12,7 @@ from kbench.analysis.findings.races import race_cure
 from kbench.core.faults import HANGS, FaultKind, MissingOrder, Space
 from kbench.core.findings import Finding, Origin
 from kbench.core.grids import coordinates
-from kbench.core.summary import counted
+from kbench.core.wording import counted
 from kbench.replay.faults import Fault, Site
 
 _BARRIER_FAULTS = {

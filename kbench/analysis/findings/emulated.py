@@ -10,7 +10,7 @@ from kbench.analysis.waste import waste_hints
 from kbench.core.faults import FaultKind, Hang, Space
 from kbench.core.findings import Hint
 from kbench.core.job import Execution, Progress
-from kbench.core.summary import counted
+from kbench.core.wording import counted
 from kbench.replay.damage.blaming import Damage
 from kbench.replay.faults import Fault
 from kbench.replay.overflows import overflow_behind, overflow_in_thread

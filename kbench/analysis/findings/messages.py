@@ -17,7 +17,7 @@ from kbench.analysis.findings.phrases import (
 from kbench.analysis.findings.races import RACE_WORDINGS
 from kbench.core.faults import BARRIERS, Absence, FaultKind, Hang, Space
 from kbench.core.spots import in_view
-from kbench.core.summary import element
+from kbench.core.wording import element
 from kbench.replay.faults import Fault, Overflow
 from kbench.replay.naming import allocation
 

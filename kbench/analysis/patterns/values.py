@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from kbench.analysis.patterns.places import axis_name
 from kbench.core.comparison import Comparison, is_floating, widened
-from kbench.core.summary import number
+from kbench.core.wording import number
 from kbench.oracles.precision import roundoff
 
 SAMPLE = 2048

@@ -15,7 +15,7 @@ from kbench.core.findings import STOPPING_KINDS, Hint
 from kbench.core.job import Progress
 from kbench.core.progress import with_deadline
 from kbench.core.run import Run
-from kbench.core.summary import counted, element, told_apart
+from kbench.core.wording import counted, element, told_apart
 from kbench.oracles.precision import FLOAT32, precision_of
 from kbench.replay.numbers import brief
 

@@ -13,8 +13,8 @@ from kbench.backends.binding.datatypes import leaves, scalar_dtype
 from kbench.core.arguments import Arguments
 from kbench.core.findings import Hint
 from kbench.core.job import Job
-from kbench.core.summary import number
 from kbench.core.types import Type
+from kbench.core.wording import number
 
 
 def cupy_scalar_hints(job: Job, arguments: Arguments) -> Iterator[Hint]:

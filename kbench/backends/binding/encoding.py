@@ -16,8 +16,8 @@ from kbench.core.errors import Error
 from kbench.core.job import Value, View
 from kbench.core.memory import Buffer
 from kbench.core.module import Parameter
-from kbench.core.summary import counted
 from kbench.core.types import VOID, Type
+from kbench.core.wording import counted
 
 _ACCESSOR_MEMBERS = ["data_", "sizes_", "strides_"]
 """Those of PyTorch's PackedTensorAccessor, all of which an array fills."""

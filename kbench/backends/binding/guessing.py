@@ -7,8 +7,8 @@ from kbench.backends.binding.tensor_maps import TENSOR_MAP
 from kbench.core.arguments import Argument, Array, Local, Mapped
 from kbench.core.errors import Error
 from kbench.core.module import Parameter
-from kbench.core.summary import counted
 from kbench.core.types import VOID, Type
+from kbench.core.wording import counted
 
 
 def described(argument: Argument) -> str:

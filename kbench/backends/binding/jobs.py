@@ -22,7 +22,7 @@ from kbench.core.kernel import SCRATCH, Compiled, Plan, PlannedMap, Slot
 from kbench.core.memory import Buffer
 from kbench.core.module import Module, Parameter, Signature
 from kbench.core.run import Settings
-from kbench.core.summary import counted
+from kbench.core.wording import counted
 
 
 def bind(compiled: Compiled, arguments: Arguments, settings: Settings, limits: Limits) -> Job:

@@ -16,7 +16,7 @@ from kbench.core.findings import Dim3
 from kbench.core.job import Launch
 from kbench.core.kernel import LaunchValues
 from kbench.core.module import Signature
-from kbench.core.summary import extents
+from kbench.core.wording import extents
 
 # For any kernel, a parameter of one of these names gets all the defines as one dict.
 _DICT_NAMES = ("meta", "META", "args")

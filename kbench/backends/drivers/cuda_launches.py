@@ -11,7 +11,7 @@ from kbench.backends.clusters import MOST_PORTABLE, NO_CLUSTER
 from kbench.backends.workload import DeviceLaunch
 from kbench.core.errors import Error
 from kbench.core.memory import Bytes
-from kbench.core.summary import extents
+from kbench.core.wording import extents
 
 _NOT_PORTABLE = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
 

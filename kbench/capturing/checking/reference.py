@@ -14,7 +14,7 @@ from kbench.capturing.checking.performing import Performance, unrecorded, with_g
 from kbench.capturing.options import Options
 from kbench.core.comparison import Floats, widened
 from kbench.core.errors import Error
-from kbench.core.summary import counted
+from kbench.core.wording import counted
 
 Values = dict[str, NDArray[Any]]
 

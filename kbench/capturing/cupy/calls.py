@@ -14,7 +14,7 @@ from kbench.capturing.cupy.modules import Code
 from kbench.core.errors import Error
 from kbench.core.findings import Dim3
 from kbench.core.module import Parameter
-from kbench.core.summary import counted, number
+from kbench.core.wording import counted, number
 
 
 def tensor_of(array: Any) -> Tensor:

@@ -13,6 +13,7 @@ from kbench.capturing.native.building import Unit, compile_options, compile_unit
 from kbench.capturing.native.fatbins import ptx_in
 from kbench.capturing.native.toolchain import WITHOUT_CUDA_LIBRARIES, run_nvcc
 from kbench.core.errors import CompileError
+from kbench.core.wording import enumerated
 from kbench.frontends.cuda.nvcc import require_nvcc
 
 EXITS = ("exit", "_exit", "_Exit", "quick_exit", "__cxa_atexit")
@@ -65,7 +66,7 @@ def _with_device_code_joined(units: list[Unit], options: Sequence[str]) -> list[
         whole = compile_unit(last, [*options, *(f"-include={path}" for path in others)])
     except CompileError as error:
         advice = (
-            f"{', '.join(map(str, others))} and {last} share device code, so kbench compiles them as one "
+            f"{enumerated([*others, last])} share device code, so kbench compiles them as one "
             "file. Give their own names no second definition, and guard their headers with #pragma once."
         )
         raise CompileError(f"{error}\n{advice}", error.log, error.file, error.line) from None

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 
+from kbench.core.graphs import closure
 from kbench.emulator.lowering.steps import Reg, Routine, Step
 from kbench.emulator.state.code import Flag, Kind, Mode
 
@@ -88,12 +89,7 @@ class _Tracer:
 
     def origins(self, registers: Iterable[Reg]) -> tuple[set[Reg], list[Step]]:
         """Return the registers that `registers` may be copies of, and the loads that write any of them."""
-        seen = set(registers)
-        pending = list(seen)
-        while pending:
-            fresh = set(self.copied_from.get(pending.pop(), ())) - seen
-            seen |= fresh
-            pending += fresh
+        seen = closure(registers, lambda register: self.copied_from.get(register, ()))
         return seen, [self.loaded_by[register] for register in seen if register in self.loaded_by]
 
 

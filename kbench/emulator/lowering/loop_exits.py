@@ -5,19 +5,17 @@ whatever else it computes meanwhile.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import TypeVar
 
 from kbench.core.faults import Space
+from kbench.core.graphs import closure
 from kbench.emulator.lowering.liveness import liveness_of
 from kbench.emulator.lowering.lowered import LoweredKernel, routine_at
 from kbench.emulator.lowering.pointers import CROWD, Target, Variable, find_pointers
 from kbench.emulator.lowering.steps import Reg, Routine, Step
 from kbench.emulator.state.code import Flag, Kind
-
-T = TypeVar("T")
 
 MOST_STEPS = 50_000
 """In a larger kernel the proof would take longer than it takes to use up the budget of instructions."""
@@ -93,7 +91,7 @@ class _Loop:
                 self._writers[written].append(step)
 
     def slice(self, also: Iterable[Step]) -> set[Step]:
-        return _closure([*self._exits, *(step for step in also if step in self._places)], self._needs)
+        return closure([*self._exits, *(step for step in also if step in self._places)], self._needs)
 
     def _needs(self, step: Step) -> list[Step]:
         """The steps of the loop that give this one its operands, or decide whether it runs."""
@@ -108,24 +106,14 @@ class _Loop:
         ]
 
 
-def _closure(starts: Iterable[T], onward: Callable[[T], Iterable[T]]) -> set[T]:
-    seen = set(starts)
-    pending = list(seen)
-    while pending:
-        fresh = set(onward(pending.pop())) - seen
-        seen |= fresh
-        pending += fresh
-    return seen
-
-
 def _cycle_through(routine: Routine, index: int) -> set[int]:
     """The steps that control can get to from this one, and back from."""
-    after = _closure(routine.successors(index), routine.successors)
+    after = closure(routine.successors(index), routine.successors)
     before: dict[int, list[int]] = defaultdict(list)
     for step in after:
         for successor in routine.successors(step):
             before[successor].append(step)
-    return _closure([index], before.__getitem__) if index in after else set()
+    return closure([index], before.__getitem__) if index in after else set()
 
 
 def _controllers(routine: Routine) -> dict[int, list[int]]:
@@ -151,7 +139,7 @@ def _controllers(routine: Routine) -> dict[int, list[int]]:
         def undecided(indices: Iterable[int], joined: int = joined) -> list[int]:
             return [index for index in indices if index < end and not joined >> index & 1]
 
-        for index in _closure(undecided(ways[branch]), lambda index: undecided(ways[index])):
+        for index in closure(undecided(ways[branch]), lambda index: undecided(ways[index])):
             controllers[index].append(branch)
     return controllers
 

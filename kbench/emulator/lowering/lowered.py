@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from kbench.core.errors import UnsupportedError
 from kbench.core.garbage import without_collecting
+from kbench.core.graphs import closure
 from kbench.core.ptx import KERNELS_CACHED, Ptx
 from kbench.emulator.isa.handlers import handler, spread_handler
 from kbench.emulator.isa.semantics import Semantics
@@ -172,12 +173,7 @@ class _Lowering:
         return bool(self.ptx.user_files) and not function.is_entry and files.isdisjoint(self.ptx.user_files)
 
     def _reaches(self, start: Function, goal: Function) -> bool:
-        seen, pending = {start}, [start]
-        while pending:
-            fresh = self.graph.get(pending.pop(), set()) - seen
-            seen |= fresh
-            pending += fresh
-        return goal in seen
+        return goal in closure([start], lambda caller: self.graph.get(caller, ()))
 
 
 @cache

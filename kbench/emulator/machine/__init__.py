@@ -1,1 +1,1 @@
-"""The emulated GPU and its checkers. All of it is compiled to machine code: see `native.functions`."""
+"""The emulated GPU. All of it is compiled to machine code: see `native.functions`."""

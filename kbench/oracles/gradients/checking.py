@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from kbench.core.comparison import Floats, float_info, is_floating
 from kbench.core.errors import Error
 from kbench.core.job import Progress
-from kbench.core.summary import counted
+from kbench.core.wording import counted
 from kbench.oracles.gradients.estimate import Estimate, Settled
 from kbench.oracles.gradients.slopes import JITTER, OUTSIDE_DOMAIN, STEP, STEPS, Slope, Surface, norm
 

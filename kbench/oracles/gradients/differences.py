@@ -18,7 +18,7 @@ from kbench.core.comparison import Floats, float_info, is_floating
 from kbench.core.errors import Error
 from kbench.core.kernel import Kernel
 from kbench.core.misuse import type_of
-from kbench.core.summary import counted
+from kbench.core.wording import counted
 from kbench.oracles.gradients.cancellation import rounding_errors
 from kbench.oracles.gradients.checking import Differences
 from kbench.oracles.gradients.slopes import Surface

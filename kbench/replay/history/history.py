@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 from kbench.core.faults import Space
 from kbench.core.findings import Dim3, Origin
 from kbench.core.grids import coordinates
+from kbench.core.portions import Portion
 from kbench.emulator.device.launch import Area, LoadedLaunch
 from kbench.emulator.device.sites import Sites
 from kbench.emulator.isa.subroutines import FILL
 from kbench.emulator.lowering.lowered import routine_at
 from kbench.emulator.state.code import REGIONS_PER_SPACE, SPACE_SHIFT, WINDOW_SHIFT
 from kbench.replay.history.graph import Graph, find_passes, follow_links, spread_marks
-from kbench.replay.history.inputs import Portion
 from kbench.replay.history.nodes import Role, Trait
 from kbench.replay.history.operations import Operation, instruction, library_function
 from kbench.replay.history.recipes import recipes_for

@@ -2,30 +2,15 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kbench.core.job import View
 from kbench.core.memory import PAGE, Bytes
+from kbench.core.portions import Portion
 
 _PAGES_AT_ONCE = 256
-
-
-@dataclass(frozen=True, slots=True)
-class Portion:
-    """Some elements of an array, and the smallest box that holds them."""
-
-    array: str
-    count: int
-    box: tuple[range, ...]
-
-    def __str__(self) -> str:
-        """Such as `x[3, 0:64]` or, where the elements do not fill their box, `7 elements of x[3, 0:64]`."""
-        box = ", ".join(f"{axis.start}:{axis.stop}" if axis[1:] else str(axis.start) for axis in self.box)
-        share = "" if self.count == math.prod(map(len, self.box)) else f"{self.count:,} elements of "
-        return f"{share}{self.array}[{box}]" if self.box else self.array
 
 
 def portion_of(view: View, flags: Bytes, pages: Bytes, flag: int) -> Portion | None:

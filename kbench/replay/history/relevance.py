@@ -1,9 +1,10 @@
 """What a program's text alone says about its registers. It spares the tracer most index arithmetic."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from kbench.core.graphs import closure
 from kbench.emulator.isa.subroutines import FIELD
 from kbench.emulator.lowering.lowered import LoweredKernel
 from kbench.emulator.lowering.steps import Reg, Routine, Step
@@ -56,9 +57,10 @@ class Relevance:
                 elif step.kind != Kind.ABSORB:
                     loaded += step.results
                     kept += step.sources if step.results else ()
-        self.from_memory = _closure(loaded, forwards)
+        self.from_memory = closure(loaded, lambda register: forwards.get(register, ()))
         """The registers that may depend on memory or on another thread."""
-        self._in_histories = _closure([*kept, *self.from_memory.intersection(steering)], backwards)
+        ends = [*kept, *self.from_memory.intersection(steering)]
+        self._in_histories = closure(ends, lambda register: backwards.get(register, ()))
 
     def matters(self, routine: Routine, step: Step) -> bool:
         """Whether a step may be part of a history. A library function is one step, made at its return."""
@@ -67,12 +69,3 @@ class Relevance:
         if step.kind in (*_CALCULATES, Kind.LOAD, Kind.UNDEFINE):
             return not self._in_histories.isdisjoint(step.results)
         return True
-
-
-def _closure(start: Iterable[Reg], following: Mapping[Reg, list[Reg]]) -> set[Reg]:
-    found, pending = set[Reg](), list(start)
-    while pending:
-        if (register := pending.pop()) not in found:
-            found.add(register)
-            pending += following.get(register, ())
-    return found

@@ -10,7 +10,7 @@ from kbench.core.comparison import Status
 from kbench.core.errors import Error
 from kbench.core.job import Progress
 from kbench.core.run import Run
-from kbench.core.summary import counted
+from kbench.core.wording import counted, enumerated
 from kbench.running.runs import rerun
 from kbench.search.locating.variants import Variant, fresh_variants, hostile_variants, shape_variants
 
@@ -124,4 +124,4 @@ def _in_words(fresh: int, hostile: int, shapes: int) -> str:
     parts = [counted(count, noun) for count, noun in kinds if count]
     if not parts:
         return "on the given inputs alone"
-    return f"on the given inputs, {', '.join(parts[:-1])}{' and ' * (len(parts) > 1)}{parts[-1]}"
+    return f"on the given inputs, {enumerated(parts)}"

@@ -16,7 +16,8 @@ from kbench.core.located import Clue, Located
 from kbench.core.misuse import require
 from kbench.core.progress import reporting
 from kbench.core.run import Run, require_run
-from kbench.core.summary import counted, source_of
+from kbench.core.summary import source_of
+from kbench.core.wording import counted
 from kbench.frontends.edits.making import Edit
 from kbench.running.runs import rerun
 from kbench.search.locating.checking import Checker

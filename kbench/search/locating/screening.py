@@ -8,6 +8,7 @@ import numpy as np
 
 from kbench.analysis.replays import replayable
 from kbench.core.errors import Error
+from kbench.core.findings import COMPARISON_KINDS
 from kbench.core.job import Copy, Launch
 from kbench.core.memory import Bytes
 from kbench.core.run import Run
@@ -126,4 +127,4 @@ class Screen:
 
 def has_faults(run: Run) -> bool:
     """Whether it has a finding of memory or synchronisation, and not only of its values."""
-    return any(finding.kind not in ("mismatch", "nonfinite", "unwritten") for finding in run.findings)
+    return any(finding.kind not in COMPARISON_KINDS for finding in run.findings)

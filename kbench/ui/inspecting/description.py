@@ -13,7 +13,8 @@ from kbench.core.comparison import Comparison, Status
 from kbench.core.findings import Finding
 from kbench.core.joined import JoinedKernel
 from kbench.core.run import Run
-from kbench.core.summary import counted, extents, is_sampled
+from kbench.core.summary import is_sampled
+from kbench.core.wording import counted, extents
 from kbench.ui.inspecting.arrays import ShownArray, differs_from_expected
 from kbench.ui.inspecting.kernels import ShownKernel
 from kbench.ui.inspecting.launch_list import joined_launch_list

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from kbench.analysis.accesses import Accesses
 from kbench.core.job import View
-from kbench.core.summary import element
+from kbench.core.wording import element
 from kbench.ui.inspecting.documents import place
 from kbench.ui.protocol.answers import ArrayAccesses, Banks, Footprint, StrayInfo
 

@@ -16,7 +16,7 @@ from kbench.analysis.steps import Step
 from kbench.analysis.trace import trace
 from kbench.core.errors import Error
 from kbench.core.run import Run
-from kbench.core.summary import element
+from kbench.core.wording import element
 from kbench.replay.survey import Survey
 from kbench.search.bisect import bisect
 from kbench.ui.inspecting import patches, stories

@@ -11,8 +11,8 @@ from kbench.core.findings import Finding
 from kbench.core.joined import JoinedKernel
 from kbench.core.program import Operation, Program
 from kbench.core.run import Run
-from kbench.core.summary import extents
 from kbench.core.view import View
+from kbench.core.wording import extents
 from kbench.ui.inspecting.arrays import differs_from_expected
 from kbench.ui.inspecting.folding import find_folds
 from kbench.ui.protocol.launch_list import LaunchList, ListedArray, Row, Tone

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from kbench.core.errors import Error
-from kbench.core.summary import counted
+from kbench.core.wording import counted
 
 T = TypeVar("T")
 

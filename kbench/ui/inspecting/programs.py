@@ -2,7 +2,7 @@
 
 from kbench.core.program import Program
 from kbench.core.run import Run
-from kbench.core.summary import counted
+from kbench.core.wording import counted
 from kbench.ui.inspecting.arrays import differs_from_expected
 from kbench.ui.inspecting.launch_list import program_launch_list
 from kbench.ui.protocol.launch_list import ProgramFinding, ProgramInfo, Tone

@@ -12,7 +12,7 @@ from kbench.core.errors import Error
 from kbench.core.job import Progress
 from kbench.core.located import Located
 from kbench.core.run import Run
-from kbench.core.summary import counted
+from kbench.core.wording import counted
 from kbench.running.compare import compare
 from kbench.running.runs import rerun
 from kbench.search.locating.locate import locate

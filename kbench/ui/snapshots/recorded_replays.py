@@ -11,7 +11,7 @@ from msgspec import UNSET
 from kbench.core.arithmetic import ceil_div
 from kbench.core.device import WARP_SIZE
 from kbench.core.findings import Origin
-from kbench.core.summary import counted
+from kbench.core.wording import counted
 from kbench.ui.inspecting.arrays import ShownArray
 from kbench.ui.inspecting.documents import place
 from kbench.ui.inspecting.stepping import PAGE

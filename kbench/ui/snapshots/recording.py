@@ -9,7 +9,7 @@ import numpy as np
 
 from kbench.analysis.replays import blocks_that_ran
 from kbench.core.run import Run
-from kbench.core.summary import counted
+from kbench.core.wording import counted
 from kbench.ui.inspecting.arrays import ShownArray, shown_arrays
 from kbench.ui.inspecting.inspector import Inspector
 from kbench.ui.inspecting.pooling import box_for

@@ -9,9 +9,10 @@ import pytest
 
 import kbench as kb
 from kbench.compiler.gradients.derivatives import RULES
+from tests.backends.devices import BACKENDS
 from tests.compiler.gradients.random_functions import check, loops_text, traced_text
 from tests.compiler.loops import examples
-from tests.compiler.loops.examples import BACKENDS, checked, line_with, normal
+from tests.compiler.loops.examples import checked, line_with, normal
 
 
 def checked_gradient(function, *inputs, **options):

@@ -6,11 +6,8 @@ import inspect
 import math
 
 import numpy as np
-import pytest
 
 import kbench as kb
-
-BACKENDS = ["emulator", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 def normal(*shape, dtype="float32", seed=0):

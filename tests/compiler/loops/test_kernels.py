@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 
 import kbench as kb
+from tests.backends.devices import BACKENDS
 from tests.compiler.loops import examples
-from tests.compiler.loops.examples import BACKENDS, checked, line_with, normal
+from tests.compiler.loops.examples import checked, line_with, normal
 
 OFFSETS = ((0, 1), (1, 0), (-1, -1))
 WEIGHTS = np.array([0.25, 0.5, 0.25], np.float32)

@@ -81,8 +81,7 @@ def record_together(
 
 
 def _span(survey: Survey, view: View, index: tuple[int, ...]) -> Span:
-    offset = view.offset + sum(place * stride for place, stride in zip(index, view.strides, strict=True))
-    return Span(survey.first_buffer + view.buffer, offset, view.dtype.itemsize)
+    return Span(survey.first_buffer + view.buffer, view.offset_of(index), view.dtype.itemsize)
 
 
 class _Follower(Protocol):

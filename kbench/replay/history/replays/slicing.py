@@ -10,10 +10,11 @@ import numpy as np
 from kbench.core.faults import Space
 from kbench.core.job import Copy, Job, Progress
 from kbench.core.memory import PAGE, Bytes, Rows, reserved
+from kbench.core.portions import Portion
 from kbench.emulator.device.arenas import Keeper, dtype_of
 from kbench.emulator.device.launch import LoadedLaunch
 from kbench.emulator.state.structs import Machine
-from kbench.replay.history.inputs import Portion, portion_of
+from kbench.replay.history.inputs import portion_of
 from kbench.replay.history.recipes import recipes_for
 from kbench.replay.history.replays.copies import copied_rows, copies_between
 from kbench.replay.history.replays.events import SLOTS_PER_WARP, Muting, Timeline
