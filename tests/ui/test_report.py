@@ -1,3 +1,6 @@
+import gzip
+import json
+import zipfile
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +10,7 @@ from playwright.sync_api import expect
 import kbench as kb
 from kbench.ui.demo import faulty_softmax
 from kbench.ui.snapshots import snapshot
-from tests.ui.browsing import assert_markup_stays_text, click_map, picture
+from tests.ui.browsing import ROOT, assert_markup_stays_text, click_map, picture
 from tests.ui.runs import built_softmax, marked_up, miscompiled_softmax, overrunning, scaled
 
 pytestmark = pytest.mark.browser
@@ -228,3 +231,18 @@ def test_a_store_in_a_header_leads_to_the_header(show, tmp_path):
     page = show(kb.run(kb.from_cuda(tmp_path / "fill.cu"), kb.out(8, "float32"), grid=1, block=8))
     source = page.get_by_role("group", name="Source", exact=True)
     expect(source.locator(".linked")).to_contain_text("y[threadIdx.x] = 1")
+
+
+@pytest.mark.parametrize("name", ["autotuned", "loops"])
+def test_the_views_that_release_0_1_stored_in_a_file_still_show(name, show, monkeypatch):
+    """JupyterLab gives these to today's views. The first has an unwritten element."""
+    path = ROOT / f"tests/storage/samples/version_1_{name}.kbench"
+    with zipfile.ZipFile(path) as archive:
+        stored = gzip.compress(archive.read(json.loads(archive.read("run.json"))["views"]))
+    monkeypatch.setattr("kbench.ui.report.take_snapshot", lambda _: stored)
+    page = show(kb.load(path))
+    heatmap(page)
+    for tab in page.get_by_role("tablist", name="Views").get_by_role("tab").all():
+        tab.click()
+        expect(page.locator("[aria-busy=true]")).to_have_count(0)
+    expect(page.locator(".trail")).to_contain_text("y[")

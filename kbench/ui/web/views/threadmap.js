@@ -65,7 +65,9 @@ export function threadMapView(session) {
       const hasThread = (at) =>
         patch.block[at] >= 0 && session.run.launches[patch.launch[at]].number !== null;
       const written = ran.filter(hasThread);
-      const isAllUnwritten = ran.every((at) => hasThread(at) || patch.state[at] === STATE.unwritten);
+      // The writers in a version 1 file have no states, and no library's op among them.
+      const isAllUnwritten =
+        !patch.state || ran.every((at) => hasThread(at) || patch.state[at] === STATE.unwritten);
       const groups = [...new Set(written.map((at) => groupOf(patch, at)))].sort((a, b) => a - b);
       const isRamp = by === "lane" || groups.length > MOST_TOLD_APART;
       const [first, last] = by === "lane" ? [0, WARP - 1] : [groups[0], groups.at(-1)];
