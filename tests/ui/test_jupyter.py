@@ -5,6 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.ui.browsing import (
+    PATIENCE,
     Line,
     assert_markup_stays_text,
     choose_theme,
@@ -28,14 +29,10 @@ def test_the_tour_in_jupyterlab(visit, lab):
     _, address = lab
     page = visit.open(address("lab/workspaces/tour/tree/01_tour.ipynb"))
     run_all_cells(page)
-    built, faulty = (
-        page.locator(".jp-CodeCell", has_text=f"{name} = kb.Workbench").locator(".kbench-workbench")
-        for name in ("bench", "hunt")
-    )
-    page.wait_for_function(
-        "jupyterapp.shell.currentWidget.content.widgets.findLast(cell => cell.model.type === 'code')"
-        ".model.executionCount"
-    )
+    benches = page.locator(".kbench-workbench")
+    built = benches.filter(has=page.get_by_label("bind_thread", exact=True))
+    faulty = benches.filter(has=page.get_by_label("BLOCK", exact=True)).last
+    built.wait_for(timeout=3 * PATIENCE * 1000)  # It is the last of the tour's cells.
     built.scroll_into_view_if_needed()
     wait_for_run(built, 1)
     source = built.get_by_role("group", name="Source", exact=True)
