@@ -76,8 +76,8 @@ def scratch_folder() -> Path:
 
 @cache
 def library() -> ctypes.CDLL:
-    if (system := (platform.system(), platform.machine())) != ("Linux", "x86_64"):
-        raise UnsupportedError(f"kbench runs CUDA host code only on Linux x86_64, not on {' '.join(system)}.")
+    if (machine := platform.machine()) not in ("x86_64", "aarch64"):
+        raise UnsupportedError(f"kbench runs CUDA host code only on x86-64 and arm64, not on {machine}.")
     texts = [(CPP_FOLDER / name).read_text("utf-8") for name in ("stand_in.cpp", "headers.cpp")]
     with tempfile.TemporaryDirectory(prefix="kbench") as folder:
         declarations = _nvcc(Path(folder), "-E", str(CPP_FOLDER / "headers.cpp"))
@@ -118,7 +118,7 @@ def runtime_version() -> int:
 
 
 def _generated_files(declarations: str) -> dict[str, str]:
-    names = sorted(set(_FUNCTION.findall(declarations)))
+    names = sorted(set(_FUNCTION.findall(declarations)) - {"cudaCreateChannelDesc"})  # See stand_in.cpp.
     properties = _PROPERTIES.findall(declarations)[0]
     return {
         "stubs.inc": "".join(

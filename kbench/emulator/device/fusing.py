@@ -17,6 +17,8 @@ from kbench.emulator.device.arenas import Keeper
 from kbench.emulator.isa.handlers import Formula, formula_handler, has_handler
 from kbench.emulator.lowering.lowered import LoweredKernel, routine_at
 from kbench.emulator.lowering.stretches import Fusion, fuse, stretch_end
+from kbench.emulator.machine.stretches import publish
+from kbench.emulator.native.functions import entry_point
 from kbench.emulator.state.code import Stretch
 
 # All of these are in the time of one op, about 6 ns.
@@ -88,7 +90,7 @@ class Fuser:
             stretch = Stretch(handler, pin(operands), len(operands), fusion.length, fusion.work, pin(calls))
             stretch.call_count = len(calls)
             stretch.has_guards = any(part.guard is not None for part in candidate.formula.parts)
-            self.stretches[pc] = pin(stretch)
+            entry_point(publish)(self.stretches.ctypes.data, pc, pin(stretch))
 
 
 @lru_cache(maxsize=KERNELS_CACHED)

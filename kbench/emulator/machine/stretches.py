@@ -1,10 +1,18 @@
 """Runs a stretch of ops at once, where that leaves the warp just as the single ops would."""
 
-from kbench.emulator.native.functions import inlined, out_of_line
-from kbench.emulator.native.pointers import address_of
+from kbench.emulator.native.functions import inlined, native, out_of_line
+from kbench.emulator.native.pointers import Array, address_of
 from kbench.emulator.native.primitives import call_address
+from kbench.emulator.native.threads import order_memory
 from kbench.emulator.state.code import Kind, Stretch
 from kbench.emulator.state.structs import Machine, Warp
+
+
+@native
+def publish(stretches: Array[int], pc: int, stretch: int) -> None:
+    """Other threads are running, and must not see the address of a stretch before what it holds."""
+    order_memory()
+    stretches[pc] = stretch
 
 
 @inlined
@@ -28,6 +36,7 @@ def announce(m: Machine, start: int, end: int, site_offset: int, lanes: int) -> 
         op = m.ops[pc]
         call_address(m.observer, m, op, lanes, site_offset + pc)
         if op.kind == Kind.CALL:
+            order_memory()  # Another machine may have added the callee's context.
             callee = m.contexts[m.callee_contexts[site_offset + pc]]
             announce(m, op.target, op.target + op.width, callee.site_offset, lanes)
         elif op.kind == Kind.RETURN:

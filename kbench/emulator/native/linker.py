@@ -76,6 +76,8 @@ def _target() -> Any:
 @cache
 def _jit() -> Any:
     _cpu()
+    # On arm64, arithmetic on a `long double` is a call into this library.
+    binding.load_library_permanently("libgcc_s.so.1")
     # The default linker maps code and constants apart, and aborts if over 2 GiB lie between them.
     return binding.create_lljit_compiler(use_jit_link=True)
 

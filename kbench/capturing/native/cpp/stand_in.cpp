@@ -60,10 +60,20 @@ long kbench_forward(double name, Word a, Word b, Word c, Word d, Word e, Word f,
     return request.result;
 }
 
-#define STUB(name)                                                                                  \
-    asm(".pushsection .rodata\n1: .asciz \"" name "\"\n.text\n.globl " name "\n.type " name ", @function\n" \
-        name ": lea 1b(%rip), %rax\nmovq %rax, %xmm0\njmp kbench_forward@PLT\n.popsection");
+#ifdef __aarch64__
+#define FORWARD "adrp x16, 1b\nadd x16, x16, :lo12:1b\nfmov d0, x16\nb kbench_forward"
+#else
+#define FORWARD "lea 1b(%rip), %rax\nmovq %rax, %xmm0\njmp kbench_forward@PLT"
+#endif
+#define STUB(name)                                                                   \
+    asm(".pushsection .rodata\n1: .asciz \"" name "\"\n.text\n.balign 4\n.globl " name \
+        "\n.type " name ", @function\n" name ": " FORWARD "\n.popsection");
 #include "stubs.inc"
+
+// The one call that returns a struct. On arm64 the place for that comes in a register that no hook sees.
+cudaChannelFormatDesc cudaCreateChannelDesc(int x, int y, int z, int w, cudaChannelFormatKind kind) {
+    return {x, y, z, w, kind};
+}
 
 // The layout of cudaDeviceProp changes from one version of CUDA to the next.
 #define FIELD(name) {#name, offsetof(cudaDeviceProp, name), sizeof(cudaDeviceProp::name)},

@@ -8,7 +8,7 @@ from kbench.capturing import emulated_gpu
 from kbench.capturing.device import device
 from kbench.capturing.memory import Allocation
 from kbench.capturing.native.registry import Symbol
-from kbench.capturing.native.runtime.arguments import OnStack, at, is_mapped, new_handle, put
+from kbench.capturing.native.runtime.arguments import Extent, at, is_mapped, new_handle, put
 from kbench.capturing.native.runtime.context import Context
 from kbench.capturing.native.runtime.errors import Failure, Status
 from kbench.capturing.native.runtime.streams import StreamCalls
@@ -78,8 +78,8 @@ class Allocations:
         put(pitch_result, pitch := width + -width % emulated_gpu.PITCH_ALIGNMENT)
         self._allocate(result, pitch * height, MemoryType.DEVICE)
 
-    def cudaMalloc3D(self, result: int, extent: OnStack) -> None:
-        width, height, depth = extent[:3]
+    def cudaMalloc3D(self, result: int, extent: Extent) -> None:
+        width, height, depth = extent
         self.cudaMallocPitch(result, result + 8, width, height * depth)
         at(ctypes.c_size_t * 4, result)[2:] = width, height
 

@@ -2,9 +2,11 @@
 
 import ctypes
 import os
+import platform
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from inspect import signature
+from itertools import islice
 from typing import Annotated, Any, TypeAlias
 
 from kbench.capturing.native.runtime.errors import Failure, Status
@@ -13,10 +15,14 @@ from kbench.core.findings import Dim3
 Int: TypeAlias = Annotated[int, "32 bits"]
 """A C `int` or enum, whose register has junk in its upper half. A plain `int` is a pointer or a size."""
 Long: TypeAlias = Annotated[int, "64 bits, with a sign"]
-OnStack: TypeAlias = Annotated[list[int], "on the stack"]
-"""The words of the structs of over 16 bytes that a call takes by value. They never go in registers."""
+Extent: TypeAlias = Annotated[list[int], "a cudaExtent"]
+PitchedPointer: TypeAlias = Annotated[list[int], "a cudaPitchedPtr"]
 
+_LARGE_STRUCTS: dict[Any, int] = {Extent: 3, PitchedPointer: 4}
+"""How many words those have that a call takes by value, and that are too large for registers."""
 _REGISTERS = 6
+"""On x86-64, the words after these are those on the stack."""
+_IS_ARM = platform.machine() == "aarch64"
 
 _READERS: dict[Any, Callable[[Iterator[int]], Any]] = {
     int: next,
@@ -28,9 +34,15 @@ _READERS: dict[Any, Callable[[Iterator[int]], Any]] = {
 
 def arguments_for(method: Callable[..., Any], words: Sequence[int]) -> list[Any]:
     """A method need not name the arguments after the last one that it uses."""
-    remaining = iter(words)
-    types = _types(method.__func__)  # type: ignore[attr-defined]
-    return [words[_REGISTERS:] if type is OnStack else _READERS[type](remaining) for type in types]
+    remaining, stack = iter(words), iter(words[_REGISTERS:])
+
+    def read(type: Any) -> Any:
+        if not (count := _LARGE_STRUCTS.get(type)):
+            return _READERS[type](remaining)
+        # arm64 passes the address of a copy in the struct's place, and x86-64 puts it on the stack.
+        return at(ctypes.c_uint64 * count, next(remaining))[:] if _IS_ARM else list(islice(stack, count))
+
+    return list(map(read, _types(method.__func__)))  # type: ignore[attr-defined]
 
 
 @cache

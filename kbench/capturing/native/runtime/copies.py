@@ -5,7 +5,7 @@ import numpy as np
 from kbench.capturing.device import device
 from kbench.capturing.memory import host_bytes
 from kbench.capturing.native.runtime.allocations import Allocations, MemoryType
-from kbench.capturing.native.runtime.arguments import Int, OnStack, at, is_mapped
+from kbench.capturing.native.runtime.arguments import Extent, Int, PitchedPointer, at, is_mapped
 from kbench.capturing.native.runtime.context import Context
 from kbench.capturing.native.runtime.errors import Failure, Status, place_of
 from kbench.capturing.native.runtime.streams import StreamCalls
@@ -141,11 +141,11 @@ class Copies:
 
         self._streams.submit(stream, fill)
 
-    def cudaMemset3D(self, value: Int, pointer_and_extent: OnStack) -> None:
-        self.cudaMemset3DAsync(value, 0, pointer_and_extent)
+    def cudaMemset3D(self, target: PitchedPointer, value: Int, extent: Extent) -> None:
+        self.cudaMemset3DAsync(target, value, extent, 0)
 
-    def cudaMemset3DAsync(self, value: Int, stream: int, pointer_and_extent: OnStack) -> None:
-        address, pitch, _, rows, width, height, depth, *_ = pointer_and_extent
+    def cudaMemset3DAsync(self, target: PitchedPointer, value: Int, extent: Extent, stream: int) -> None:
+        (address, pitch, _, rows), (width, height, depth) = target, extent
         for plane in range(depth):
             self.cudaMemset2DAsync(address + plane * rows * pitch, pitch, value, width, height, stream)
 

@@ -3,7 +3,7 @@
 import ctypes
 
 from kbench.capturing import textures
-from kbench.capturing.native.runtime.arguments import Int, OnStack, at, put
+from kbench.capturing.native.runtime.arguments import Extent, Int, at, put
 from kbench.capturing.native.runtime.context import Context
 from kbench.capturing.native.runtime.copies import Copies
 from kbench.capturing.textures import Channels, Options, Resource, array_of
@@ -15,26 +15,21 @@ class Textures:
     def __init__(self, context: Context, copies: Copies) -> None:
         self._context, self._copies = context, copies
 
-    def cudaCreateChannelDesc(self, result: int, x: Int, y: Int, z: Int, w: Int, kind: Int) -> int:
-        """It returns a struct, for which the caller passes a place first."""
-        at(ctypes.c_int * 5, result)[:] = x, y, z, w, kind
-        return result
-
     def cudaGetChannelDesc(self, result: int, array: int) -> None:
         image = array_of(array)
         bits = (8 * image.dtype.itemsize * (channel < image.channels) for channel in range(4))
         at(ctypes.c_int * 5, result)[:] = *bits, image.kind
 
     def cudaMallocArray(self, result: int, channels: int, width: int, height: int, flags: Int) -> None:
-        self.cudaMalloc3DArray(result, channels, flags, [width, height, 0])
+        self.cudaMalloc3DArray(result, channels, [width, height, 0], flags)
 
-    def cudaMalloc3DArray(self, result: int, channels: int, flags: Int, extent: OnStack) -> None:
+    def cudaMalloc3DArray(self, result: int, channels: int, extent: Extent, flags: Int) -> None:
         context = self._context
         if flags & _LAYERED_OR_CUBE:
             context.refuse("for a layered texture or a cube map")
         put(
             result,
-            textures.make_array(at(Channels, channels), tuple(extent[:3]), context.name, context.origin),
+            textures.make_array(at(Channels, channels), tuple(extent), context.name, context.origin),
         )
 
     def cudaFreeArray(self, array: int) -> None:
