@@ -9,6 +9,7 @@ from typing import NamedTuple
 from kbench.backends.worker import Worker, WorkerLost
 from kbench.core.cache import cached
 from kbench.core.errors import UnsupportedError
+from kbench.core.platforms import cuda_module
 
 MOST_SECONDS = 60.0
 
@@ -77,8 +78,7 @@ def assemble(ptx: str, options: Sequence[str] = ()) -> Assembly:
 
 @cache
 def assembler_version() -> tuple[int, int]:
-    from cuda.bindings import nvjitlink
-
+    nvjitlink = cuda_module("cuda.bindings.nvjitlink")
     try:
         major, minor = nvjitlink.version()
     except Exception as error:  # A missing library and a missing function share no narrower class.

@@ -17,6 +17,7 @@ from typing import IO, Any, Literal
 from kbench.backends.messages import channel, receive, send
 from kbench.core.errors import Error
 from kbench.core.job import Progress
+from kbench.core.platforms import require_linux
 
 PATIENCE = 300.0
 """The seconds that a driver may take over anything but a kernel: starting, building or copying."""
@@ -100,6 +101,7 @@ def driver_failure(lost: WorkerLost) -> Error:
 
 class _Child:
     def __init__(self, module: str) -> None:
+        require_linux()
         self._owner = os.getpid()
         self._folder = Path(tempfile.mkdtemp(prefix="kbench-"))
         self._streams = [self._folder / "printed", self._folder / "log"]

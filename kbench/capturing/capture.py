@@ -10,6 +10,7 @@ from kbench.capturing.options import MEMORY, SECONDS, Options, kernel_patterns, 
 from kbench.capturing.recording import Recording
 from kbench.capturing.ways_in import ASSERTIONS, EMULATED, ON_GPU, enter_all
 from kbench.core.errors import Error
+from kbench.core.platforms import require_linux
 from kbench.core.program import Program
 from kbench.frontends.triton.architectures import named_architecture
 
@@ -51,6 +52,7 @@ def capture(
 @contextmanager
 def capturing(program: Program, options: Options, owns_process: bool = False) -> Iterator[Program]:
     """`owns_process` allows patches that cannot be undone. Within another capture, the outer hooks serve."""
+    require_linux()
     is_outermost = not device().recordings
     if not is_outermost and options.backend not in (None, device().backend):
         raise Error(

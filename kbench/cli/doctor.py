@@ -2,12 +2,14 @@
 
 import platform
 import textwrap
+from collections.abc import Callable
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import kbench
 from kbench.core.errors import Error
+from kbench.core.platforms import IS_LINUX, require_linux
 
 if TYPE_CHECKING:
     from kbench.core.run import Backend
@@ -21,7 +23,7 @@ def doctor() -> int:
     print(
         f"kbench {version('kernel-workbench')}, Python {platform.python_version()}, {platform.platform()}\n"
     )
-    checks = {
+    checks: dict[str, Callable[[], object]] = {
         "NVRTC": _nvrtc,
         "emulator": lambda: f"the {_try('emulator')} ran a kernel, with llvmlite {version('llvmlite')}",
         "assembler": _assembler,
@@ -31,12 +33,13 @@ def doctor() -> int:
         "GPU": lambda: _try("cuda"),
         "OpenCL": lambda: _try("opencl"),
         "Triton": _triton,
-        "JupyterLab": _jupyterlab,
     }
+    # Elsewhere, all of those would be missing for one reason.
+    checks = (checks if IS_LINUX else {"emulator": require_linux}) | {"JupyterLab": _jupyterlab}
     missing = []
     for name, check in checks.items():
         try:
-            state, text = "ok", check()
+            state, text = "ok", str(check())
         except (Error, ImportError, OSError) as error:
             state, text = "missing", str(error)
             missing.append(name)

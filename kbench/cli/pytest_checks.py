@@ -33,12 +33,12 @@ class Checker:
         config.add_cleanup(stack.close)
         try:
             self._options = options_from(flags, "kbench_")
+            # It installs the hooks for all tests, and sees what a module launches as it is imported.
+            self._program = stack.enter_context(
+                capturing(Program(name="importing"), self._options, owns_process=True)
+            )
         except Error as error:
             raise pytest.UsageError(f"kbench: {error}") from None
-        # It installs the hooks for all tests, and sees what a module launches as it is imported.
-        self._program = stack.enter_context(
-            capturing(Program(name="importing"), self._options, owns_process=True)
-        )
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from kbench.core.platforms import IS_WINDOWS
+
 if TYPE_CHECKING:
     from kbench.core.findings import Finding, Hint
     from kbench.core.run import Run
@@ -26,7 +28,7 @@ def printing_to_stderr() -> Iterator[None]:
             yield
     finally:
         sys.stdout.flush()
-        ctypes.CDLL(None).fflush(None)
+        ctypes.CDLL("ucrtbase" if IS_WINDOWS else None).fflush(None)
         os.dup2(original, 1)
         os.close(original)
 

@@ -8,6 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from kbench.core.platforms import IS_WINDOWS
+
 
 def working_folder() -> Path:
     """What relative paths start from. If that has been deleted, a folder that holds nothing either."""
@@ -36,7 +38,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        if not is_new:
+        if not (is_new or IS_WINDOWS):  # There a file has no mode, and its folder decides who may read it.
             _copy_access(target, draft)
         draft.replace(target)
     finally:

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from kbench.core.errors import Error
 from kbench.core.pieces import copy_into
+from kbench.core.platforms import IS_LINUX
 
 if TYPE_CHECKING:
     from kbench.core.view import View
@@ -30,6 +31,8 @@ _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
 def reserved(count: int, dtype: DTypeLike, is_dense: bool = False) -> NDArray[Any]:
     """Zeros that take memory a page at a time, as they are written. Dense ones get huge pages."""
     size = max(count, 1) * np.dtype(dtype).itemsize
+    if not IS_LINUX:  # Only the arrays of a saved run come here, and the flags below are Linux's own.
+        return np.frombuffer(mmap.mmap(-1, size), dtype, count)
     # One huge page costs what 40 small ones do. The system gives one only if all of it lies in the mapping.
     huge = (size + _HUGE_PAGE // 2) // _HUGE_PAGE * _HUGE_PAGE if is_dense else 0
     try:

@@ -46,7 +46,7 @@ def _usable_cpus() -> int:
 def _container_quota() -> int:
     """A container often sees all the host's CPUs, but gets the time of only a few."""
     try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text("ascii").split()
         return math.ceil(int(quota) / int(period))
     except (OSError, ValueError):
         return MOST_THREADS

@@ -5,6 +5,7 @@ The server imports this module as it starts, so the rest of kbench is imported o
 """
 
 import asyncio
+import subprocess
 import sys
 from typing import Any
 
@@ -58,18 +59,17 @@ class ViewsHandler(APIHandler):
 async def snapshot_in_process(file: str, seconds: float = MOST_SECONDS) -> bytes:
     # With -P, Python imports nothing from the current folder, where a stranger's files may lie.
     command = (sys.executable, "-P", "-c", f"from {__name__} import main; main()", file)
-    pipe = asyncio.subprocess.PIPE
-    process = await asyncio.create_subprocess_exec(
-        *command, stdin=asyncio.subprocess.DEVNULL, stdout=pipe, stderr=pipe
-    )
+    # On Windows, Jupyter's event loop cannot start a process, so a thread waits for this one.
+    pipe = subprocess.PIPE
+    process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe)
+    ending = asyncio.ensure_future(asyncio.to_thread(process.communicate))
     try:
-        snapshot, complaint = await asyncio.wait_for(process.communicate(), seconds)
+        snapshot, complaint = await asyncio.wait_for(asyncio.shield(ending), seconds)
     except TimeoutError:
         raise Error(f"Working them out took more than {seconds:g} s.") from None
     finally:
-        if process.returncode is None:
-            process.kill()
-            await process.communicate()
+        process.kill()
+        await ending
     if process.returncode:
         last_line = complaint.decode(errors="replace").strip().rpartition("\n")[2]
         raise Error(last_line or f"The process that works them out ended with status {process.returncode}.")

@@ -4,6 +4,7 @@ import ctypes
 import re
 import struct
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from kbench.core.faults import Space
@@ -24,7 +25,6 @@ _CONVERSION = re.compile(
 )
 _NARROW = (None, "h", "hh")
 """The length modifiers of the integers that are passed as an `int`."""
-_LIBC = ctypes.CDLL(None)
 
 Reader = Callable[[int], bytes]
 
@@ -125,10 +125,15 @@ def formatted(template: bytes, arguments: bytes, read: Reader) -> str:
 
 def _snprintf(specification: str, width: int, precision: int, value: Any) -> bytes:
     """CUDA, too, leaves the formatting to the host's C library."""
-    size = _LIBC.snprintf(None, ctypes.c_size_t(0), specification.encode(), width, precision, value)
+    size = _libc().snprintf(None, ctypes.c_size_t(0), specification.encode(), width, precision, value)
     text = ctypes.create_string_buffer(size + 1)
-    _LIBC.snprintf(text, ctypes.c_size_t(size + 1), specification.encode(), width, precision, value)
+    _libc().snprintf(text, ctypes.c_size_t(size + 1), specification.encode(), width, precision, value)
     return text.raw[:size]
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
 
 
 def _capped(number: int) -> int:

@@ -14,6 +14,7 @@ import llvmlite
 from llvmlite import binding
 
 from kbench.core.cache import cached, is_cached
+from kbench.core.platforms import require_linux
 
 _IMPORT = re.compile(r"^(?:from|import) ([\w.]+)(?: import (\([^)]*\)|.*))?", re.MULTILINE)
 _LOCK = threading.Lock()
@@ -57,6 +58,7 @@ def _compile(module: Any, is_hurried: bool) -> bytes:
 
 @cache
 def _cpu() -> tuple[str, str]:
+    require_linux()
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     return binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()

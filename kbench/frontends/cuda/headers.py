@@ -6,8 +6,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from cuda import pathfinder
-
+from kbench.core.platforms import cuda_module
 from kbench.core.ptx import Ptx
 from kbench.frontends.source import read_source
 from kbench.ptx.file_table import file_table
@@ -123,11 +122,17 @@ def implicit_headers(text: str) -> list[str]:
     return ["kbench/prelude.h", *(name for name, use in _IMPLICIT.items() if use.search(text))]
 
 
+def nvidia_headers(library: str) -> str | None:
+    """The folder, in NVIDIA's wheels or else in a toolkit."""
+    folder: str | None = cuda_module("cuda.pathfinder").find_nvidia_header_directory(library)
+    return folder
+
+
 @cache
 def toolkit_folders() -> tuple[str, ...]:
-    found = [pathfinder.find_nvidia_header_directory(library) for library in ("cudart", "cccl")]
+    found = [nvidia_headers(library) for library in ("cudart", "cccl")]
     if found[0] and not Path(found[0], "crt").exists():
-        found.append(pathfinder.find_nvidia_header_directory("nvcc"))  # In CUDA 12, that wheel has crt/.
+        found.append(nvidia_headers("nvcc"))  # In CUDA 12, that wheel has crt/.
     return tuple(dict.fromkeys(folder for folder in found if folder))
 
 

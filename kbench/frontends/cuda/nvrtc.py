@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from cuda.bindings import nvrtc
-
 from kbench.core.errors import UnsupportedError
+from kbench.core.platforms import cuda_module
 from kbench.frontends.cuda.headers import implicit_headers, standard_headers, toolkit_folders
 from kbench.frontends.cuda.options import split_preamble
 from kbench.frontends.cuda.sources import Sources
@@ -31,11 +30,10 @@ class Output(NamedTuple):
 @cache
 def nvrtc_version() -> tuple[int, int]:
     try:
-        _, major, minor = nvrtc.nvrtcVersion()
+        _, major, minor = cuda_module("cuda.bindings.nvrtc").nvrtcVersion()
     except (OSError, RuntimeError) as error:
         raise UnsupportedError(
-            "NVRTC, the CUDA compiler, cannot be loaded. It exists for Linux and Windows: "
-            "pip install 'cuda-toolkit[nvrtc,cccl,cudart,crt]'."
+            "NVRTC, the CUDA compiler, cannot be loaded: pip install 'cuda-toolkit[nvrtc,cccl,cudart,crt]'."
         ) from error
     return major, minor
 
@@ -78,6 +76,7 @@ def run_nvrtc(program: Sources, options: Sequence[str], instances: Sequence[str]
 
 def _compile(files: dict[str, str], options: Sequence[str], instances: Sequence[str]) -> Output:
     """`files` has the main file first."""
+    nvrtc = cuda_module("cuda.bindings.nvrtc")
     (main_path, main_text), *own = files.items()
     headers = standard_headers() | dict(own)
     _, handle = nvrtc.nvrtcCreateProgram(

@@ -7,10 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from cuda import pathfinder
-
 from kbench.core.errors import CompileError
-from kbench.frontends.cuda.headers import OWN_FOLDER, pytorch_folder
+from kbench.frontends.cuda.headers import OWN_FOLDER, nvidia_headers, pytorch_folder
 from kbench.frontends.cuda.nvrtc import Output
 from kbench.frontends.cuda.sources import Sources
 
@@ -54,7 +52,7 @@ def _header_folders() -> list[Path]:
         folder / "include/torch/csrc/api/include",
         Path(sysconfig.get_path("include", "posix_prefix")),
         # A toolkit may lack cuBLAS, which the CUDA build of PyTorch brings as a wheel.
-        *map(Path, filter(None, [pathfinder.find_nvidia_header_directory("cublas")])),
+        *map(Path, filter(None, [nvidia_headers("cublas")])),
         OWN_FOLDER / "pytorch",  # Last, as it only has what the CPU build or the nvcc extra lacks.
     ]
 

@@ -4,7 +4,8 @@ import platform
 import re
 from collections.abc import Iterator, Sequence
 from functools import cache
-from importlib.metadata import version
+from importlib.metadata import distributions
+from itertools import islice
 
 from msgspec import UNSET
 
@@ -251,5 +252,6 @@ def _tolerance(comparison: Comparison) -> str:
 
 @cache
 def _versions() -> list[tuple[str, str]]:
-    packages = [(name, version(name)) for name in ("kernel-workbench", "numpy", "llvmlite", "cuda-toolkit")]
+    names = ("kernel-workbench", "numpy", "llvmlite", "cuda-toolkit")  # Only Linux has the last.
+    packages = [(name, each.version) for name in names for each in islice(distributions(name=name), 1)]
     return [*packages, ("Python", platform.python_version()), ("system", platform.platform(terse=True))]

@@ -1,0 +1,2 @@
+#include <status.h>
+int main() { return STATUS; }
