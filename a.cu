@@ -1,2 +1,0 @@
-__device__ int base = 20;
-__device__ int twice(int x) { return 2 * x; }

@@ -1,2 +1,0 @@
-#include <status.h>
-int main() { return STATUS; }
