@@ -154,6 +154,7 @@ def test_triton_is_repaired_within_an_op_and_its_file_is_left_alone(tmp_path):
     centre = runpy.run_path(str(path))["centre"]
 
     def op(x):
+        assert len(x) == 5  # The search tries other shapes, and must bear that they are refused.
         centre[(len(x),)](x, y := torch.empty_like(x), x.shape[1], 0.5, BLOCK=64)
         centre[(len(x),)](y, z := torch.empty_like(x), x.shape[1], 0.5, BLOCK=64)
         return z

@@ -7,11 +7,10 @@ from typing import Any
 
 from kbench.analysis.explain import explain_without_evidence
 from kbench.core.comparison import Status
-from kbench.core.errors import Error
 from kbench.core.job import Progress
 from kbench.core.run import Run
 from kbench.core.wording import counted, enumerated
-from kbench.running.runs import rerun
+from kbench.search.locating.attempts import attempt
 from kbench.search.locating.variants import Variant, fresh_variants, hostile_variants, shape_variants
 
 _GIVEN = "the given inputs"
@@ -113,10 +112,7 @@ class Checker:
         return any(finding.kind != "nonfinite" for finding in run.findings)
 
     def _rerun(self, run: Run, **options: Any) -> Run | None:
-        try:
-            return rerun(run, progress=self._progress, **options)
-        except Error:
-            return None
+        return attempt(run, self._progress, **options)
 
 
 def _in_words(fresh: int, hostile: int, shapes: int) -> str:

@@ -19,7 +19,7 @@ from kbench.core.run import Run, require_run
 from kbench.core.summary import source_of
 from kbench.core.wording import counted
 from kbench.frontends.edits.making import Edit
-from kbench.running.runs import rerun
+from kbench.search.locating.attempts import attempt
 from kbench.search.locating.checking import Checker
 from kbench.search.locating.parting import parting_clue, require_comparable
 from kbench.search.locating.ranking import (
@@ -199,11 +199,8 @@ class _Locator:
         """An edit that mends much may be the first of two."""
         if chosen := self._next_to_build_on():
             search, edit = chosen
-            try:
-                edited = rerun(
-                    self._run, source=search.editor.source_with(edit), progress=lambda share: self._tick()
-                )
-            except Error:
+            edited = attempt(self._run, lambda share: self._tick(), source=search.editor.source_with(edit))
+            if edited is None:
                 del search.queue.best[edit.line]
                 return
             second = Search(edited, self._searches.index(search), (), self._tick)

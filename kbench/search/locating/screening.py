@@ -15,7 +15,7 @@ from kbench.core.run import Run
 from kbench.frontends.edits.editor import Editor, Evaluated, Switched
 from kbench.frontends.edits.making import Edit
 from kbench.replay.rehearsal import rehearse
-from kbench.running.runs import rerun
+from kbench.search.locating.attempts import attempt
 from kbench.search.locating.watching import Effect, Watch
 
 _LEAST_BUDGET = 30_000
@@ -74,10 +74,9 @@ class Screen:
             yield edit, effect
 
     def slow_effect(self, edit: Edit) -> Effect | None:
-        """By a rerun. None if the edit does not compile."""
-        try:
-            edited = rerun(self._run, source=self._editor.source_with(edit), progress=lambda share: None)
-        except Error:
+        """By a rerun. None if the edit does not compile, or the op refuses its result."""
+        edited = attempt(self._run, lambda share: None, source=self._editor.source_with(edit))
+        if edited is None:
             return None
         if edited.ok:
             return Effect(passes=True, gain=1.0, mended=1.0)
