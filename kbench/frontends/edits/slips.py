@@ -125,9 +125,12 @@ def names(node: Expr, place: Place) -> Options:
     extra = {"name": 2.0 + node.is_target, "number": 3.0}.get(node.kind, 3.5)
     is_squared = node.parent is not None and [each.text for each in node.parent.children] == [node.text] * 2
     extra += 2.0 * is_squared
+    is_in_float = node.parent is not None and node.parent.sort == Sort.FLOAT
     for term in place.near(node.sort):
         if not (node.is_target and term.role in ("constant", "builtin")):
-            yield term.piece, extra + term.cost - 1.5 * resemblance(node, term)
+            # A stride often equals an extent, and would pass in its place, but is meant for addresses.
+            is_misplaced = is_in_float and "stride" in term.piece.text
+            yield term.piece, extra + term.cost - 1.5 * resemblance(node, term) + 2.0 * is_misplaced
     if node.sort == Sort.FLOAT and node.kind != "index" and not node.is_target:
         yield from (
             (term.piece, extra + term.cost + 2) for term in place.near(Sort.INT) if term.role != "part"

@@ -53,9 +53,7 @@ class Terms:
             if each.sort == sort
         ]
         names = sorted(names, key=lambda term: term.cost)[:_MOST_NAMES]
-        return sorted(
-            [*names, *self._borrowed(unit, sort), *self._turned(unit, names)], key=lambda term: term.cost
-        )
+        return sorted([*names, *self._borrowed(unit, sort), *self._turned(names)], key=lambda term: term.cost)
 
     def _cost(self, variable: Variable, unit: Unit) -> float:
         """What nothing reads was probably meant for something. Otherwise, what is used nearby is likelier."""
@@ -79,7 +77,7 @@ class Terms:
                 if len(seen) == _MOST_BORROWED:
                     return
 
-    def _turned(self, unit: Unit, names: list[Term]) -> Iterator[Term]:
+    def _turned(self, names: list[Term]) -> Iterator[Term]:
         """In a tile of two axes, a vector stands as a column or as a row."""
         if self._syntax.works_on_tiles and any(node.text.endswith("None]") for _, node in self._nodes):
             for term in names:
