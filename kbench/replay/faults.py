@@ -13,6 +13,9 @@ from kbench.core.job import View
 from kbench.core.memory import Buffer
 from kbench.emulator.device.launch import Area, LoadedLaunch
 from kbench.emulator.device.sites import Sites
+from kbench.emulator.isa import heap
+from kbench.emulator.isa.subroutines import subroutine
+from kbench.emulator.lowering.lowered import routine_at
 from kbench.emulator.lowering.steps import Step
 from kbench.emulator.state.code import WINDOW_SHIFT, Flag, Kind, Mode
 from kbench.emulator.state.faults import NO_REGION
@@ -79,6 +82,12 @@ class Site:
         if not self._step.flags & Flag.BUILT_IN:
             return ""
         return self.sites.launch(self.number).program.steps[self.sites.pcs(self.number)[1]].instruction.opcode
+
+    @property
+    def frees(self) -> bool:
+        """Whether it is within `free`, which overwrites the memory so that races with it show."""
+        routine = routine_at(self.sites.launch(self.number).program, self.sites.pcs(self.number)[0])
+        return routine.function.name == subroutine(heap.free).name
 
     @property
     def awaits(self) -> str | None:

@@ -57,6 +57,14 @@ def test_a_misuse_is_found_on_its_line(name):
     assert words in only_finding(launch(body), kind).message
 
 
+@pytest.mark.parametrize("use", ["z[0] = p[0]", "p[0] = 1"])
+def test_a_race_with_free_says_so(use):
+    body = SHARED + f"__syncthreads(); if (t == 1) {use}; // here\nif (t == 32) free(p); // here"
+    message = only_finding(launch(body), "race").message
+    assert "line 6 frees" in message and "last use. Put __syncthreads()" in message
+    assert "element of its own" not in message
+
+
 def test_a_barrier_before_the_free_cures_the_race():
     clean(launch(SHARED + "__syncthreads(); if (t == 63) free(p);", grid=2))
 

@@ -78,4 +78,6 @@ def phase_name(phase: int) -> str:
 def verb(site: Site) -> str:
     if site.awaits == "mbarrier":
         return "uses"
+    if site.frees:
+        return "frees"
     return {"store": "writes", "atomic": "atomically updates"}.get(site.access or "", "reads")

@@ -57,6 +57,8 @@ def race_cure(fault: Fault, races: list[Fault]) -> str:
     """What mends all the `races` of one finding, whose message names `fault`."""
     dialect, lacks = fault.loaded.launch.module.dialect, {race.detail for race in races}
     is_triton = dialect.manages_threads
+    if fault.at.frees or fault.other.frees:
+        return f"Call `free` or `delete` only after every thread's last use. {_before_free(fault, races)}"
     if fault.detail == MissingOrder.ATOMIC_SWAP:
         return (
             "Each tests the flag and then sets it, so both can pass the test before either has set it. "
@@ -102,13 +104,20 @@ def race_cure(fault: Fault, races: list[Fault]) -> str:
     return advice
 
 
+def _before_free(fault: Fault, races: list[Fault]) -> str:
+    if any(race.detail == MissingOrder.GRID_SYNC for race in races):
+        return "Blocks run in any order, so leave that to a later launch."
+    cure = fault.find_cure([fault, *races]) if fault.find_cure else None
+    return _proved(fault, races, cure) if cure else "Have all of them pass a barrier first."
+
+
 def _is_refill(race: Fault) -> bool:
     is_shared = race.area is not None and race.area.space == Space.SHARED
     return is_shared and bool(race.at.operation) and (race.at.access, race.other.access) == ("store", "load")
 
 
 def _are_stores(race: Fault) -> bool:
-    return race.at.access == race.other.access == "store"
+    return race.at.access == race.other.access == "store" and not (race.at.frees or race.other.frees)
 
 
 def _why_lanes_race(fault: Fault) -> str:
