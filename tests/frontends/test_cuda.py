@@ -295,6 +295,15 @@ def test_a_whole_file_goes_through_nvcc(tmp_path):
 
 
 @needs_nvcc
+def test_a_variable_that_is_never_set_is_found_through_nvcc():
+    source = (
+        "__global__ void k(float* y) {\nfloat s;\ns += y[1];\ny[0] = s;\n}\nint main() { k<<<1, 1>>>(0); }"
+    )
+    run = kb.run(kb.from_cuda(source), kb.inout(np.ones(2, np.float32)), grid=1, block=1)
+    assert [(finding.kind, finding.line) for finding in run.findings] == [("uninitialized", 3)]
+
+
+@needs_nvcc
 def test_nvcc_takes_what_the_supplied_headers_lack():
     assert evaluate("EDOM > 0", "#include <cerrno>") == 1
 

@@ -16,7 +16,7 @@ from kbench.core.errors import CompileError
 from kbench.core.files import working_folder
 from kbench.core.ptx import Embedding
 from kbench.frontends.cuda.compilation import compile_error
-from kbench.frontends.cuda.nvcc import including_copies, write_copies
+from kbench.frontends.cuda.nvcc import including_copies, keeping_unset_variables, write_copies
 from kbench.frontends.cuda.options import (
     DEFAULT_ARCHITECTURE,
     listed_options,
@@ -26,7 +26,7 @@ from kbench.frontends.cuda.options import (
 )
 from kbench.frontends.cuda.pytorch import with_pytorch_headers
 from kbench.frontends.cuda.sources import Sources, gather_program
-from kbench.frontends.cuda.unset import HELPER, with_unset_variables_kept
+from kbench.frontends.cuda.unset import HELPER
 from kbench.frontends.embedding.showing import errors_placed
 from kbench.frontends.source import as_bytes, read_source
 
@@ -97,12 +97,8 @@ def compile_unit(path: Path, options: Sequence[str], embedding: Embedding | None
     unit = unit_of(path, options, b"", embedding)
     code, log = _compiled(unit, "-c")
     unit = replace(unit, code=code, log=log)
-    files = tuple(
-        replace(file, linked=with_unset_variables_kept(file.path, file.linked, log))
-        for file in unit.sources.files
-    )
-    if files != unit.sources.files and not unit.is_optimized:
-        kept = replace(unit, rewritten=replace(unit.sources, files=files))
+    if (rewritten := keeping_unset_variables(unit.sources, log)) and not unit.is_optimized:
+        kept = replace(unit, rewritten=rewritten)
         with suppress(CompileError):
             return replace(kept, code=_compiled(kept, "-c")[0])
     return unit

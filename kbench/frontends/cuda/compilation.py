@@ -23,7 +23,7 @@ from kbench.frontends.cuda.nvrtc import Output, nvrtc_version, run_nvrtc
 from kbench.frontends.cuda.pytorch import compile_with_pytorch, includes_pytorch, pytorch_stamp
 from kbench.frontends.cuda.sources import Sources
 
-_FORMAT = 5
+_FORMAT = 6
 """Raise it with any change to how a program is compiled or stored, so that old entries are left alone."""
 
 _ERROR = re.compile(r"^(.+?)(?:\((\d+)\)|:(\d+)(?::\d+)?): (?:\w+ )?error(?: #[\w-]+)?: (.*)", re.MULTILINE)

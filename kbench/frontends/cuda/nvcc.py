@@ -7,6 +7,7 @@ import signal
 import subprocess
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from kbench.core.errors import Error, UnsupportedError
@@ -14,6 +15,7 @@ from kbench.frontends.cuda.headers import OWN_FOLDER, toolkit_folders
 from kbench.frontends.cuda.nvrtc import Output
 from kbench.frontends.cuda.options import split_preamble
 from kbench.frontends.cuda.sources import Sources
+from kbench.frontends.cuda.unset import HELPER, with_unset_variables_kept
 from kbench.frontends.source import as_bytes
 
 HOW_TO_GET_NVCC = "Install kbench's nvcc extra (pip install '.[nvcc]'), or put a CUDA toolkit on the PATH."
@@ -60,23 +62,43 @@ def complains_of_host_code(log: str) -> bool:
 
 
 def run_nvcc(nvcc: str, program: Sources, options: Sequence[str], instances: Sequence[str]) -> Output:
+    output = _compile(nvcc, program, options, instances)
+    if not output.ptx:
+        return output
+    if "-G" in options and (kept := keeping_unset_variables(program, output.log)):
+        again = _compile(nvcc, kept, options, instances)
+        output = again if again.ptx else output
+    return output._replace(log="")  # Its warnings may be about host code, which is not run.
+
+
+def keeping_unset_variables(program: Sources, log: str) -> Sources | None:
+    """What to compile again, after `HELPER`, if the log warns of variables that are never set."""
+    files = tuple(
+        replace(file, linked=with_unset_variables_kept(file.path, file.linked, log)) for file in program.files
+    )
+    return None if files == program.files else replace(program, files=files)
+
+
+def _compile(nvcc: str, program: Sources, options: Sequence[str], instances: Sequence[str]) -> Output:
     with tempfile.TemporaryDirectory(prefix="kbench") as name:
         folder = Path(name)
         write_copies(program, folder, _address_each(instances))
         preamble, others = split_preamble(options)
-        (folder / "kbench_macros.h").write_bytes(as_bytes(including_copies(program, preamble)))
+        (folder / "kbench_macros.h").write_bytes(as_bytes(HELPER + including_copies(program, preamble)))
         command = [nvcc, "--expt-relaxed-constexpr", "--extended-lambda", "-frandom-seed=0", "-I.", *others]
         steps = [["-ptx", str(OWN_FOLDER / "through_nvcc.cu"), "-o", "out.ptx"]]
         if any(option.startswith("-arch=sm_") for option in options):
             steps.append(["-cubin", "out.ptx"])
+        warnings = ""
         for step in steps:
             has_succeeded, log = call_nvcc(command + step, folder)
             if not has_succeeded:
                 return Output("", log, {})
+            warnings += log
         ptx = (folder / "out.ptx").read_text("utf-8", "replace")
         cubin = (folder / "out.cubin").read_bytes() if len(steps) > 1 else b""
     lowered = {instances[int(number)]: name for number, name in _INSTANCE.findall(ptx)}
-    return Output(ptx, "", lowered, cubin)
+    return Output(ptx, warnings, lowered, cubin)
 
 
 def write_copies(program: Sources, folder: Path, ending: str = "") -> Path:
