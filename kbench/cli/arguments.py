@@ -2,16 +2,19 @@
 
 import argparse
 import io
+import json
 import os
 import sys
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
+from typing import NoReturn
 
 from kbench.cli import commands, explaining
 from kbench.cli.capture_flags import add_flags
 from kbench.cli.check import check
 from kbench.cli.doctor import doctor
+from kbench.cli.results import remarks
 from kbench.cli.run import run
 from kbench.core.errors import Error
 
@@ -19,7 +22,7 @@ _FILE = "a Python script that calls kb.run, or a .kbench file"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = _parser()
+    parser = _parser(wants_json="--json" in (sys.argv if argv is None else argv))
     parsed, others = parser.parse_known_args(argv)
     options = vars(parsed)
     command = options.pop("command")
@@ -45,9 +48,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(wants_json: bool) -> argparse.ArgumentParser:
+    class Parser(argparse.ArgumentParser):
+        def error(self, message: str) -> NoReturn:
+            if wants_json:
+                print(
+                    json.dumps({"ok": False, "error": message, "runs": [], **remarks((), (), ())}, indent=2)
+                )
+            super().error(message)
+
     # Abbreviated flags are refused, because adding a flag with the same prefix would break them.
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="kbench", description="Find out why a GPU kernel gives wrong numbers.", allow_abbrev=False
     )
     parser.add_argument("--version", action="version", version=f"kbench {version('kernel-workbench')}")

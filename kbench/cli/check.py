@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 def check(file: Path, as_json: bool, report: Path | None, explain: bool) -> int:
     """Run a script's kernels, and fail if any has a finding."""
-    require_other(report, file)
     results, choice = list[dict[str, Any]](), Choice()
 
     def see(run: "Run") -> None:
@@ -36,11 +35,19 @@ def check(file: Path, as_json: bool, report: Path | None, explain: bool) -> int:
         problem = f"{file} called os._exit({status})." if status or not results else None
         return _conclude(results, choice, problem, as_json, report)
 
-    with contextlib.ExitStack() as stack:
+    try:
+        require_other(report, file)
+        with contextlib.ExitStack() as stack:
+            if as_json:
+                stack.enter_context(printing_to_stderr())
+            stack.enter_context(before_sudden_exit(at_sudden_exit))
+            problem = _run_all(file, see)
+    except kbench.Error as error:
+        return _conclude(results, choice, str(error), as_json, None)
+    except KeyboardInterrupt:
         if as_json:
-            stack.enter_context(printing_to_stderr())
-        stack.enter_context(before_sudden_exit(at_sudden_exit))
-        problem = _run_all(file, see)
+            _conclude(results, choice, f"{file} was interrupted.", as_json, None)
+        raise
     return _conclude(results, choice, problem, as_json, report)
 
 

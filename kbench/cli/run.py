@@ -44,12 +44,9 @@ def run(
     from kbench.core.program import Program
 
     words = words[words[:1] == ["--"] :] if module is None else [*module, *words]
-    files = _files(words, module is not None, nvcc)
+    program = Program(name="".join(words[:1]))
     # Paths on the command line must outlast the program's own chdir.
     report, save = (path and working_folder() / path for path in (report, save))
-    for output in filter(None, (report, save)):
-        _require_writable(output, files)
-    program = Program(name=words[0])
     conclude = partial(_conclude, program, as_json, report, save, explain)
 
     def at_sudden_exit(status: int) -> int:
@@ -57,6 +54,9 @@ def run(
         return conclude(f"{program.name} exited with {status}." if status else None)
 
     try:
+        files = _files(words, module is not None, nvcc)
+        for output in filter(None, (report, save)):
+            _require_writable(output, files)
         with contextlib.ExitStack() as stack:
             if as_json:
                 stack.enter_context(printing_to_stderr())
@@ -67,6 +67,10 @@ def run(
             problem = _run_python(words, files) if _is_python(files) else _run_compiled(words, files, nvcc)
     except KeyboardInterrupt:
         return conclude(f"{program.name} was interrupted.", _INTERRUPTED)
+    except Error as error:
+        if not as_json:
+            raise
+        return _conclude(program, as_json, None, None, False, str(error), 2)
     return conclude(problem)
 
 

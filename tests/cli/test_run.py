@@ -92,6 +92,19 @@ def test_the_exit_status_tells_a_pass_from_a_program_that_checked_nothing(comman
 def test_a_mistake_is_refused_before_the_program_runs(command, words, why):
     status, out, err = command(*words)
     assert (status, out) == (2, "") and why in err
+    status, out, _ = command("--json", *words)
+    result = json.loads(out)
+    assert (status, result["ok"], result["runs"], result["findings"]) == (2, False, [], []) and why in result[
+        "error"
+    ]
+
+
+def test_json_is_printed_for_a_bad_flag_and_for_a_check_that_cannot_start(capfd):
+    with pytest.raises(SystemExit, match="2"):
+        main(["run", "--launches=x", "--json", "a.py"])
+    assert "no list of launches" in json.loads(capfd.readouterr().out)["error"]
+    assert main(["check", "--json", "--report", "a.py", "a.py"]) == 2
+    assert "would overwrite" in json.loads(capfd.readouterr().out)["error"]
 
 
 def test_the_report_and_the_saved_file_hold_the_launches(command, tmp_path):
