@@ -21,16 +21,16 @@ from kbench.capturing.recording import Recording
 from kbench.capturing.replacing import with_replacement
 from kbench.capturing.sampling import sampled
 from kbench.capturing.streams import Streams
-from kbench.capturing.unset_values import Placed, carry_unset, report_reduced
+from kbench.capturing.unset_values import Placed, carry_unset, loses_unset, report_reduced
+from kbench.capturing.variables import Variables
 from kbench.core import heap
 from kbench.core.errors import Error, UnsupportedError
 from kbench.core.findings import STOPPING_KINDS, Finding, Hint, Origin
 from kbench.core.module import Module
 from kbench.core.program import Operation, Program
 from kbench.core.progress import reporting
-from kbench.core.run import Run
 from kbench.ptx.signatures import read_variable
-from kbench.replay.effects import first_contents
+from kbench.replay.effects import reached_variables
 
 
 class BadAccess(Error):
@@ -54,7 +54,7 @@ class Device:
         """Whether the ops are within a test's comparison, which has a finding of its own if it fails."""
         self.heap_limit: int | None = None
         """What the program has asked for as cudaLimitMallocHeapSize."""
-        self._variables: WeakKeyDictionary[object, dict[str, Allocation]] = WeakKeyDictionary()
+        self._variables: WeakKeyDictionary[object, Variables] = WeakKeyDictionary()
         self._repeats = Repeats()
         self._process = os.getpid()
 
@@ -135,12 +135,7 @@ class Device:
         """The memory of a `__device__` or `__constant__` variable, by its name in the PTX."""
         assert module.ptx is not None
         with self.lock:
-            variables = self._variables.setdefault(module.ptx, {})
-            if name not in variables:
-                contents = first_contents(module.ptx, name)
-                variables[name] = self.memory.allocate(contents.size, f"the variable {name}", None)
-                variables[name].data[:] = contents
-            return variables[name]
+            return self._variables_of(module).use(module.ptx, name)
 
     def copy(
         self, target: int, source: int, size: int, name: str, *, stream: int = 0, origin: Origin | None = None
@@ -197,7 +192,7 @@ class Device:
             bound, outcome = self.emulate(call, name, Allocation.snapshot, emulated)
             if not call.is_trial:
                 self._write_back(bound, outcome)
-            self._record(bound, outcome.run, recording)
+            self._record(bound, outcome, recording)
         if outcome.run.printed:
             print(outcome.run.printed, end="", file=sys.stdout, flush=True)
         fatal = next((finding for finding in outcome.run.findings if finding.kind in STOPPING_KINDS), None)
@@ -214,11 +209,11 @@ class Device:
         recording, started = self.recording, time.monotonic()
         call = replace(call, origin=call.origin or host_line())
         try:
-            variables, budget = self._variables.setdefault(call.module.ptx, {}), recording.options.budget
+            variables, budget = self._variables_of(call.module), recording.options.budget
             if (edited := with_replacement(call, recording.options)) is not call:
                 call, self._variables[edited.module.ptx] = edited, variables
             self._limit_heap(call.module)
-            bound = bind_call(call, recording.launch_count, self.memory, variables, budget, snapshot)
+            bound = bind_call(call, recording.launch_count, self.memory, variables.in_use, budget, snapshot)
             bound = sampled(bound, recording.options) if emulator is emulated else bound
             return bound, self._outcome(bound, recording, started, emulator)
         except Error as error:
@@ -246,6 +241,10 @@ class Device:
     def unchecked(self, sentence: str) -> None:
         self.recording.unchecked(sentence)
 
+    def note_host_access(self) -> None:
+        """The program has memory that the host can touch unseen while the device is still at work on it."""
+        self.unchecked("whether the host waits for the GPU before it touches pinned or managed memory.")
+
     def _leave_unset(self, allocation: Allocation, stream: int) -> None:
         allocation.unset_all()
 
@@ -255,6 +254,11 @@ class Device:
         written, read = ([allocation for allocation, _ in placed] for placed in (targets, sources))
         if (reduced := carry_unset(operation, targets, sources)) and not self.is_comparing:
             report_reduced(reduced, operation, self.recording)
+        if (lost := loses_unset(operation, targets, sources)) and not self.is_comparing:
+            self.unchecked(
+                f"whether the results of {called(operation.name, operation.origin)} have values. "
+                f"A part of its input, from {lost.unset_from}, has none, and only floats carry that on."
+            )
         self.recording.note(operation, written, read)
         for finding in () if stream is None else self.streams.operated(stream, operation, written, read):
             self.recording.report(finding)
@@ -279,31 +283,32 @@ class Device:
             bound.allocations[number].write_back(buffer, bound.allocations)
         for name, buffer in outcome.effects.variables.items():
             if name == heap.NAME:
-                self._renew_heap(bound.call.module, buffer.size)
+                self._variables_of(bound.call.module).renew_heap(buffer.size)
             self.variable(bound.call.module, name).write_back(buffer, bound.allocations)
         for number in outcome.read_unset:  # The next kernel that reads them has no fault of its own.
             bound.allocations[number].unset = None
 
-    def _renew_heap(self, module: Module, size: int) -> Allocation:
-        """A module's heap is kept packed, so its size changes."""
-        variables = self._variables[module.ptx]
-        if heap.NAME in variables:
-            self.memory.forget(variables[heap.NAME])
-        variables[heap.NAME] = self.memory.allocate(size, heap.NAME, None)
-        return variables[heap.NAME]
+    def _variables_of(self, module: Module) -> Variables:
+        return self._variables.setdefault(module.ptx, Variables(self.memory))
 
     def _limit_heap(self, module: Module) -> None:
         assert module.ptx is not None
-        if self.heap_limit is None or heap.NAME in self._variables[module.ptx]:
+        if self.heap_limit is None or heap.NAME in self._variables_of(module).in_use:
             return
         if read_variable(module.ptx, heap.NAME, heap.NAME):
-            self._renew_heap(module, heap.FIRST_ENTRY).data[:] = list(bytes(heap.Header(self.heap_limit)))
+            empty = self._variables_of(module).renew_heap(heap.FIRST_ENTRY)
+            empty.data[:] = list(bytes(heap.Header(self.heap_limit)))
 
-    def _record(self, bound: Bound, run: Run, recording: Recording) -> None:
+    def _record(self, bound: Bound, outcome: Outcome, recording: Recording) -> None:
+        run, variables = outcome.run, self._variables_of(bound.call.module)
         is_chosen = recording.options.chooses(bound.call.module.name, recording.launch_count)
         (recording.add if is_chosen else recording.leave_out)(run, bound.allocations, bound.call.is_trial)
         recording.launch_count += 1
-        for finding in self.streams.launched(bound.call.stream, run, bound.allocations):
+        reached = {variables.place_of(each.name, each.size): each for each in reached_variables(run.job)}
+        written = {place for place, each in reached.items() if each.name in outcome.effects.variables}
+        for finding in self.streams.launched(
+            bound.call.stream, run, bound.allocations, None, reached, written
+        ):
             recording.report(finding)
 
     def _placed(self, tensors: Iterable[Tensor]) -> list[Placed]:

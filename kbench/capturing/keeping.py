@@ -63,7 +63,7 @@ class Keeper:
         place = self._program.place_of(number)
         assert place is not None
         why = (
-            f"They were let go, to keep within {self._limit / 2**20:,.0f} MiB. Capture again with more "
+            f"They were let go, to keep within {self._limit / 2**20:,.7g} MiB. Capture again with more "
             f"memory (memory=, --memory), or only this launch (launches={number}, --launches {number})."
         )
         self._program.runs[place] = without_arrays(self._program.runs[place], why)

@@ -34,6 +34,8 @@ def allocate(size: int, name: str, kind: Kind) -> int:
     # The host writes pinned memory unseen, and mostly does so at once.
     address = device().allocate(size, name, is_set=kind == "pinned")
     _kinds[device().memory.find(address)] = kind  # type: ignore[index]
+    if kind != "device":
+        device().note_host_access()
     return address
 
 
@@ -44,6 +46,7 @@ def free(address: int, name: str) -> None:
 
 def pin(address: int, size: int, name: str) -> None:
     _kinds[device().adopt(address, size, name)] = "pinned"
+    device().note_host_access()
 
 
 def unpin(address: int) -> None:

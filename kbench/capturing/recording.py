@@ -33,6 +33,7 @@ class Recording:
         self._keeper = Keeper(program, options.memory)
         self._firsts: dict[tuple[Kind, str | None, int | None], Finding] = {}
         self._recurrences = Counter[Finding]()
+        self._hinted = set[Hint | tuple[str | None, int]]()
         self._left_out = Counter[str]()
         self._kernels_of: dict[str, list[str]] = {}
 
@@ -113,12 +114,12 @@ class Recording:
         self._keeper.update(run)
 
     def hint(self, hint: Hint) -> None:
-        hints = self.program.hints
-        is_known = any(
-            each == hint or (hint.line and (each.file, each.line) == (hint.file, hint.line)) for each in hints
-        )
-        if not is_known and len(hints) < _MOST_HINTS:
-            hints.append(hint)
+        """A line gets one hint."""
+        key = (hint.file, hint.line) if hint.line else hint
+        if key not in self._hinted:
+            self._hinted.add(key)
+            if len(self._hinted) <= _MOST_HINTS:
+                self.program.hints.append(hint)
 
     def unchecked(self, sentence: str) -> None:
         if sentence not in self.program.unchecked:
@@ -128,6 +129,9 @@ class Recording:
         self.program.error = self.program.error or why
 
     def close(self) -> None:
+        if (dropped := len(self._hinted) - _MOST_HINTS) > 0:
+            more = f"this list leaves out {counted(dropped, 'more hint')}. Check fewer kernels to see them"
+            self.program.hints.append(Hint(f"{more}, with --kernels (kernels= in Python)."))
         for finding, times in self._recurrences.items():
             again = f"this fault ({finding.kind}) recurs {counted(times, 'more time')} in the program."
             self.program.hints.append(Hint(again, finding.file, finding.line))

@@ -2,8 +2,9 @@
 
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from kbench.core.findings import Origin
 from kbench.core.job import View
 from kbench.core.program import Operation
 from kbench.core.run import Cached, Run
+from kbench.ptx.syntax import Variable
 from kbench.replay.touches import Access, Touch, find_touches
 
 _touches: weakref.WeakKeyDictionary[Cached, list[list[Touch]]] = weakref.WeakKeyDictionary()
@@ -29,6 +31,8 @@ class Work(ABC):
     origin: Origin | None
     launch: int | None = None
     views: Sequence[View]
+    variables: Mapping[int, Variable] = MappingProxyType({})
+    """Those that it reaches by name, by the numbers of their allocations."""
 
     @abstractmethod
     def touches(self, allocation: int) -> list[Touch] | None:
@@ -49,12 +53,14 @@ class OperationWork(Work):
 class LaunchWork(Work):
     """It holds its arrays weakly, so that the program's limit on memory holds for them too."""
 
-    def __init__(self, run: Run, allocations: Sequence[int], library_op: str | None) -> None:
+    def __init__(
+        self, run: Run, allocations: Sequence[int], variables: Mapping[int, Variable], library_op: str | None
+    ) -> None:
         launch = run.job.launches[0]
         self.origin, self.launch = launch.origin, None if library_op else run.job.number_of(0)
         self.name = called(library_op or f"launch {self.launch} of {launch.module.name}", launch.origin)
         self._job, self._key = weakref.ref(run.job), weakref.ref(run.provenance)
-        self._allocations, self._views = allocations, run.job.views
+        self._allocations, self._views, self.variables = allocations, run.job.views, variables
 
     @property
     def views(self) -> Sequence[View]:  # type: ignore[override]
@@ -63,9 +69,13 @@ class LaunchWork(Work):
     def touches(self, allocation: int) -> list[Touch] | None:
         job, key = self._job(), self._key()
         if key is not None and job is not None and key not in _touches:
-            _touches[key] = find_touches(job)
+            _touches[key] = find_touches(job, variables=list(self.variables.values()))
         found = None if key is None else _touches.get(key)
-        return None if found is None else found[self._allocations.index(allocation)]
+        if found is None:
+            return None
+        # A variable whose address was passed too is there twice.
+        pairs = zip((*self._allocations, *self.variables), found, strict=True)
+        return [touch for number, touches in pairs if number == allocation for touch in touches]
 
 
 class Side(NamedTuple):

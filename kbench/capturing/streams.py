@@ -5,8 +5,9 @@ been free to do, so it does not depend on timing.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -17,6 +18,9 @@ from kbench.core.findings import Finding, Origin
 from kbench.core.program import Operation
 from kbench.core.run import Run
 from kbench.core.spots import in_view, nearest_view
+from kbench.ptx.heap import HEAP
+from kbench.ptx.naming import plain_name
+from kbench.ptx.syntax import Variable
 from kbench.replay.touches import Access
 
 _USES_KEPT = 256
@@ -77,18 +81,38 @@ class Streams(StreamOrder):
             self._held.clear()
 
     def launched(
-        self, stream: int, run: Run, allocations: Sequence[Allocation], library_op: str | None = None
+        self,
+        stream: int,
+        run: Run,
+        allocations: Sequence[Allocation],
+        library_op: str | None = None,
+        variables: Mapping[Allocation, Variable] = MappingProxyType({}),
+        written_variables: Collection[Allocation] = (),
     ) -> list[Finding]:
         """The races of a launch with what came before it. `allocations` are those of its job's buffers."""
         self._held.append(run)
-        work = LaunchWork(run, [each.number for each in allocations], library_op)
-        return self._add(stream, work, [allocations[view.buffer] for view in run.job.outputs], allocations)
+        by_number = {place.number: variable for place, variable in variables.items()}
+        work = LaunchWork(run, [each.number for each in allocations], by_number, library_op)
+        written = [*(allocations[view.buffer] for view in run.job.outputs), *written_variables]
+        return self._add(stream, work, written, [*allocations, *variables])
 
     def operated(
         self, stream: int, operation: Operation, written: Sequence[Allocation], read: Sequence[Allocation]
     ) -> list[Finding]:
         """The same for a copy or a library's op, with an allocation for each of its views."""
         return self._add(stream, OperationWork(operation), written, read)
+
+    def is_used_beside(self, allocation: Allocation, streams: Sequence[int]) -> bool:
+        """Whether some other stream has work on it for which neither the host nor the first of these waits.
+
+        It changes nothing, since the garbage collector may call it at any time.
+        """
+        clock = self._clocks.get(streams[0], {})
+        return any(
+            uses.recent[-1].place > max(clock.get(other, 0), self._host.get(other, 0))
+            for other, uses in self._uses.get(allocation, {}).items()
+            if other not in streams and uses.recent
+        )
 
     def _add(
         self, handle: int, work: Work, written: Sequence[Allocation], read: Sequence[Allocation]
@@ -164,4 +188,8 @@ def _element(allocation: Allocation, offset: int, *sides: Side) -> str:
         views = [view for view in side.work.views if view.buffer == allocation.number]
         if side.work.launch is not None and views:
             return in_view(nearest_view(views, offset), offset).element
+        if variable := side.work.variables.get(allocation.number):
+            if variable is HEAP:
+                return "memory from a kernel's `malloc` or `new`"
+            return f"byte {offset:,} of " * (variable.size > 8) + plain_name(variable.name)
     return f"byte {offset:,} of the memory from {allocation.made_by}"

@@ -57,6 +57,15 @@ def carry_unset(operation: Operation, writes: Sequence[Placed], reads: Sequence[
     return reduced
 
 
+def loses_unset(operation: Operation, writes: Sequence[Placed], reads: Sequence[Placed]) -> Allocation | None:
+    """An input with unset elements that `carry_unset` cannot follow, since the op gives no floats."""
+    if operation.is_copy or all(is_floating(view.dtype) for _, view in writes):
+        return None
+    shapes = {view.shape for _, view in writes} if _is_adding(operation) else set()
+    lost = (placed for placed in reads if placed not in writes and placed[1].shape not in shapes)
+    return next((placed[0] for placed in lost if _unset_elements(*placed) is not None), None)
+
+
 def report_reduced(reduced: Reduced, operation: Operation, recording: Recording) -> None:
     (allocation, view, elements), origin = reduced.source, operation.origin
     source = f"It came from {allocation.unset_from}."
@@ -98,13 +107,17 @@ def _left_unset(
     if unset and is_floating(view.dtype):
         return np.asarray(np.isnan(view.of(allocation.data)))
     alike = [each.elements for each in unset if each.view.shape == view.shape]
-    if alike and operation.name.rpartition(".")[2].rstrip("_") in _ADDING:
+    if alike and _is_adding(operation):
         return np.asarray(np.any(alike, axis=0))
     if any(each.view == view for each in unset):  # In place, it has not set what still holds poison.
         allocation.notice_host_writes()
         if (remaining := allocation.unset_within(view)) is not None:
             return np.asarray(remaining.all(-1))
     return np.zeros((), np.bool_)
+
+
+def _is_adding(operation: Operation) -> bool:
+    return operation.name.rpartition(".")[2].rstrip("_") in _ADDING
 
 
 def _unset_elements(allocation: Allocation, view: View) -> NDArray[np.bool_] | None:

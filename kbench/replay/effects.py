@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from kbench.core.faults import Space
 from kbench.core.job import Job, View
 from kbench.core.memory import Buffer, Bytes, Rows
 from kbench.core.ptx import Ptx
@@ -15,10 +16,12 @@ from kbench.emulator.device.reach import Reach
 from kbench.emulator.lowering.layout import GRID_WORKSPACE, Layout
 from kbench.emulator.lowering.lowered import lower
 from kbench.emulator.lowering.pointers import Stored, find_pointers
+from kbench.emulator.lowering.pointers import Variable as Named
 from kbench.emulator.state.code import WINDOW_MIDDLE, WINDOW_SHIFT, Kind
 from kbench.ptx.heap import HEAP
 from kbench.ptx.parser import parse
 from kbench.ptx.symbols import Names
+from kbench.ptx.syntax import Variable
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +44,19 @@ def may_access(job: Job) -> set[int]:
     """The buffers that a load or a store of the first launch can reach."""
     reach = Reach(job)
     return {region - reach.first_buffer for region in reach.read_by(0) | reach.written_by(0)}
+
+
+def reached_variables(job: Job) -> list[Variable]:
+    """The `__device__` and `__constant__` variables that the one launch of a job can read or write."""
+    (kernel,) = Reach(job).kernels
+    targets = find_pointers(kernel).reached_by(Kind.LOAD, Kind.STORE, Kind.ATOMIC)
+    return [
+        extent.variable
+        for space in (Space.GLOBAL, Space.CONST)
+        for number, extent in enumerate(kernel.layout.extents[space])
+        if extent.variable and extent.variable is not GRID_WORKSPACE
+        if Stored() in targets or Named(space, number) in targets
+    ]
 
 
 def follows_stored_pointers(ptx: Ptx, entry: str) -> bool:

@@ -1,6 +1,6 @@
 """Finds which bytes of each buffer a launch reads, writes and updates atomically, and on which lines."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -19,6 +19,7 @@ from kbench.emulator.native.primitives import set_bits
 from kbench.emulator.state.code import Flag, Kind, Op
 from kbench.emulator.state.faults import NO_REGION
 from kbench.emulator.state.structs import Machine, Status
+from kbench.ptx.syntax import Variable
 from kbench.replay.observers import addressing_lanes, attach, region_holding
 from kbench.replay.survey import replay_all
 
@@ -75,9 +76,12 @@ def mark(m: Machine, op: Op, lanes: int, site: int) -> None:
 
 
 class _Marker:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, variables: Sequence[Variable]) -> None:
         self._keeper = Keeper()
-        counts = [buffer.size // PAGE + 1 for buffer in job.buffers]
+        self._variables = {each.name: number for number, each in enumerate(variables, len(job.buffers))}
+        counts = [each.size // PAGE + 1 for each in job.buffers] + [
+            each.size // PAGE + 1 for each in variables
+        ]
         self._pages = [np.zeros((_ACCESSES, count), np.bool_) for count in counts]
         self._sites = [
             reserved(pages.size * PAGE, np.uint32).reshape(*pages.shape, PAGE) for pages in self._pages
@@ -87,8 +91,13 @@ class _Marker:
         loaded = emulation.launches[-1]
         marks = np.zeros((len(loaded.areas), _ACCESSES), np.dtype(_Marks))
         for index, area in enumerate(loaded.areas):
-            if area.space == Space.GLOBAL and area.extent is None:
-                buffer = loaded.buffer_of(area)
+            if area.space not in (Space.GLOBAL, Space.CONST):
+                continue
+            if area.extent is None:
+                buffer: int | None = loaded.buffer_of(area)
+            else:
+                buffer = self._variables.get(area.extent.variable.name) if area.extent.variable else None
+            if buffer is not None:
                 rows = zip(self._sites[buffer], self._pages[buffer], strict=True)
                 marks[index] = [(sites.ctypes.data, pages.ctypes.data) for sites, pages in rows]
         attach(emulation.machine, self._keeper, mark, _State(self._keeper.pin(marks)))
@@ -110,9 +119,11 @@ class _Marker:
             yield Touch(access, pages[rows] * PAGE + firsts, pages[rows] * PAGE + lasts + 1, lines[which])
 
 
-def find_touches(job: Job, progress: Progress = lambda share: None) -> list[list[Touch]]:
-    """For each buffer of the job. It costs one more emulation."""
-    marker = _Marker(job)
+def find_touches(
+    job: Job, progress: Progress = lambda share: None, variables: Sequence[Variable] = ()
+) -> list[list[Touch]]:
+    """For each buffer of the job, and then for each of `variables`. It costs one more emulation."""
+    marker = _Marker(job, variables)
     emulation = replay_all(job, None, marker, progress)
     emulation.drop_memory()
-    return [list(marker.touches(buffer, emulation)) for buffer in range(len(job.buffers))]
+    return [list(marker.touches(buffer, emulation)) for buffer in range(len(job.buffers) + len(variables))]

@@ -7,6 +7,7 @@ import pytest
 import kbench as kb
 from kbench.capturing.device import BadAccess, device
 from kbench.capturing.memory import host_bytes
+from kbench.core.findings import Hint
 from tests.capturing.host import download, empty, launcher, pointer, upload
 
 X = np.arange(1, 33, dtype=np.float32)
@@ -218,3 +219,17 @@ def test_a_hang_or_the_end_of_the_budget_stops_the_program():
     with kb.capture(seconds=0.1, budget=10**12) as slow, pytest.raises(kb.Error, match="--seconds"):
         spin(upload(np.zeros(1, np.int32)), 10**9, block=1)
     assert hung.findings[0].kind == "hang" and not slow.ok and "launch 0 of spin" in slow.error
+
+
+def test_hints_past_the_first_hundred_are_counted():
+    with kb.capture() as program:
+        for line in [*range(1, 104), 103]:
+            device().hint(Hint("look here.", "kernel.cu", line))
+    assert len(program.hints) == 101 and "leaves out 3 more hints" in program.hints[-1].message
+
+
+@pytest.mark.parametrize(("name", "is_named"), [("aten.mul", True), ("aten.add", False)])
+def test_an_integer_op_that_loses_unset_elements_is_named(name, is_named):
+    with kb.capture() as program:
+        device().note(name, [empty(4, np.int32)], [empty(4, np.int32)])
+    assert [f"the results of {name}" in each for each in program.unchecked] == [True] * is_named

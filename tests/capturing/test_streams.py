@@ -147,7 +147,9 @@ def test_one_missing_wait_is_one_finding(kernels):
 def test_footprints_are_found_only_when_needed_and_once_for_repeats(kernels, monkeypatch):
     fill, twice, _ = kernels
     replays, find = [], stream_work.find_touches
-    monkeypatch.setattr(stream_work, "find_touches", lambda job: replays.append(job) or find(job))
+    monkeypatch.setattr(
+        stream_work, "find_touches", lambda job, **more: replays.append(job) or find(job, **more)
+    )
     one, two = new_stream(), new_stream()
     with kb.capture():
         x = zeros()
@@ -167,3 +169,52 @@ def test_work_that_was_forgotten_is_named_as_not_checked():
             device().fill(x.address + place, 0, 1, "memset", stream=one)
         device().fill(x.address, 0, 1, "memset", stream=two)
     assert "whether two streams race" in program.unchecked[0]
+
+
+VARIABLES = """namespace app { __device__ int g; }
+__device__ int slots[8], total, *made;
+__constant__ int factors[4];
+__global__ void use(int* y, int how, int v) {
+    if (how == 0) app::g = v;
+    if (how == 1) *y = app::g;
+    if (how == 2) slots[v] = v;
+    if (how == 3) atomicAdd(&total, v);
+    if (how == 4) *y = factors[v];
+    if (how == 5) delete new int(v);
+    if (how == 6) made = new int;
+    if (how == 7) *made = v;
+}"""
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "words"),
+    [
+        ((0, 1), (0, 2), "writes app::g at kernel.cu:5"),
+        ((1, 0), (0, 2), "reads it at kernel.cu:6"),
+        ((2, 3), (2, 3), "writes byte 12 of slots"),
+        ((7, 1), (7, 2), "writes memory from a kernel's `malloc`"),
+        *[((how, 1), (how, 2), None) for how in (1, 2, 3, 4, 5)],
+    ],
+)
+def test_launches_race_on_the_variables_of_their_module(first, second, words):
+    use, one, two = launcher(VARIABLES), new_stream(), new_stream()
+    for is_ordered in (False, True):
+        with kb.capture() as program:
+            use(empty(1), 6, 0, block=1)
+            streams.synchronize()
+            use(empty(1), *first, block=1, stream=one)
+            use(empty(1), *second, block=1, stream=one if is_ordered else two)
+        assert [words in each.message for each in program.findings] == [True] * (
+            bool(words) and not is_ordered
+        )
+        assert not program.unchecked
+
+
+@pytest.mark.parametrize("index", [0, 1])
+def test_a_copy_races_with_a_launch_that_read_that_part_of_a_constant(index):
+    use = launcher(VARIABLES + f"// A module of its own: {index}")
+    with kb.capture() as program:
+        use(empty(1), 4, index, block=1, stream=new_stream())
+        factors = device().variable(use.module, "factors")
+        device().fill(factors.address, 1, 4, "cudaMemcpyToSymbolAsync", stream=new_stream())
+    assert ["byte 0 of factors" in each.message for each in program.findings] == [True] * (index == 0)

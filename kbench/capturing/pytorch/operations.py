@@ -90,6 +90,8 @@ def note_op(op: Any, arguments: Arguments, result: Any, stream: int) -> None:
             device().note(name, _described(written), _described(read), stream=stream)
     if _makes_host_wait(op, arguments, result):
         device().streams.synchronize(stream)
+    elif _copies_in_background(op, arguments, result):
+        device().note_host_access()
 
 
 def _described(tensors: Iterable[Any]) -> list[Any]:
@@ -105,6 +107,14 @@ def _makes_host_wait(op: Any, arguments: Arguments, result: Any) -> bool:
     if signature_of(op).name == "index":  # Only a mask makes the result's shape depend on values.
         return any(each.dtype in (torch.bool, torch.uint8) for each in tensors_in(arguments["indices"]))
     return not _WAITING_TAGS.isdisjoint(op.tags)
+
+
+def _copies_in_background(op: Any, arguments: Arguments, result: Any) -> bool:
+    """Ask only of an op that the host does not wait for. A copy from ordinary memory is staged at once."""
+    if signature_of(op).name not in ("copy_", "_to_copy"):
+        return False
+    source = arguments.get("src", arguments["self"])
+    return bool(source.device != result.device and (result.is_cpu or source.is_pinned()))
 
 
 def _with_kept_axes(arguments: Arguments, result: Any) -> Any:

@@ -284,6 +284,27 @@ def test_streams_race_unless_something_orders_them(program, order):
     assert [finding.kind for finding in program.findings] == ([] if order else ["race"])
 
 
+@pytest.mark.parametrize("cure", [None, "record_stream", "wait_stream"])
+def test_a_tensor_that_is_freed_while_another_stream_may_use_it_is_named(program, cure):
+    x, side = torch.ones(8, device="cuda"), torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        x.exp()
+    if cure == "record_stream":
+        x.record_stream(side)
+    if cure == "wait_stream":
+        torch.cuda.current_stream().wait_stream(side)
+    del x
+    assert ["missing record_stream" in each for each in program.unchecked] == [True] * (not cure)
+
+
+def test_a_copy_that_the_host_does_not_wait_for_is_named(program):
+    x = torch.ones(8).to("cuda", non_blocking=True)
+    assert x.cpu().sum() == 8 and not program.unchecked
+    x.to("cpu", non_blocking=True)
+    assert "before it touches pinned or managed memory" in program.unchecked[0]
+
+
 @pytest.mark.parametrize("make_stream", [lambda: torch.cuda.Stream(), torch.Stream])
 def test_backward_runs_on_the_stream_of_its_forward(program, make_stream):
     x, side = torch.ones(8, device="cuda", requires_grad=True), make_stream()

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from kbench.capturing.device import BadAccess
+from kbench.capturing.device import BadAccess, device
 from kbench.capturing.native.registry import Registry
 from kbench.capturing.native.runtime.allocations import Allocations
 from kbench.capturing.native.runtime.arguments import arguments_for
@@ -35,6 +35,14 @@ _WITHOUT_EFFECT = frozenset(
     cublasSetWorkspace cublasSetAtomicsMode cublasSetSmCountTarget cublasLtMatmulPreferenceSetAttribute
     """.split()  # noqa: SIM905
 )
+_SHARE_WITH_HOST = (
+    "cudaMallocManaged",
+    "cudaMallocHost",
+    "cudaHostAlloc",
+    "cudaHostRegister",
+    "cudaInitModule",
+)
+"""The last is called before the host first touches a `__managed__` variable."""
 
 
 class Runtime:
@@ -67,6 +75,8 @@ class Runtime:
             return 0
         if name not in self._methods:
             context.refuse()
+        if name in _SHARE_WITH_HOST:
+            device().note_host_access()
         method = self._methods[name]
         try:
             return int(method(*arguments_for(method, request.words)) or 0)

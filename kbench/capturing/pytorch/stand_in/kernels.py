@@ -97,7 +97,7 @@ def _product_with_out_dtype(name: str, /, *args: Any, out: Any = None, **kwargs:
 
 
 _SPECIAL: dict[str, Callable[..., Any]] = {
-    "record_stream": lambda *_: None,  # It delays the reuse of memory, and the device reuses none.
+    "record_stream": storage.record_stream,
     "set_": lambda tensor: tensor.set_(storage.new_storage(0, "set_"), 0, (0,), (1,)),
     "_efficientzerotensor": partial(kernel, "zeros"),
     "_lazy_clone": partial(kernel, "clone"),

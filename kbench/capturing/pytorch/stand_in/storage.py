@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from kbench.capturing.device import device
+from kbench.capturing.pytorch.streams import current_handle
 
 CUDA, CPU = torch.device("cuda", 0), torch.device("cpu")
 CPU_KERNEL = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
@@ -27,6 +28,8 @@ class Usage:
 
 
 USAGE = Usage()
+_streams: dict[int, list[int]] = {}
+"""By address, the stream on which a storage was made, and then those that `record_stream` has named."""
 
 
 def new_storage(size: int, name: str, *, is_set: bool = False) -> Any:
@@ -36,13 +39,26 @@ def new_storage(size: int, name: str, *, is_set: bool = False) -> Any:
     storage = _storage_at(address, CUDA, size)
     USAGE.current += size
     USAGE.peak = max(USAGE.peak, USAGE.current)
+    _streams[address] = [current_handle()]
     weakref.finalize(storage, _free, address, size).atexit = False
     return storage
 
 
 def _free(address: int, size: int) -> None:
     USAGE.current -= size
-    device().free(address)
+    with device().lock:
+        streams, allocation = _streams.pop(address), device().memory.find(address)
+        # On a GPU, PyTorch would give the memory to the next tensor that is made on its first stream.
+        if allocation and device().streams.is_used_beside(allocation, streams):
+            device().unchecked(
+                f"whether a missing record_stream does harm. The tensor from {allocation.made_by} is freed "
+                "while another stream may still use it, and PyTorch may give its memory out again at once."
+            )
+        device().free(address)
+
+
+def record_stream(tensor: Any, stream: Any) -> None:
+    _streams.get(tensor.untyped_storage().data_ptr(), []).append(stream.stream_id)
 
 
 def copy_of(host_storage: Any, name: str) -> Any:
