@@ -18,9 +18,10 @@ from kbench.backends.preparing import prepare
 from kbench.core.arguments import Arguments
 from kbench.core.errors import Error
 from kbench.core.findings import Finding, Origin
-from kbench.core.job import Job, Progress
+from kbench.core.job import Job, Progress, Value, View
 from kbench.core.joined import JoinedKernel, parts_of
 from kbench.core.kernel import Kernel
+from kbench.core.memory import Buffer
 from kbench.core.misuse import require, type_of
 from kbench.core.progress import reporting
 from kbench.core.run import Backend, Cached, Extents, Run, Settings, require_run
@@ -184,7 +185,9 @@ def rerun(
     if preset is not None:
         inputs = with_preset(inputs, preset)
     is_expected_alike = inputs is run.arguments and "reference" not in options
-    return perform(revised, inputs, settings, progress, run if is_expected_alike else None, expected)
+    earlier = run if is_expected_alike else None
+    written = run.job.outputs if inputs.buffers is run.arguments.buffers else ()
+    return perform(revised, inputs, settings, progress, earlier, expected, written)
 
 
 def _check_headers(run: Run, headers: Mapping[str, str] | None) -> None:
@@ -217,13 +220,17 @@ def perform(
     progress: Progress | None,
     earlier: Run | None = None,
     expected: Any = None,
+    written: Sequence[View] = (),
 ) -> Run:
-    """`earlier` is a run with the same arguments and reference, whose expected values still hold."""
+    """`earlier` is a run with the same arguments and reference, whose expected values still hold.
+
+    `written` has the outputs of a run over the same buffers.
+    """
     check_settings(settings)
     if expected is not None and settings.reference is not None:
         raise Error("Both reference= and expected= say what is right. Pass one of them.")
     program, job = prepare(kernel, arguments, settings)
-    job = replace(job, blocks=settings.blocks)
+    job = replace(job, blocks=settings.blocks, outputs=_with_stored_outputs(job, arguments, written))
     with reporting(kernel.name, progress) as report:
         execution = program.execute(job, warning_if_long(job, settings, report))
         if execution.survey:
@@ -264,6 +271,16 @@ def perform(
             raw, reasons = with_rounding_judged(raw, doubtful, report)
         judged = judge(raw, execution.damaged, report, reasons)
     return replace(judged, findings=tuple(_with_python_lines(each, job) for each in judged.findings))
+
+
+def _with_stored_outputs(job: Job, arguments: Arguments, written: Sequence[View]) -> tuple[View, ...]:
+    """No argument marks an array that a captured launch wrote through a pointer in a table or a variable."""
+    holders: list[Buffer | Value] = [*arguments.buffers, *job.symbols.values()]
+    stored = {replace(view, name=""): view for each in holders for view in each.pointers.values()}
+    for view in job.outputs:
+        stored.pop(replace(view, name=""), None)
+    found = (stored.pop(replace(view, name=""), None) for view in written)
+    return (*job.outputs, *filter(None, found))
 
 
 def _expects_alike(earlier: Run, job: Job) -> bool:

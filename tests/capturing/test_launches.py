@@ -233,3 +233,18 @@ def test_an_integer_op_that_loses_unset_elements_is_named(name, is_named):
     with kb.capture() as program:
         device().note(name, [empty(4, np.int32)], [empty(4, np.int32)])
     assert [f"the results of {name}" in each for each in program.unchecked] == [True] * is_named
+
+
+def test_a_rerun_has_the_outputs_that_only_a_table_or_a_variable_points_to():
+    source = """__device__ float* kept;
+    __global__ void k(float** table) { table[1][threadIdx.x] = 1; kept[threadIdx.x] = 2; }"""
+    launch = launcher(source)
+    with kb.capture() as program:
+        x, y, z = empty(32), empty(32), empty(32)
+        device().variable(launch.module, "kept").data.view(np.uint64)[0] = z.address
+        launch(pointer(upload(np.array([x.address, y.address], np.uint64))))
+    (run,) = program.runs
+    again = kb.rerun(kb.rerun(run, source=source.replace("= 1", "= 3")))
+    assert [each[0] for each in run.outputs] == [2, 1] and [each[0] for each in again.outputs] == [2, 3]
+    assert again.ok and not again.hints and kb.compare(run, kb.rerun(run)).ok
+    assert not kb.rerun(again, expected=run.outputs).ok
