@@ -158,7 +158,6 @@ class Helper:
 @dataclass(eq=False)
 class Outline:
     name: str
-    parameters: tuple[Variable, ...]
     body: Block
     helpers: tuple[Helper, ...] = ()
 
