@@ -5,7 +5,7 @@ export const STATE = { ok: 0, wrong: 1, nan: 2, inf: 3, unwritten: 4, notRun: 5 
 /** In snapshots from the first release, a patch of writers has no states. All its elements ran. */
 export const hasRun = (patch, at) => patch.state?.[at] !== STATE.notRun;
 
-export function pack(hex) {
+function pack(hex) {
   const rgb = Number.parseInt(hex.slice(1), 16);
   return (0xff000000 | ((rgb & 0xff) << 16) | (rgb & 0xff00) | (rgb >> 16)) >>> 0;
 }

@@ -13,7 +13,7 @@ const TYPES = {
   float64: Float64Array,
 };
 
-export function decodeColumn({ dtype, data }) {
+function decodeColumn({ dtype, data }) {
   const text = atob(data);
   const bytes = new Uint8Array(text.length);
   for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
