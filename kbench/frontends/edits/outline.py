@@ -158,6 +158,7 @@ class Helper:
 @dataclass(eq=False)
 class Outline:
     name: str
+    parameters: tuple[Variable, ...]
     body: Block
     helpers: tuple[Helper, ...] = ()
 

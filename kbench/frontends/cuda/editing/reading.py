@@ -62,7 +62,7 @@ class FileReader:
     def constants(self, names: set[str]) -> Outline:
         """The definitions of some macros and constants, as if they were a function's statements."""
         statements = [each for each in self._constants if any(unit.target in names for unit in each.units)]
-        return Outline("", Block(statements, []))
+        return Outline("", (), Block(statements, []))
 
     def outline(self, function: Node) -> Outline:
         declarator, body = function.child_by_field_name("declarator"), function.child_by_field_name("body")
@@ -85,7 +85,7 @@ class FileReader:
         ]
         used = [each for each in self._globals if each.name in text or each.sort != Sort.POINTER]
         block = self._block(body, [*used, *builtins, *parameters], 0) if body else Block([], [])
-        return Outline(self._declared(declarator)[0], block, self._helpers)
+        return Outline(self._declared(declarator)[0], tuple(parameters), block, self._helpers)
 
     def _read_global(self, node: Node) -> None:
         if node.type == "preproc_def" and (value := node.child_by_field_name("value")):

@@ -45,8 +45,11 @@ class FunctionReader:
         parameters = tuple(known.get(each.arg) or _guessed(each) for each in function.args.args)
         names = {each.id for each in ast.walk(function) if isinstance(each, ast.Name)}
         scope = {name: each for name, each in known.items() if each.role == "constant" and name in names}
-        scope |= {each.name: each for each in parameters}
-        return Outline(function.name, self._block(function.body, scope))
+        return Outline(
+            function.name,
+            parameters,
+            self._block(function.body, scope | {each.name: each for each in parameters}),
+        )
 
     def _block(self, body: Sequence[ast.stmt], outer: Mapping[str, Variable]) -> Block:
         scope, statements, gaps = dict(outer), list[Statement](), list[Unit]()
