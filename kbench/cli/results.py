@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from kbench.core.platforms import IS_WINDOWS
+from kbench.core.summary import is_sampled
 
 if TYPE_CHECKING:
     from kbench.core.findings import Finding, Hint
@@ -51,7 +52,7 @@ def result_of(run: "Run") -> dict[str, Any]:
         "device": run.device,
         "arch": max(filter(None, (each.module.architecture for each in launches)), default=None),
         "ok": run.ok,
-        "sampled": any(each.ran is not None for each in run.comparisons),
+        "sampled": is_sampled(run),
         "outputs": [
             {
                 "name": each.name,

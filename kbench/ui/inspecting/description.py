@@ -11,7 +11,7 @@ from msgspec import UNSET
 
 from kbench.analysis.pipeline import has_pipeline
 from kbench.core.comparison import Comparison, Status
-from kbench.core.findings import Finding
+from kbench.core.findings import COMPARISON_KINDS, Finding
 from kbench.core.joined import JoinedKernel
 from kbench.core.run import Run
 from kbench.core.summary import is_sampled
@@ -178,7 +178,7 @@ def _finding(run: Run, finding: Finding) -> FindingInfo:
 
 
 def _named_element(run: Run, finding: Finding) -> tuple[int, tuple[int, ...]] | None:
-    if finding.kind not in ("unwritten", "nonfinite", "mismatch"):
+    if finding.kind not in COMPARISON_KINDS:
         return None
     outputs = {each.name: number for number, each in enumerate(run.comparisons)}
     for name, subscript in re.findall(r"([\w.]+)\[(\d+(?:, \d+)*)\]", finding.message):
