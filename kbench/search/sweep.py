@@ -24,6 +24,7 @@ from kbench.core.progress import reporting
 from kbench.core.run import Run, require_run
 from kbench.core.threads import on_one_thread
 from kbench.running.runs import LAUNCH_OPTIONS, rerun
+from kbench.search.stopping import stoppable
 from kbench.search.trials import Sweep, Trial
 
 MOST_TRIALS = 100_000
@@ -155,24 +156,13 @@ def _combinations(space: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:
     return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
 
 
-class _Stopped(BaseException):
-    """Carries an exception of the progress callback past the handlers of a trial."""
-
-
 def _in_turn(
     run: Run, combinations: list[dict[str, Any]], advance: Progress
 ) -> Generator[tuple[int, Trial], None, None]:
-    def guarded(share: float) -> None:
-        try:
-            advance(share)
-        except Exception as error:
-            raise _Stopped(error) from None
-
     for place, attrs in enumerate(combinations):
-        try:
-            yield place, _trial(run, attrs, guarded)
-        except _Stopped as stopped:
-            raise stopped.args[0] from None
+        with stoppable(advance) as guarded:
+            trial = _trial(run, attrs, guarded)
+        yield place, trial
 
 
 def _spread(

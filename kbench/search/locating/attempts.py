@@ -5,22 +5,13 @@ from typing import Any
 from kbench.core.job import Progress
 from kbench.core.run import Run
 from kbench.running.runs import rerun
+from kbench.search.stopping import stoppable
 
 
 def attempt(run: Run, progress: Progress, **options: Any) -> Run | None:
     """None if the rerun raises, as the user's op does when it asserts on a shape or on a result."""
-    stops = list[Exception]()
-
-    def report(share: float) -> None:
+    with stoppable(progress) as guarded:
         try:
-            progress(share)
-        except Exception as stop:  # That is how a caller ends the search.
-            stops.append(stop)
-            raise
-
-    try:
-        return rerun(run, progress=report, **options)
-    except Exception:
-        if stops:
-            raise stops[0] from None
-        return None
+            return rerun(run, progress=guarded, **options)
+        except Exception:
+            return None
