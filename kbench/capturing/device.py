@@ -256,8 +256,8 @@ class Device:
             report_reduced(reduced, operation, self.recording)
         if (lost := loses_unset(operation, targets, sources)) and not self.is_comparing:
             self.unchecked(
-                f"whether the results of {called(operation.name, operation.origin)} have values. "
-                f"A part of its input, from {lost.unset_from}, has none, and only floats carry that on."
+                f"whether the results of {called(operation.name, operation.origin)} are initialised. "
+                f"Part of its input, from {lost.unset_from}, is not, and kbench follows that only in floats."
             )
         self.recording.note(operation, written, read)
         for finding in () if stream is None else self.streams.operated(stream, operation, written, read):
