@@ -139,7 +139,8 @@ def picture(canvas):
 
 
 def click_map(canvas, across, down):
-    """Clicks at a share of the canvas's width and height."""
+    """Clicks at a share of the canvas's width and height, once there is a picture to click on."""
+    expect(canvas).to_have_attribute("data-run", re.compile("."))
     box = canvas.bounding_box()
     canvas.click(position={"x": box["width"] * across, "y": box["height"] * down})
 
@@ -180,17 +181,35 @@ def edit(bench, old, new):
 
 
 class Line:
-    """Stands between a page and its server's websockets, and can be cut."""
+    """Stands between a page and its server's websockets, and can be stalled or cut."""
 
     def __init__(self, context, pattern):
         self.is_cut, self._sockets = False, []
+        self._stalls_at, self._held = None, []
         context.route_web_socket(pattern, self._connect)
 
     def _connect(self, socket):
         if self.is_cut:
             socket.close(code=4000)
         else:
-            self._sockets += [socket, socket.connect_to_server()]
+            self._sockets += [socket, server := socket.connect_to_server()]
+            socket.on_message(lambda message: self._pass_on(server, message))
+
+    def _pass_on(self, server, message):
+        if self._held or (self._stalls_at and self._stalls_at in message):
+            self._held.append((server, message))
+        else:
+            server.send(message)
+
+    @contextmanager
+    def stalled_at(self, request):
+        """Holds back the page's next request of this type, and all that it sends after that."""
+        self._stalls_at = rf"\"type\":\"{request}\""
+        yield
+        assert self._held, f"The page never asked for {request}."
+        held, self._stalls_at, self._held = self._held, None, []
+        for server, message in held:
+            server.send(message)
 
     def cut(self):
         self.is_cut = True

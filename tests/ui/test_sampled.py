@@ -25,7 +25,7 @@ from kbench.ui.live.controller import Controller
 from kbench.ui.protocol import requests
 from kbench.ui.protocol.requests import Region
 from kbench.ui.snapshots.snapshot import take_snapshot
-from tests.ui.browsing import click_map, type_into
+from tests.ui.browsing import Line, click_map, type_into
 from tests.ui.runs import scaled
 
 
@@ -206,6 +206,32 @@ def test_the_workbench_goes_from_a_sample_to_the_whole_grid(live):
     expect(page.locator(".headline .tally")).to_have_text("1 of 64 elements wrong; 51,136 more not run")
     type_into(page, "blocks", "")
     expect(page.locator(".headline .tally")).to_have_text("1 of 51,200 elements wrong")
+
+
+@pytest.mark.browser
+def test_a_key_that_is_pressed_before_the_first_picture_arrives_is_not_lost(visit, live):
+    with Line(visit.context, "**/ws*").stalled_at("values"):
+        page = live("sample")
+        canvas = page.locator(".heatmap canvas")
+        canvas.press("Shift+ArrowDown")
+        canvas.press("ArrowRight")
+        assert canvas.get_attribute("data-run") is None
+    expect(page.locator(".trail")).to_contain_text("y[8, 1]was not run")
+
+
+@pytest.mark.browser
+def test_a_click_on_the_picture_of_an_earlier_sample_adds_to_the_current_one(visit, live):
+    line = Line(visit.context, "**/ws*")
+    page = live("sample")
+    canvas, tally = page.locator(".heatmap canvas"), page.locator(".headline .tally")
+    expect(canvas).to_have_attribute("data-run", "1")
+    expect(page.locator("[aria-busy=true]")).to_have_count(0)
+    with line.stalled_at("values"):
+        type_into(page, "blocks", "0, 1, 2")
+        expect(tally).to_contain_text("192 of 192 match")
+        click_map(canvas, 0.5, 0.5)
+        assert canvas.get_attribute("data-run") == "1"
+    expect(tally).to_contain_text("256 of 256 match")
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import { fill, h, note, oneAtATime, refresher } from "../dom.js";
 import { count, subscript } from "../format.js";
 import { cellsFor, rasterize } from "../patch.js";
 import { indexAt, inSlice, planeSize, positionOf, shifted, unravel, wholePlane, zoomed } from "../plane.js";
+import { runBlockOf } from "../samples.js";
 import { Painter } from "./painter.js";
 
 const KEYS = "Arrow keys move the selection; +, - and 0 zoom. Drag to pan; hold Ctrl and scroll to zoom.";
@@ -85,10 +86,11 @@ export function arrayMap(session, label, view) {
   }
 
   function zoom(factor, centre) {
-    if (!shown) return;
-    const { shape } = shown.array;
-    const { layout, viewport, pixels } = painterFor(shown.array);
-    const cursor = cursorIn(shown.array);
+    const array = view.array();
+    if (!drawable(array)) return;
+    const { shape } = array;
+    const { layout, viewport, pixels } = painterFor(array);
+    const cursor = cursorIn(array);
     const near = cursor ? positionOf(layout, cursor) : [-1, -1];
     const about = viewport.map(([from, to], axis) =>
       near[axis] >= from && near[axis] < to ? near[axis] + 0.5 : (from + to) / 2,
@@ -142,12 +144,12 @@ export function arrayMap(session, label, view) {
   canvas.addEventListener("pointerup", (event) => {
     const at = drag && !drag.moved ? under(event) : -1;
     drag = null;
-    if (at < 0) return;
-    const [{ array }, { patch }] = [shown, raster];
-    const index = unravel(patch.index[at], array.shape);
+    // The picture of an earlier run stays until the next arrives, so a click on it is about the current run.
+    const array = view.array();
+    if (at < 0 || String(array?.shape) !== String(shown.array.shape)) return;
+    const index = unravel(raster.patch.index[at], array.shape);
     view.choose(index);
-    if (!hasRun(patch, at) && session.canExtend)
-      session.command("extend", { run: shown.run, array: array.id, index });
+    runBlockOf(session, array, index);
   });
   canvas.addEventListener("pointerleave", () => {
     tooltip.hidden = true;
@@ -163,19 +165,20 @@ export function arrayMap(session, label, view) {
     },
     { passive: false },
   );
+  // Keys move the selection and the camera, so they work before the first picture has arrived.
   canvas.addEventListener("keydown", (event) => {
-    if (!shown || event.ctrlKey || event.metaKey) return;
+    const array = view.array();
+    if (!drawable(array) || event.ctrlKey || event.metaKey) return;
     const factor = { "+": 2, "=": 2, "-": 0.5, 0: 0 }[event.key];
     const move = MOVES[event.key];
     if (factor === undefined && !move) return;
     event.preventDefault();
     if (!move) return zoom(factor);
-    const cursor = cursorIn(shown.array);
+    const cursor = cursorIn(array);
     if (!cursor) return;
-    const next = positionOf(painter.layout, cursor).map(
-      (at, axis) => at + move[axis] * (event.shiftKey ? 8 : 1),
-    );
-    const index = indexAt(painter.layout, shown.array.shape, next);
+    const { layout } = session.camera(array.shape);
+    const next = positionOf(layout, cursor).map((at, axis) => at + move[axis] * (event.shiftKey ? 8 : 1));
+    const index = indexAt(layout, array.shape, next);
     if (index) view.choose(index);
   });
 

@@ -2,6 +2,7 @@
 import { button, fill, h, numberField, refresher } from "../dom.js";
 import { coordinates, count, launchName, plural } from "../format.js";
 import { product } from "../plane.js";
+import { runBlock } from "../samples.js";
 import { selectThread } from "../selection.js";
 
 const MOST_ROWS = 16;
@@ -53,7 +54,7 @@ export function blockView(session) {
     shown = loaded;
     element.hidden = !loaded;
     if (!loaded) return;
-    const { run, block, output, launch, number, written, stores, ran = true } = loaded;
+    const { block, output, launch, number, written, stores, ran = true } = loaded;
     const blocks = product(launch.grid);
     const marks = written.map((_, thread) => describe(loaded, thread));
     const kinds = marks.map(([kind]) => kind);
@@ -77,7 +78,7 @@ export function blockView(session) {
           ? `${count(writers)} of ${plural(written.length, "thread")} wrote to ${output.name}${last}`
           : "not run",
       ),
-      !ran && session.canExtend && button("Run it", () => session.command("extend", { run, block })),
+      !ran && session.canExtend && button("Run it", () => runBlock(session, number, block)),
     );
     const [x, y, z] = launch.block;
     const across = threadsAcross(launch.block);
@@ -112,7 +113,7 @@ export function blockView(session) {
       const [number, block] = [selection.launch ?? run.launches.length - 1, selection.block ?? 0];
       if (run.launches[number].number === null) return null;
       const answer = await session.ask("block", { array: output.id, launch: number, block });
-      return { ...answer, run: run.id, block, output, number, launch: run.launches[number] };
+      return { ...answer, block, output, number, launch: run.launches[number] };
     },
     (loaded) => {
       draw(loaded);

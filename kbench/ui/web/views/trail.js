@@ -2,6 +2,7 @@
 import { hasRun, STATE } from "../colours.js";
 import { button, fill, h, refresher } from "../dom.js";
 import { brief, exactly, launchName, lineName, subscript, threadName } from "../format.js";
+import { runBlockOf } from "../samples.js";
 import { selectLine, selectThread, writerOf } from "../selection.js";
 
 function values({ patch, at }, runIt) {
@@ -31,13 +32,7 @@ export function trailView(session) {
   const value = h("span.element");
   const author = h("span.writer");
 
-  const runIt = button("Run its block", () =>
-    session.command("extend", {
-      run: session.run.id,
-      array: session.output.id,
-      index: session.selection.index,
-    }),
-  );
+  const runIt = button("Run its block", () => runBlockOf(session, session.output, session.selection.index));
 
   const showValue = refresher(
     value,
