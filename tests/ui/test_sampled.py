@@ -178,6 +178,7 @@ def test_a_report_shows_a_small_sample_of_a_large_output(visit, tmp_path, theme)
     palette = palettes()[theme]
     for view, ran in ((".heatmap", palette.within[0]), (".threadmap", palette.groups[0])):
         canvas = page.locator(f"{view} canvas")
+        expect(canvas).to_have_attribute("data-run", "1")
         assert pixels_of(canvas, palette.not_run) > 10_000 and pixels_of(canvas, ran) > 0
         assert pixels_of(canvas, palette.unwritten) < 50
     canvas.hover(position={"x": 100, "y": 40})
@@ -232,6 +233,25 @@ def test_a_click_on_the_picture_of_an_earlier_sample_adds_to_the_current_one(vis
         click_map(canvas, 0.5, 0.5)
         assert canvas.get_attribute("data-run") == "1"
     expect(tally).to_contain_text("256 of 256 match")
+
+
+@pytest.mark.browser
+@pytest.mark.parametrize("ending", ["Enter", "Tab"])
+def test_a_block_number_that_is_being_typed_outlasts_a_late_answer(visit, live, ending):
+    line = Line(visit.context, "**/ws*")
+    page = live("sample")
+    field, caption = page.get_by_label("Block", exact=True), page.locator(".block .caption")
+    expect(caption).to_contain_text("64 of 64 threads wrote")
+    with line.stalled_at("block"):
+        type_into(page, "Block", "3")
+        field.fill("1")
+    expect(caption).to_contain_text("not run")
+    expect(field).to_have_value("1")
+    page.keyboard.type("27")
+    expect(field).to_have_value("127")
+    page.keyboard.press(ending)
+    page.get_by_role("button", name="Run it", exact=True).click()
+    expect(page.locator(".chip.thread")).to_contain_text("block 127,")
 
 
 @pytest.mark.parametrize(

@@ -19,13 +19,30 @@ export function fill(element, ...children) {
   const root = element.getRootNode();
   const old = root.activeElement;
   const focused = element.contains(old) && old.dataset.key;
+  const typed = focused ? takeTyped(old) : null;
   const fragment = new DocumentFragment();
   for (const child of children.flat(Infinity)) if (child != null && child !== false) fragment.append(child);
   element.replaceChildren(fragment);
   const redrawn = focused && element.querySelector(`[data-key="${CSS.escape(focused)}"]`);
   if (redrawn) redrawn.focus({ preventScroll: true });
-  if (redrawn && old.dataset.typing) Object.assign(redrawn, { value: old.value }).dataset.typing = true;
+  if (redrawn?.type === "number") resumeTyping(redrawn, typed);
   return element;
+}
+
+/** The text that was typed into a number field and not yet used, or null. Only the first caller gets it. */
+function takeTyped(field) {
+  if (!field.dataset.typing) return null;
+  delete field.dataset.typing;
+  return field.value;
+}
+
+/** A number field does not tell where its caret was, so typing goes on at the end, or replaces an untouched value. */
+function resumeTyping(field, typed) {
+  if (typed === null) return field.select();
+  // Only a value that differs from the last moves the caret to the end.
+  field.value = "";
+  field.value = typed;
+  field.dataset.typing = true;
 }
 
 export function button(label, onclick, attributes = {}) {
@@ -127,16 +144,17 @@ export const prose = (text) =>
 export function numberField(attributes, choose) {
   const { min = -Infinity, max = Infinity } = attributes;
   const oninput = ({ target }) => Object.assign(target.dataset, { typing: true });
-  const onchange = ({ target }) => {
-    delete target.dataset.typing;
-    choose(Math.max(min, Math.min(max, Math.round(target.valueAsNumber) || 0)), target);
-  };
+  const use = (field) => choose(Math.max(min, Math.min(max, Math.round(field.valueAsNumber) || 0)), field);
+  // Chromium also reports a change when a redraw removes the field, but by then `fill` has taken the text.
+  const onchange = ({ target }) => takeTyped(target) !== null && use(target);
   const onkeydown = (event) => {
     if (event.key !== "Enter") return;
     event.preventDefault();
-    onchange(event);
+    takeTyped(event.target);
+    use(event.target);
   };
-  return h("input", { type: "number", ...attributes, oninput, onchange, onkeydown });
+  // Text that was carried over a redraw causes no change event when the field is left.
+  return h("input", { type: "number", ...attributes, oninput, onchange, onblur: onchange, onkeydown });
 }
 
 export function download(name, text) {
