@@ -249,8 +249,9 @@ def test_a_block_number_that_is_being_typed_outlasts_a_late_answer(visit, live, 
     expect(field).to_have_value("1")
     page.keyboard.type("27")
     expect(field).to_have_value("127")
-    page.keyboard.press(ending)
-    page.get_by_role("button", name="Run it", exact=True).click()
+    with line.stalled_at("block"):  # The button is pressed while the view still shows block 3.
+        page.keyboard.press(ending)
+        page.get_by_role("button", name="Run it", exact=True).click()
     expect(page.locator(".chip.thread")).to_contain_text("block 127,")
 
 

@@ -44,6 +44,12 @@ export function blockView(session) {
 
   const choose = (thread) => selectThread(session, { launch: shown.number, block: shown.block, thread });
 
+  /** As [launch, block]. The block that is drawn lags behind it until Python has answered. */
+  function selectedBlock() {
+    const { run, selection } = session;
+    return [selection.launch ?? run.launches.length - 1, selection.block ?? 0];
+  }
+
   function markSelected() {
     const { block, thread } = session.selection;
     threads.querySelector("[aria-selected]")?.removeAttribute("aria-selected");
@@ -78,7 +84,7 @@ export function blockView(session) {
           ? `${count(writers)} of ${plural(written.length, "thread")} wrote to ${output.name}${last}`
           : "not run",
       ),
-      !ran && session.canExtend && button("Run it", () => runBlock(session, number, block)),
+      !ran && session.canExtend && button("Run it", () => runBlock(session, ...selectedBlock())),
     );
     const [x, y, z] = launch.block;
     const across = threadsAcross(launch.block);
@@ -108,9 +114,9 @@ export function blockView(session) {
   const refresh = refresher(
     element,
     async () => {
-      const { output, run, selection } = session;
+      const { output, run } = session;
       if (!output) return null;
-      const [number, block] = [selection.launch ?? run.launches.length - 1, selection.block ?? 0];
+      const [number, block] = selectedBlock();
       if (run.launches[number].number === null) return null;
       const answer = await session.ask("block", { array: output.id, launch: number, block });
       return { ...answer, block, output, number, launch: run.launches[number] };
